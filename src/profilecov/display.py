@@ -1,0 +1,72 @@
+"""Results as plain tables, which notebooks, the terminal and the HTML report all render."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+MOST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """A title, rows of text and closing notes. Every string is text, never markup."""
+
+    title: str
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+
+    def shortened(self, most: int = MOST_ROWS) -> "Table":
+        """The first rows, with a note that counts the rest."""
+        if len(self.rows) <= most:
+            return self
+        rest = f"{len(self.rows) - most} more rows are not shown."
+        return Table(self.title, self.columns, self.rows[:most], [rest, *self.notes])
+
+    def html(self) -> str:
+        """The table as an HTML fragment."""
+
+        def line(tag: str, cells: Sequence[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        parts = [f"<h3>{_text(self.title)}</h3>"]
+        if self.rows:
+            body = "".join(line("td", row) for row in self.rows)
+            parts.append(
+                f"<table><thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>"
+            )
+        parts += [f"<p>{_text(note)}</p>" for note in self.notes]
+        # The classes stop a notebook's MathJax from reading names with `$` as formulas.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _text(text: str) -> str:
+    # JupyterLab looks for formulas regardless of classes, but not across elements.
+    return escape(text).replace("$", "<span>$</span>")
+
+
+class Tabular:
+    """A result that describes itself as tables."""
+
+    def tables(self) -> list[Table]:
+        """The summary that the terminal, notebooks and the HTML report show."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return "".join(table.shortened().html() for table in self.tables())
+
+
+def rounded(value: float, error: float, *, signed: bool = False, digits: int = 3) -> str:
+    """Write `value` down to the last of `digits` significant digits of `error`."""
+    sign = "+" if signed else ""
+    if math.isnan(value):
+        return "-"
+    if not (math.isfinite(value) and math.isfinite(error) and error > 0):
+        return f"{value:{sign}.6g}"
+    last = math.floor(math.log10(error)) - digits + 1
+    value = round(float(value), -last) + 0.0  # Adding zero turns −0.0 into 0.0.
+    if -7 <= last <= 3:
+        return f"{value:{sign}.{max(-last, 0)}f}"
+    first = math.floor(math.log10(abs(value))) if value else last
+    return f"{value:{sign}.{min(max(first - last, 0), 15)}e}"

@@ -1,0 +1,82 @@
+"""The errors that profilecov raises, and the checks that any layer needs to word them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class ProfileCovError(Exception):
+    """Base of every error raised for bad input or a failed fit."""
+
+
+class InputError(ProfileCovError, ValueError):
+    """A file, model, matrix or argument that cannot be used as given."""
+
+
+class UnsupportedModelError(InputError):
+    """A valid pyhf model that the compiled likelihood cannot reproduce exactly."""
+
+
+class FitError(ProfileCovError, RuntimeError):
+    """A fit that did not converge, or a minimum that has no Gaussian summary."""
+
+
+class MissingExtraError(ProfileCovError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    """Quote the first few names, and count the rest."""
+    names = list(names)
+    shown = ", ".join(f"'{name}'" for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to a mistyped one."""
+    known = list(known)
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=3, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {listing(by_lower_case[match] for match in nearest)}?"
+    return f"Choose from {listing(known)}." if known else "There are none to choose from."
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Start the message of any error raised inside with the file or part that it concerns."""
+    try:
+        yield
+    except ProfileCovError as error:
+        if source is not None and not str(error).startswith(f"{source}: "):
+            error.args = (f"{source}: {error}",)
+        raise
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise MissingExtraError(
+            f"This needs {package}. Install profilecov with its '{extra}' extra, "
+            f"or run: pip install {package}"
+        ) from error
+
+
+def require_memory(floats: float, purpose: str, remedy: str) -> None:
+    """Refuse, before allocating, work whose arrays hold more floats than memory does."""
+    needed = 8 * floats
+    if needed < 2e8:
+        return
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if needed > available:
+        raise InputError(
+            f"{purpose} needs {needed / 1e9:.1f} GB of memory, but only "
+            f"{available / 1e9:.1f} GB is free. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""Covariances: joint form, profiling, breakdown, stability and combination."""

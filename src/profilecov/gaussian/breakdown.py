@@ -1,0 +1,213 @@
+"""Where the uncertainty comes from: additive components, and the effect of freezing a group."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from profilecov.display import MOST_ROWS, Table, Tabular, rounded
+from profilecov.errors import InputError, naming
+from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.names import matching
+from profilecov.gaussian.priors import Priors
+
+Groups: TypeAlias = Mapping[str, str | Iterable[str]]
+
+STAT, OTHER = "stat", "other"
+_MOST_COLUMNS = 5
+
+
+class _Matrices(Mapping[str, Array]):
+    """Matrices by name, made when looked up: there may be tens of thousands."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], Array]]) -> None:
+        self._makers = makers
+
+    def __getitem__(self, name: str) -> Array:
+        return self._makers[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Breakdown(Tabular):
+    """The profiled covariance of B, split by source.
+
+    Attributes
+    ----------
+    total
+        The profiled covariance.
+    components
+        Matrices that sum to `total`. A group's is C P C, with P the Hessian of its constraint
+        terms: the spread of B when its auxiliary measurements fluctuate. "stat" is the spread from
+        the data, unconstrained parameters included.
+    removed_by_freezing
+        By how much `total` falls when a group is frozen at its best fit. These do not add up.
+    members
+        The parameters in each group.
+    """
+
+    total: Covariance
+    components: Mapping[str, Array]
+    removed_by_freezing: Mapping[str, Array]
+    members: Mapping[str, tuple[str, ...]]
+
+    @property
+    def errors(self) -> dict[str, Array]:
+        """Each component's error on each B. They add in quadrature to the total."""
+        return {name: _errors(matrix) for name, matrix in self.components.items()}
+
+    @property
+    def freezing_errors(self) -> dict[str, Array]:
+        """√(σ²_total − σ²_frozen) for each group: the figures that come from refitting."""
+        return {name: _errors(matrix) for name, matrix in self.removed_by_freezing.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The errors by group, for JSON."""
+        return {
+            "names": self.total.names,
+            "total_errors": self.total.errors,
+            "errors": self.errors,
+            "freezing_errors": self.freezing_errors,
+            "members": self.members,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Breakdown into {len(self.components)} components>"
+
+    def tables(self) -> list[Table]:
+        totals, errors = self.total.errors, self.errors
+        scale = np.where(totals > 0, totals, 1.0)
+        order = sorted(errors, key=lambda name: (name != STAT, -np.max(errors[name] / scale)))
+        shown, rest = order[: MOST_ROWS - 2], order[MOST_ROWS - 2 :]
+        additive = [(name, errors[name]) for name in shown]
+        if rest:
+            additive.append(
+                (f"{len(rest)} more", np.linalg.norm([errors[n] for n in rest], axis=0))
+            )
+        frozen = [
+            (name, _errors(self.removed_by_freezing[name]))
+            for name in shown
+            if name in self.removed_by_freezing
+        ]
+        count = min(len(totals), _MOST_COLUMNS)
+        cut = [f"The first {count} of {len(totals)} quantities are shown."] * (count < len(totals))
+
+        def table(title: str, rows: list[tuple[str, Array]], note: str) -> Table:
+            cells = [(name, *map(rounded, row[:count], totals)) for name, row in rows]
+            return Table(title, ("source", *self.total.names[:count]), cells, [note, *cut])
+
+        return [
+            table(
+                "Errors by source, adding in quadrature",
+                [*additive, ("total", totals)],
+                "Here stat is the spread from the data, unconstrained parameters included; it is "
+                "not the error with all nuisance parameters frozen.",
+            ),
+            table(
+                "Errors by freezing one group at a time",
+                frozen,
+                "Each is sqrt(total² - frozen²). They do not add up to the total.",
+            ),
+        ]
+
+
+def _errors(matrix: Array) -> Array:
+    return np.sqrt(np.maximum(np.diag(matrix), 0.0))
+
+
+def split_by_source(
+    total: Covariance,
+    priors: Priors,
+    cross: Array,
+    nuisances: Sequence[str],
+    removed_by_freezing: Callable[[Array], Array],
+    groups: Groups | None,
+) -> Breakdown:
+    """Split C = C H_data C + Σ_j C P_j C, given the covariance `cross` of B with each prior."""
+    precision = priors.precision()
+    linked = connected_components(precision, directed=False)[1] if priors.names else np.zeros(0)
+    if groups is None:
+        members = _one_group_per_constraint(priors.names, linked)
+    else:
+        members = _chosen_groups(groups, priors.names, nuisances)
+        _check_links(members, priors.names, precision)
+
+    weighted = (precision @ cross.T).T
+    prior_column = {name: column for column, name in enumerate(priors.names)}
+    nuisance_row = {name: row for row, name in enumerate(nuisances)}
+    components = {STAT: partial(_remainder, total.matrix, weighted, cross)}
+    frozen = {}
+    for group, names in members.items():
+        columns = [prior_column[name] for name in names if name in prior_column]
+        components[group] = partial(_component, weighted, cross, columns)
+        rows = np.array([nuisance_row[name] for name in names if name in nuisance_row], dtype=int)
+        frozen[group] = partial(removed_by_freezing, rows)
+    return Breakdown(total, _Matrices(components), _Matrices(frozen), members)
+
+
+def _component(weighted: Array, cross: Array, columns: list[int] | slice) -> Array:
+    matrix = weighted[:, columns] @ cross[:, columns].T
+    return (matrix + matrix.T) / 2
+
+
+def _remainder(total: Array, weighted: Array, cross: Array) -> Array:
+    return total - _component(weighted, cross, slice(None))
+
+
+def _one_group_per_constraint(names: Sequence[str], linked: Array) -> dict[str, tuple[str, ...]]:
+    by_constraint: dict[int, list[str]] = {}
+    for name, constraint in zip(names, linked.tolist(), strict=True):
+        by_constraint.setdefault(constraint, []).append(name)
+    members = {}
+    for first, *others in by_constraint.values():
+        label = f"{first} and {len(others)} correlated" if others else first
+        members[f"{STAT} (parameter)" if label == STAT else label] = (first, *others)
+    return members
+
+
+def _chosen_groups(
+    groups: Groups, constrained: Sequence[str], nuisances: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    if not isinstance(groups, Mapping):
+        raise InputError('Give the groups as a dict, such as {"jets": ["JET_*"]}.')
+    if STAT in groups:
+        raise InputError(f"'{STAT}' names the data's own component. Give the group another name.")
+    candidates = list(dict.fromkeys([*nuisances, *constrained]))
+    group_of: dict[str, str] = {}
+    members = {}
+    for group, patterns in groups.items():
+        with naming(f"Group '{group}'"):
+            rows = matching(patterns, candidates, "free nuisance parameter")
+        members[group] = tuple(candidates[row] for row in rows)
+        for name in members[group]:
+            if group_of.setdefault(name, group) != group:
+                raise InputError(
+                    f"Parameter '{name}' is in both '{group_of[name]}' and '{group}'. "
+                    "Narrow one of the patterns."
+                )
+    if ungrouped := tuple(name for name in constrained if name not in group_of):
+        members[OTHER] = members.get(OTHER, ()) + ungrouped
+    return members
+
+
+def _check_links(
+    members: Mapping[str, tuple[str, ...]], names: Sequence[str], precision: sparse.csr_array
+) -> None:
+    group_of = {name: group for group, grouped in members.items() for name in grouped}
+    for row, column in zip(*sparse.triu(precision, 1).nonzero(), strict=True):
+        first, second = names[row], names[column]
+        if group_of[first] != group_of[second]:
+            raise InputError(
+                f"'{first}' and '{second}' share a correlated constraint, which cannot be split "
+                f"between '{group_of[first]}' and '{group_of[second]}'. Put them in one group."
+            )

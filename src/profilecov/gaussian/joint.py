@@ -1,0 +1,296 @@
+"""The joint covariance of measured quantities B and nuisance parameters θ."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from profilecov.display import Table, Tabular, rounded
+from profilecov.errors import InputError, listing, require_memory
+from profilecov.gaussian.arrays import Array, numbers, read_only, vector
+from profilecov.gaussian.breakdown import Breakdown, Groups, split_by_source
+from profilecov.gaussian.comparison import Comparison
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.derived import Transform, linearize
+from profilecov.gaussian.fit import Fit
+from profilecov.gaussian.names import labels, positions
+from profilecov.gaussian.priors import Priors
+from profilecov.gaussian.ranking import Ranking
+from profilecov.gaussian.root import Root
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class JointCovariance(Tabular):
+    """A measurement that sees B − Δθ with covariance C_B, while θ has covariance K.
+
+    Make one with `from_shifts`, `from_pyhf`, `from_minuit` or `load`.
+
+    Attributes
+    ----------
+    stat
+        C_B: the covariance of B with θ frozen.
+    shifts
+        Δ = ∂B/∂θ, with a row for each B and a column for each θ.
+    nuisance_names, nuisance_values, nuisance_root
+        θ, and a square root of K.
+    priors
+        The constraint terms that the covariance includes.
+    fit
+        The fit it came from, if any.
+    notes
+        What else a reader of the result should know.
+    inherited
+        After `propagate`, the covariance of B with each earlier B that had a constraint term.
+    """
+
+    stat: Covariance
+    shifts: Array
+    nuisance_names: tuple[str, ...]
+    nuisance_values: Array
+    nuisance_root: Root
+    priors: Priors
+    fit: Fit | None = None
+    notes: tuple[str, ...] = ()
+    inherited: Mapping[str, Array] | None = None
+
+    def __post_init__(self) -> None:
+        # One memory layout gives one order of summation, so a loaded copy agrees to the last bit.
+        object.__setattr__(self, "shifts", read_only(np.ascontiguousarray(self.shifts)))
+        read_only(self.nuisance_values)
+        if both := set(self.names).intersection(self.nuisance_names):
+            raise InputError(
+                f"{listing(sorted(both))} would name both a measured quantity and a nuisance "
+                "parameter. Rename one of them."
+            )
+
+    @classmethod
+    def from_shifts(
+        cls,
+        stat: Covariance | ArrayLike,
+        shifts: ArrayLike | Mapping[str, ArrayLike],
+        *,
+        nuisances: Iterable[str] | None = None,
+        kappa: ArrayLike = 1.0,
+    ) -> "JointCovariance":
+        """Build the joint covariance from C_B, Δ and κ, with no fit.
+
+        Parameters
+        ----------
+        stat
+            C_B.
+        shifts
+            How far each B moves when one θ moves by its prior width: a matrix with a column for
+            each θ, a single column, or a dict of columns by name.
+        nuisances
+            The names of θ; by default theta0, theta1 and so on.
+        kappa
+            The error of each θ, or of all: 1 if only its prior constrains it, less if data do too.
+        """
+        if not isinstance(stat, Covariance):
+            stat = Covariance(stat)
+        if isinstance(shifts, Mapping):
+            nuisances = list(shifts) if nuisances is None else labels(nuisances, len(shifts))
+            positions(nuisances, list(shifts), "the shifts")
+            columns = [vector(shifts[name], stat.names, f"Shift '{name}'") for name in nuisances]
+            shifts = np.reshape(columns, (-1, len(stat))).T
+        delta = numbers(shifts, "The shifts")
+        if delta.ndim < 2 and delta.size % len(stat) == 0 and len(stat) in (1, delta.size):
+            delta = delta.reshape(len(stat), -1)
+        if delta.ndim != 2 or len(delta) != len(stat):
+            raise InputError(
+                f"The shifts need a row for each of {len(stat)} measured quantities and a column "
+                f"for each nuisance parameter, but their shape is {delta.shape}."
+            )
+        names = labels(nuisances, delta.shape[1], "theta")
+        errors = vector(np.full(len(names), kappa) if np.ndim(kappa) == 0 else kappa, names, "κ")
+        if np.any(errors <= 0):
+            raise InputError(
+                f"κ of '{names[errors.argmin()]}' is {errors.min():g}, but an error must be "
+                "positive. Leave the shift out to freeze that parameter."
+            )
+        # Data only narrow a prior, so a κ above 1 is itself the prior's width.
+        priors = Priors.normal(names, np.maximum(errors, 1.0))
+        return cls(stat, delta, names, np.zeros(len(names)), Root.diagonal(errors.copy()), priors)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of B."""
+        return self.stat.names
+
+    @property
+    def values(self) -> Array:
+        """The centre of the Gaussian in B."""
+        return self.stat.values
+
+    @cached_property
+    def _systematic_root(self) -> Array:
+        """ΔR, with R Rᵀ = K."""
+        return self.nuisance_root.mapped(self.shifts)
+
+    @cached_property
+    def cross_covariance(self) -> Array:
+        """ΔK: the covariance of each B with each θ."""
+        return read_only(self.nuisance_root.covariance_with(self._systematic_root))
+
+    @cached_property
+    def nuisance_errors(self) -> Array:
+        """The errors of θ, found without forming K."""
+        return read_only(np.sqrt(self.nuisance_root.variances()))
+
+    @cached_property
+    def profiled(self) -> Covariance:
+        """The covariance of B with θ profiled: the inverse of `profiled_hessian`.
+
+        By Woodbury's identity that inverse is C_B + ΔKΔᵀ for any Δ. In this form the update
+        subtracts nothing, so it keeps its digits when systematics dominate.
+        """
+        count = len(self.names)
+        require_memory(3 * count**2, f"The covariance of {count} quantities", "Select fewer.")
+        matrix = self.stat.matrix + self._systematic_root @ self._systematic_root.T
+        return Covariance._computed(matrix, self.values, self.names)
+
+    @cached_property
+    def profiled_hessian(self) -> Array:
+        """The Hessian of −ln L in B after profiling: H_B − H_BΔ (K⁻¹ + ΔᵀH_BΔ)⁻¹ ΔᵀH_B.
+
+        With C_B = L Lᵀ and M = L⁻¹ΔR this is L⁻ᵀ (1 + M Mᵀ)⁻¹ L⁻¹. The middle factor comes from a
+        QR decomposition of [M | 1]ᵀ, which avoids both the subtraction and squaring M.
+        """
+        whitening, shifts = np.eye(len(self.names)), self._systematic_root
+        try:
+            whitening, shifts = self.stat.whiten(whitening), self.stat.whiten(shifts)
+        except InputError:
+            # With a singular C_B there is no H_B to update, but the sum may have an inverse.
+            factor = self.profiled.whiten(whitening)
+        else:
+            upper = np.linalg.qr(np.vstack([shifts.T, np.eye(len(whitening))]), mode="r")
+            factor = linalg.solve_triangular(upper, whitening, trans="T")
+        return read_only(factor.T @ factor)
+
+    @cached_property
+    def nuisance(self) -> Covariance:
+        """K: the covariance of θ."""
+        matrix = self.nuisance_root.matrix()
+        return Covariance._computed(matrix, self.nuisance_values, self.nuisance_names)
+
+    @cached_property
+    def full(self) -> Covariance:
+        """The covariance before profiling, B first: [[C_B + ΔKΔᵀ, ΔK], [KΔᵀ, K]]."""
+        names = self.names + self.nuisance_names
+        require_memory(
+            3 * len(names) ** 2,
+            f"The full covariance of {len(names)} parameters",
+            "Use .profiled, .stat, .cross_covariance or .ranking(), which do without it.",
+        )
+        split, matrix = len(self.names), np.empty((len(names), len(names)))
+        matrix[:split, :split] = self.profiled.matrix
+        matrix[:split, split:] = self.cross_covariance
+        matrix[split:, :split] = self.cross_covariance.T
+        matrix[split:, split:] = self.nuisance_root.matrix()
+        values = np.concatenate([self.values, self.nuisance_values])
+        return Covariance._computed(matrix, values, names)
+
+    def _covariance_with_constrained(self) -> Array:
+        """The covariance of each B with each parameter of `priors`."""
+        inherited = self.inherited or {}
+        columns = np.column_stack(
+            [self.profiled.matrix, self.cross_covariance, *inherited.values()]
+        )
+        names = (*self.names, *self.nuisance_names, *inherited)
+        return columns[:, positions(self.priors.names, names)]
+
+    def breakdown(self, groups: Groups | None = None) -> Breakdown:
+        """Split the profiled covariance by source, with no refit.
+
+        `groups` maps a group's name to the names or patterns of its parameters. Constrained
+        parameters in no group make up "other". By default each is a group of its own.
+        """
+        return split_by_source(
+            self.profiled,
+            self.priors,
+            self._covariance_with_constrained(),
+            self.nuisance_names,
+            partial(self.nuisance_root.explained, self._systematic_root),
+            groups,
+        )
+
+    def _prior_of_nuisances(self) -> tuple[Array, Array]:
+        """The prior centre and width of each θ; NaN where it has no constraint."""
+        row_of = {name: row for row, name in enumerate(self.priors.names)}
+        rows = [row_of.get(name, -1) for name in self.nuisance_names]
+        centres, widths = self.priors.centres, self.priors.widths
+        return np.append(centres, np.nan)[rows], np.append(widths, np.nan)[rows]
+
+    def ranking(self) -> Ranking:
+        """Each θ's pull, κ and impact on each B, with no refit."""
+        centres, widths = self._prior_of_nuisances()
+        return Ranking(
+            self.profiled,
+            self.nuisance_names,
+            pulls=(self.nuisance_values - centres) / widths,
+            kappas=self.nuisance_errors / widths,
+            impacts=self.cross_covariance / self.nuisance_errors,
+        )
+
+    def compare(self, prediction: ArrayLike | Mapping[str, float]) -> Comparison:
+        """χ² against a prediction p for B, and where θ goes to accommodate it.
+
+        Profiled at B = p, the nuisance parameters sit at θ̂ + KΔᵀ (C_B + ΔKΔᵀ)⁻¹ (p − B̂).
+        """
+        predicted = vector(prediction, self.names, "The prediction")
+        residual = self.profiled.whiten(predicted - self.values)
+        cross = self.profiled.whiten(self.cross_covariance)
+        variances = self.nuisance_errors**2 - np.einsum("ij,ij->j", cross, cross)
+        centres, widths = self._prior_of_nuisances()
+        return Comparison(
+            chi2=float(residual @ residual),
+            ndf=len(self.names),
+            nuisance_names=self.nuisance_names,
+            pulls=(self.nuisance_values + residual @ cross - centres) / widths,
+            kappas=np.sqrt(np.maximum(variances, 0.0)) / widths,
+        )
+
+    def chi2(self, prediction: ArrayLike | Mapping[str, float]) -> float:
+        """χ² against a prediction for B, with θ profiled."""
+        return self.profiled.chi2(prediction)
+
+    def propagate(
+        self, transform: Transform, names: Iterable[str] | None = None
+    ) -> "JointCovariance":
+        """Replace B by derived quantities, keeping their correlations with θ.
+
+        `transform` is a matrix, or a function of the array of B that returns a number, an array
+        or a dict by name.
+        """
+        values, jacobian, names = linearize(transform, self.values, self.profiled.errors, names)
+        stat = Covariance(self.stat.propagate(jacobian).matrix, values, names)
+        nuisances, cross = set(self.nuisance_names), self._covariance_with_constrained()
+        inherited = {
+            name: jacobian @ cross[:, column]
+            for column, name in enumerate(self.priors.names)
+            if name not in nuisances
+        }
+        return replace(self, stat=stat, shifts=jacobian @ self.shifts, inherited=inherited or None)
+
+    def __repr__(self) -> str:
+        return (
+            f"<JointCovariance of {listing(self.names, 3)} with "
+            f"{len(self.nuisance_names)} nuisance parameters>"
+        )
+
+    def tables(self) -> list[Table]:
+        rows = [
+            (name, rounded(value, total), rounded(stat, total), rounded(total, total))
+            for name, value, stat, total in zip(
+                self.names, self.values, self.stat.errors, self.profiled.errors, strict=True
+            )
+        ]
+        notes = [
+            f"stat freezes the {len(self.nuisance_names)} nuisance parameters; total profiles them.",
+            *(self.fit.notes() if self.fit else ()),
+            *self.notes,
+        ]
+        return [Table("Measured quantities", ("name", "value", "stat", "total"), rows, notes)]

@@ -1,0 +1,70 @@
+"""Labels: checking them, and finding them by name or by pattern."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from profilecov.errors import InputError, listing, suggestion
+
+
+def labels(names: Iterable[str] | None, count: int, prefix: str = "x") -> tuple[str, ...]:
+    """`count` distinct names; by default x0, x1 and so on."""
+    if names is None:
+        return tuple(f"{prefix}{index}" for index in range(count))
+    checked = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(checked) != count:
+        raise InputError(f"{len(checked)} names were given for {count} quantities.")
+    if len(set(checked)) != count:
+        repeated = [name for name, times in Counter(checked).items() if times > 1]
+        raise InputError(f"Names must be distinct. Rename the repeats of {listing(repeated)}.")
+    return checked
+
+
+def positions(wanted: Iterable[str], names: Sequence[str], where: str = "the names") -> list[int]:
+    """The position in `names` of each exact name in `wanted`."""
+    index_of = {name: index for index, name in enumerate(names)}
+    try:
+        return [index_of[name] for name in wanted]
+    except KeyError as error:
+        missing = error.args[0]
+        hint = suggestion(missing, map(str, names))
+        raise InputError(f"'{missing}' is missing from {where}. {hint}") from None
+
+
+def matching(
+    patterns: str | Iterable[str],
+    names: Sequence[str],
+    what: str = "parameter",
+    *,
+    skip: Collection[str] = (),
+) -> list[int]:
+    """Positions of the names that match, in the order of the patterns and without repeats.
+
+    Each pattern takes the first reading that matches anything: an exact name; a per-bin set (`mu`
+    for `mu[0]`, `mu[1]`); a shell pattern with literal brackets (`mu[*]`); a shell pattern with
+    character classes (`mu_bin[1-3]`). Only an exact name selects a name in `skip`.
+    """
+    found: dict[int, None] = {}
+    index_of = {name: index for index, name in enumerate(names)}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not isinstance(pattern, str):
+            raise InputError(f"A {what} is chosen by its name or a pattern, not by {pattern!r}.")
+        hits = [index_of[pattern]] if pattern in index_of else _by_pattern(pattern, names, skip)
+        if not hits:
+            raise InputError(f"No {what} matches '{pattern}'. {suggestion(pattern, names)}")
+        found.update(dict.fromkeys(hits))
+    return list(found)
+
+
+def _by_pattern(pattern: str, names: Sequence[str], skip: Collection[str]) -> list[int]:
+    literal = pattern.replace("[", "[[]")
+    for readings in ((literal, f"{literal}[[]*]"), (pattern,)):
+        hits = [
+            index
+            for index, name in enumerate(names)
+            if any(fnmatchcase(name, reading) for reading in readings)
+        ]
+        if hits:
+            # If every hit is skipped, the caller is better placed to say why they will not do.
+            return [index for index in hits if names[index] not in skip] or hits
+    return []

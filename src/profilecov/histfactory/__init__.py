@@ -1,0 +1,1 @@
+"""A pyhf workspace as flat arrays: its likelihood, derivatives and fit."""

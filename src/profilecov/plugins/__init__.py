@@ -1,0 +1,1 @@
+"""What pyhf, iminuit and cabinetry call or take."""

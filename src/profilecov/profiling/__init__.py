@@ -1,0 +1,1 @@
+"""From models to covariances, and the cross-check of the result."""
