@@ -1,12 +1,17 @@
-"""Bytes from a file or standard input, within stated limits, as text or JSON."""
+"""Bytes from a file or standard input, within stated limits, as text or JSON; and back."""
 
 import gzip
+import io
 import json
+import math
 import os
+import secrets
+import shutil
 import sys
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import jiter
 
@@ -15,29 +20,154 @@ from profilecov.errors import InputError, naming
 PathLike: TypeAlias = str | os.PathLike[str]
 
 STANDARD_INPUT = "-"
-MOST_BYTES = 2 * 1024**3
+MOST_BYTES = 1024**3
+MOST_DEPTH = 200  # The JSON parser's own limit; YAML is held to the same.
+_CHUNK = 16 * 1024**2
 
 
 def label(path: PathLike) -> str:
     """What to call a file in messages."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file, but got {type(path).__name__}.")
     return "standard input" if path == STANDARD_INPUT else os.fspath(path)
+
+
+def check_size(size: int, verb: str = "is") -> None:
+    """Refuse content of more than `MOST_BYTES`."""
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{verb} more than the limit of {MOST_BYTES / 1024**2:g} MiB. "
+            "Check that it is the right file, or split it."
+        )
+
+
+def read_limited(stream: IO[bytes] | gzip.GzipFile, verb: str = "is") -> bytes:
+    """All of a stream whose size is unknown, or stated by something that may be wrong."""
+    content = io.BytesIO()
+    while chunk := stream.read(_CHUNK):
+        check_size(content.tell() + len(chunk), verb)
+        content.write(chunk)
+    return content.getvalue()
 
 
 def read_bytes(path: PathLike) -> bytes:
     """The content of a file, or of standard input for "-", unpacked if it is gzip."""
     with naming(label(path)):
-        try:
-            content = sys.stdin.buffer.read() if path == STANDARD_INPUT else Path(path).read_bytes()
-            return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"cannot be read: {error}") from error
+        content = _stored(path)
+        if content.startswith(b"\x1f\x8b"):
+            try:
+                content = read_limited(gzip.GzipFile(fileobj=io.BytesIO(content)), "expands to")
+            except (OSError, EOFError, zlib.error) as error:
+                raise InputError(f"is a damaged gzip file ({error}). Copy it again.") from error
+        if not content or content.isspace():
+            raise InputError("is empty.")
+        return content
+
+
+def _stored(path: PathLike) -> bytes:
+    try:
+        if path == STANDARD_INPUT:
+            return read_limited(sys.stdin.buffer)
+        if os.path.isdir(path):
+            raise InputError("is a folder. Name a file in it.")
+        check_size(os.path.getsize(path))
+        with open(path, "rb") as stream:
+            return read_limited(stream)
+    except FileNotFoundError as error:
+        raise InputError("no such file. Check the name and the folder.") from error
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot be read: {_reason(error)}.") from error
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error)
+
+
+def decode(content: bytes) -> str:
+    """Unicode text, with or without a byte-order mark."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line} is not UTF-8 text. If this is a text file, save it as UTF-8."
+        ) from error
+
+
+def parse_json(content: bytes) -> Any:
+    """JSON as Python objects. NaN and Infinity pass, so that callers can say where they are."""
+    if json.detect_encoding(content) != "utf-8":  # Spares the largest files two copies.
+        content = decode(content).encode()
+    try:
+        return jiter.from_json(content, catch_duplicate_keys=True)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise InputError(f"is nested deeper than the limit of {MOST_DEPTH} levels.") from error
+        if "unicode code point" in str(error):
+            decode(content)
+        raise InputError(f"is not valid JSON: {error}.") from error
 
 
 def read_json(path: PathLike) -> Any:
-    """A JSON file's content. NaN and Infinity pass, so that callers can say where they are."""
-    content = read_bytes(path)
+    """A JSON file's content, as `parse_json` gives it."""
+    with naming(label(path)):
+        return parse_json(read_bytes(path))
+
+
+def to_json(content: Any) -> str:
+    """Strict JSON with a matrix row on each line. Floats are exact; non-finite ones are null."""
+    return _json(content, "\n")
+
+
+def _json(content: Any, newline: str) -> str:
+    if hasattr(content, "tolist"):
+        content = content.tolist()
+    inner = newline + "  "
+    if isinstance(content, Mapping):
+        parts = [f"{json.dumps(str(key))}: {_json(item, inner)}" for key, item in content.items()]
+        return "{" + inner + f",{inner}".join(parts) + newline + "}" if parts else "{}"
+    if isinstance(content, list | tuple):
+        if set(map(type, content)) <= {float, int, str, bool}:
+            text = json.dumps(content)
+            if "NaN" not in text and "Infinity" not in text:
+                return text
+        return (
+            "[" + inner + f",{inner}".join(_json(item, inner) for item in content) + newline + "]"
+        )
+    if isinstance(content, float) and not math.isfinite(content):
+        return "null"
+    return json.dumps(content, default=os.fspath)
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """Write a whole file, or leave what was there. Text is written as UTF-8."""
     with naming(label(path)):
         try:
-            return jiter.from_json(content.decode(json.detect_encoding(content)).encode())
-        except ValueError as error:
-            raise InputError(f"is not valid JSON: {error}.") from error
+            data = content.encode() if isinstance(content, str) else content
+            if os.path.exists(path) and not os.path.isfile(path):
+                Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
+            else:
+                _replace(Path(os.path.realpath(path)), data)
+        except FileNotFoundError as error:
+            raise InputError("cannot be written, as its folder does not exist.") from error
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot be written: {_reason(error)}.") from error
+
+
+def _replace(target: Path, data: bytes) -> None:
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError("it is read-only")
+    # Unlike tempfile, a plain open gives the permissions that the user's umask asks for.
+    temporary = target.with_name(f".profilecov-{secrets.token_hex(8)}")
+    try:
+        with open(temporary, "xb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)

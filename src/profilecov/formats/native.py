@@ -1,0 +1,181 @@
+"""Our own JSON: every number of a result, exactly."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from profilecov.errors import InputError, listing, naming
+from profilecov.formats.bare import BareMatrix, central_values, is_correlation
+from profilecov.formats.fields import (
+    array,
+    entry,
+    number,
+    plain_fields,
+    report_settings,
+    restored,
+    restored_report,
+    texts,
+)
+from profilecov.formats.record import Record
+from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.fit import Fit
+from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.names import labels
+from profilecov.gaussian.priors import Priors
+from profilecov.gaussian.root import Root
+
+FORMAT, VERSION = "profilecov", 1
+
+
+def to_document(result: Covariance | JointCovariance | Record) -> dict[str, Any]:
+    """What `to_json` writes for a result."""
+    header = {"format": FORMAT, "version": VERSION}
+    if isinstance(result, Covariance):
+        return header | _covariance_document(result)
+    if isinstance(result, JointCovariance):
+        return header | {"joint": _joint_document(result)}
+    return to_document(result.covariance) | {
+        "check": None if result.check is None else result.check.to_dict(),
+        "settings": result.settings,
+        "joint": _joint_document(result.joint),
+    }
+
+
+def is_native(document: Any) -> bool:
+    """Whether parsed JSON is ours, or its plain form with no header."""
+    return isinstance(document, dict) and (
+        document.get("format") == FORMAT or "covariance" in document
+    )
+
+
+def from_document(document: dict[str, Any], *, joint: bool) -> Covariance | JointCovariance:
+    """The covariance of B; or the joint covariance, if it is asked for or is all there is."""
+    if document.get("format") == FORMAT:
+        version = entry(document, "version", int)
+        if version != VERSION:
+            raise InputError(
+                f"has format version {version}, but this profilecov reads version {VERSION}. "
+                "Upgrade profilecov."
+            )
+    if "joint" in document and (joint or "covariance" not in document):
+        with naming("'joint'"):
+            return _joint(document["joint"])
+    return _covariance(document)
+
+
+def _covariance_document(covariance: Covariance) -> dict[str, Any]:
+    document: dict[str, Any] = {
+        "names": covariance.names,
+        "values": central_values(covariance),
+        "covariance": covariance.matrix,
+    }
+    if is_correlation(covariance):
+        document["is_correlation"] = True
+    if report := covariance.regularization:
+        document["regularization"] = report_settings(report) | {"original": report.original}
+    return document
+
+
+def _covariance(document: dict[str, Any]) -> Covariance:
+    matrix = array(document, "covariance", None, None)
+    names = None if document.get("names") is None else texts(document, "names")
+    report = None
+    if saved := entry(document, "regularization", dict, {}):
+        with naming("'regularization'"):
+            original = Covariance(array(saved, "original", None, None)).matrix
+            report = restored_report(saved, original, matrix)
+    if document.get("values") is None:
+        correlation = entry(document, "is_correlation", bool, False)
+        return BareMatrix(matrix, names, is_correlation=correlation, regularization=report)
+    return Covariance(matrix, document["values"], names, regularization=report)
+
+
+def _joint_document(joint: JointCovariance) -> dict[str, Any]:
+    local = joint.nuisance_root.local
+    return {
+        "stat": _covariance_document(joint.stat),
+        "shifts": joint.shifts,
+        "nuisance_names": joint.nuisance_names,
+        "nuisance_values": joint.nuisance_values,
+        "nuisance_root": {
+            "local": {
+                "columns": local.shape[1],
+                "indptr": local.indptr,
+                "indices": local.indices,
+                "data": local.data,
+            },
+            "shared": joint.nuisance_root.shared,
+        },
+        "priors": plain_fields(joint.priors),
+        "fit": None if joint.fit is None else plain_fields(joint.fit),
+        "notes": joint.notes,
+        "inherited": joint.inherited,
+    }
+
+
+def _joint(saved: Any) -> JointCovariance:
+    stat = _covariance(entry(saved, "stat", dict))
+    names = _distinct(saved, "nuisance_names")
+    earlier = entry(saved, "inherited", dict, {})
+    inherited = {name: array(earlier, name, len(stat)) for name in earlier}
+    priors = _priors(entry(saved, "priors", dict))
+    if unknown := set(priors.names).difference(stat.names, names, inherited):
+        raise InputError(f"'priors' has {listing(sorted(unknown))}, which are not parameters.")
+    return JointCovariance(
+        stat=stat,
+        shifts=array(saved, "shifts", len(stat.values), len(names)),
+        nuisance_names=names,
+        nuisance_values=array(saved, "nuisance_values", len(names)),
+        nuisance_root=_root(entry(saved, "nuisance_root", dict), len(names)),
+        priors=priors,
+        fit=None if saved.get("fit") is None else _fit(saved["fit"]),
+        notes=texts(saved, "notes"),
+        inherited=inherited or None,
+    )
+
+
+def _distinct(saved: Any, key: str) -> tuple[str, ...]:
+    names = texts(saved, key)
+    return labels(names, len(names))
+
+
+def _indices(found: Array, end: int, key: str) -> Array:
+    if np.any((found < 0) | (found >= end) | (found != np.round(found))):
+        raise InputError(f"'{key}' must hold whole numbers from 0 to {end - 1}.")
+    return found.astype(np.int64)
+
+
+def _root(saved: Any, count: int) -> Root:
+    local = entry(saved, "local", dict)
+    data, columns = array(local, "data", None), entry(local, "columns", int)
+    if not 0 <= columns < 2**31:
+        raise InputError(f"'columns' cannot be {columns}.")
+    indices = _indices(array(local, "indices", len(data)), columns, "indices")
+    starts = _indices(array(local, "indptr", count + 1), len(data) + 1, "indptr")
+    if starts[0] != 0 or starts[-1] != len(data) or np.any(np.diff(starts) < 0):
+        raise InputError(f"'indptr' must rise from 0 to {len(data)}.")
+    # SciPy sorts a sparse matrix in place, so its arrays must be writable.
+    matrix = sparse.csr_array((data.copy(), indices, starts), (count, columns))
+    return Root(matrix, array(saved, "shared", count, None))
+
+
+def _priors(saved: Any) -> Priors:
+    names = _distinct(saved, "names")
+    links = array(saved, "links", None, 3)
+    _indices(links[:, :2], len(names), "links")
+    return restored(
+        Priors,
+        saved,
+        names=names,
+        per_bin=array(saved, "per_bin", len(names)).astype(bool),
+        links=links,
+        **{key: array(saved, key, len(names)) for key in ("centres", "widths", "curvatures")},
+    )
+
+
+def _fit(saved: Any) -> Fit:
+    names = _distinct(saved, "names")
+    values = array(saved, "values", len(names))
+    return restored(Fit, saved, twice_nll=number(saved, "twice_nll"), names=names, values=values)

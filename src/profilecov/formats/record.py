@@ -1,0 +1,37 @@
+"""Everything that one run of the main job found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.joint import JointCovariance
+
+
+class Check(Protocol):
+    """A cross-check, as far as a file needs to know it."""
+
+    def to_dict(self) -> Mapping[str, Any]:
+        """The figures and the verdict, for JSON."""
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The result of `profilecov run`.
+
+    Attributes
+    ----------
+    joint
+        The covariance of B and θ.
+    covariance
+        The profiled covariance of B after regularisation.
+    check
+        The cross-check, if one was made.
+    settings
+        The options of the run.
+    """
+
+    joint: JointCovariance
+    covariance: Covariance
+    check: Check | None
+    settings: Mapping[str, Any]
