@@ -1,6 +1,8 @@
 """An immutable, labelled covariance matrix with its central values."""
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +12,22 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular, rounded
 from profilecov.errors import InputError
+from profilecov.gaussian import lifting
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
+from profilecov.gaussian.blocks import Blocks, block_rows
 from profilecov.gaussian.derived import Transform, linearize
 from profilecov.gaussian.names import labels, matching, positions
-from profilecov.gaussian.regularization import (
-    DEFAULT_THRESHOLD,
-    Regularization,
-    regularize_matrix,
+from profilecov.gaussian.regularization import DEFAULT_THRESHOLD, Regularization
+from profilecov.gaussian.spectrum import (
+    Spectrum,
+    cholesky_factor,
+    correlation_of,
+    require_variances,
 )
+
+# The asymmetry, as a difference of correlations, that six printed digits can leave.
+_ASYMMETRY = 1e-5
+_MOST_CORRELATIONS = 8
 
 
 class Covariance(Tabular):
@@ -32,7 +42,14 @@ class Covariance(Tabular):
         In the order of the rows, or by name. Zero by default.
     names
         By default x0, x1 and so on.
+    regularization
+        The report of the regularisation that made `matrix`, when restoring one.
     """
+
+    _matrix: Array
+    _values: Array
+    _names: tuple[str, ...]
+    _regularization: Regularization | None
 
     def __init__(
         self,
@@ -45,19 +62,53 @@ class Covariance(Tabular):
         square = numbers(matrix, "The covariance")
         if square.ndim != 2 or square.shape[0] != square.shape[1] or not square.size:
             raise InputError(f"A covariance is a square matrix, but the shape is {square.shape}.")
-        self._names = labels(names, len(square))
-        self._matrix = read_only((square + square.T) / 2)
-        centre = np.zeros(len(square)) if values is None else values
-        self._values = vector(centre, self._names, "The values")
-        self._regularization = regularization
+        names = labels(names, len(square))
+        square = _symmetric(square, names)
+        centre = vector(np.zeros(len(square)) if values is None else values, names, "The values")
+        if regularization is not None and not np.array_equal(regularization.regularized, square):
+            raise InputError("The regularisation report is for another matrix. Leave it out.")
+        self.__setstate__((square, centre, names, regularization))
 
     @classmethod
-    def _computed(cls, matrix: Array, values: Array, names: tuple[str, ...]) -> "Covariance":
+    def _computed(
+        cls,
+        matrix: Array,
+        values: Array,
+        names: tuple[str, ...],
+        regularization: Regularization | None = None,
+    ) -> "Covariance":
         """Adopt, without checks or copies, an exactly symmetric matrix that we computed."""
         covariance = cls.__new__(cls)
-        covariance._matrix, covariance._values = read_only(matrix), read_only(values)
-        covariance._names, covariance._regularization = names, None
+        covariance.__setstate__((matrix, values, names, regularization))
         return covariance
+
+    @classmethod
+    def from_root(
+        cls,
+        root: ArrayLike,
+        values: ArrayLike | Mapping[str, float] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> "Covariance":
+        """The covariance A Aᵀ, from a matrix A whose columns are one-sigma shifts."""
+        shifts = lifting.checked_root(root)
+        return cls(shifts @ shifts.T, values, names)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._matrix, self._values, self._names, self._regularization
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        matrix, values, names, report = state
+        vars(self).update(
+            _matrix=read_only(matrix),
+            _values=read_only(values),
+            _names=names,
+            _regularization=report,
+        )
+
+    def __setattr__(self, name: str, value: object = None) -> None:
+        raise AttributeError(f"A Covariance is immutable. Make a new one to change '{name}'.")
+
+    __delattr__ = __setattr__
 
     @property
     def matrix(self) -> Array:
@@ -80,18 +131,38 @@ class Covariance(Tabular):
         return self._regularization
 
     @property
+    def unregularized(self) -> "Covariance":
+        """The covariance that `regularize` made this one from; itself if there is none."""
+        if self._regularization is None:
+            return self
+        return Covariance._computed(self._regularization.original, self._values, self._names)
+
+    @property
     def errors(self) -> Array:
         """The square roots of the diagonal."""
         return np.sqrt(np.diag(self._matrix))
 
     @property
     def correlation(self) -> Array:
-        """The matrix scaled to a unit diagonal."""
-        return self._matrix / np.outer(self.errors, self.errors)
+        """The matrix scaled to a unit diagonal. What has no variance is uncorrelated."""
+        correlation, exact = correlation_of(self._matrix), np.flatnonzero(self.errors == 0)
+        correlation[exact, :] = correlation[:, exact] = 0.0
+        correlation[exact, exact] = 1.0
+        return correlation
+
+    @cached_property
+    def stability(self) -> float:
+        """Z = 1/√(smallest eigenvalue of the correlation matrix).
+
+        It is 1 without correlations, and infinite for a singular or indefinite matrix. The
+        larger it is, the more χ² depends on small errors in the correlations.
+        """
+        require_variances(self._matrix, self._names, "has no stability number")
+        return Spectrum.of(self._matrix).stability
 
     @cached_property
     def _cholesky(self) -> Array:
-        return read_only(self.errors[:, None] * linalg.cholesky(self.correlation, lower=True))
+        return read_only(cholesky_factor(self._matrix, self._names))
 
     def cholesky(self) -> Array:
         """The lower-triangular L with L Lᵀ = C. A singular or indefinite C is an error."""
@@ -99,7 +170,15 @@ class Covariance(Tabular):
 
     def whiten(self, residuals: ArrayLike) -> Array:
         """L⁻¹ r, for a vector or for each column: unit variance, no correlation."""
-        return linalg.solve_triangular(self.cholesky(), residuals, lower=True)
+        factor, columns = self.cholesky(), numbers(residuals, "The residuals")
+        if columns.ndim not in (1, 2) or len(columns) != len(self):
+            raise InputError(
+                f"The residuals need a row for each of {len(self)} quantities, but their shape "
+                f"is {columns.shape}."
+            )
+        if not columns.size:
+            return columns.copy()
+        return linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
 
     def chi2(self, prediction: ArrayLike | Mapping[str, float]) -> float:
         """(x − p)ᵀ C⁻¹ (x − p), for a prediction p in the order of the rows or by name."""
@@ -109,14 +188,18 @@ class Covariance(Tabular):
     def select(self, names: str | Iterable[str]) -> "Covariance":
         """The marginal covariance of the given names or patterns, in that order."""
         rows = matching(names, self._names, "quantity")
+        if not rows:
+            raise InputError("Nothing is selected. Give at least one name or pattern.")
         chosen = tuple(self._names[row] for row in rows)
-        return Covariance._computed(self._matrix[np.ix_(rows, rows)], self._values[rows], chosen)
+        report = self._regularization.restricted(rows) if self._regularization else None
+        matrix = report.regularized if report else self._matrix[np.ix_(rows, rows)]
+        return Covariance._computed(matrix, self._values[rows], chosen, report)
 
     def rename(self, mapping: Mapping[str, str]) -> "Covariance":
         """The same covariance with some names replaced, as {old: new}."""
         positions(mapping, self._names, "the covariance")
-        names = [mapping.get(name, name) for name in self._names]
-        return Covariance(self._matrix, self._values, names, regularization=self._regularization)
+        names = labels([mapping.get(name, name) for name in self._names], len(self))
+        return Covariance._computed(self._matrix, self._values, names, self._regularization)
 
     def propagate(self, transform: Transform, names: Iterable[str] | None = None) -> "Covariance":
         """The covariance J C Jᵀ of derived quantities.
@@ -133,11 +216,73 @@ class Covariance(Tabular):
         matrix[rounding, :] = matrix[:, rounding] = 0.0
         return Covariance(matrix, values, names)
 
-    def regularize(self, threshold: float = DEFAULT_THRESHOLD) -> "Covariance":
-        report = regularize_matrix(self._matrix, threshold)
-        return Covariance(report.regularized, self._values, self._names, regularization=report)
+    def regularize(
+        self,
+        threshold: float | None = None,
+        *,
+        repeat: bool = False,
+        blocks: Blocks | None = None,
+        max_variance_change: float | None = None,
+    ) -> "Covariance":
+        """Raise the eigenvalues of the correlation matrix to at least 1/threshold².
+
+        No direction's variance falls, and a matrix with Z ≤ threshold is unchanged. The result
+        carries its report in `.regularization`. A covariance whose report shows that it has had
+        this regularisation, or a stronger one, is returned as it is.
+
+        Parameters
+        ----------
+        threshold
+            The largest stability number to accept: 4 by default.
+        repeat
+            Repeat until Z ≤ threshold. One pass leaves Z a little above it.
+        blocks
+            Regularise each of these by itself and keep all other terms. A block is a name, a
+            pattern or a list of them.
+        max_variance_change
+            In place of a threshold: take the strongest single pass that raises no variance by
+            more than this fraction.
+        """
+        require_variances(self._matrix, self._names, "cannot be regularised")
+        rows, repeat = block_rows(blocks, self._names), bool(repeat)
+        earlier = self._regularization
+        if earlier and not earlier.modes_raised:
+            earlier = None
+        if max_variance_change is not None:
+            if threshold is not None or repeat:
+                raise InputError(
+                    "A cap on the change in variance chooses the threshold of a single pass. "
+                    "Give it without a threshold and without repeat."
+                )
+            spent = earlier.variance_changes if earlier else np.zeros(len(self))
+            threshold = lifting.threshold_within(
+                self._matrix, self._names, max_variance_change, spent, rows
+            )
+            if threshold is None:
+                return self
+        threshold = lifting.checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
+        if earlier and earlier.covers(threshold, repeat, rows):
+            return self
+        report = lifting.regularize_matrix(self._matrix, self._names, threshold, repeat, rows)
+        if earlier:
+            if not report.modes_raised:
+                return self
+            report = replace(report, earlier_threshold=earlier.threshold)
+        if max_variance_change is not None:
+            # The spectrum tells of an earlier pass only at a threshold that the caller chose.
+            report = replace(report, looked_regularized=False)
+        if report.looked_regularized:
+            warnings.warn(report.doubt(), lifting.RegularizedTwiceWarning, stacklevel=2)
+        return Covariance._computed(report.regularized, self._values, self._names, report)
 
     def __getitem__(self, pair: tuple[str, str]) -> float:
+        is_pair = isinstance(pair, tuple) and len(pair) == 2
+        if not is_pair or not all(isinstance(name, str) for name in pair):
+            raise InputError(
+                f"An entry is chosen by two names, as in cov['{self._names[0]}', "
+                f"'{self._names[-1]}'], not by {pair!r}. Use .matrix for positions, .select() "
+                "for a part and .names for the names."
+            )
         row, column = positions(pair, self._names, "the covariance")
         return float(self._matrix[row, column])
 
@@ -155,5 +300,39 @@ class Covariance(Tabular):
             (name, rounded(value, error), rounded(error, error))
             for name, value, error in zip(self._names, self._values, self.errors, strict=True)
         ]
-        report = self._regularization.tables() if self._regularization else []
-        return [Table("Covariance", ("name", "value", "error"), rows), *report]
+        tables = [Table("Covariance", ("name", "value", "error"), rows)]
+        if 1 < len(self) <= _MOST_CORRELATIONS:
+            tables.append(self._correlation_table())
+        return tables + (self._regularization.tables() if self._regularization else [])
+
+    def _correlation_table(self) -> Table:
+        # Numbered columns keep the table narrow whatever the names are.
+        numbered = [str(number) for number in range(1, len(self) + 1)]
+        digits = 3 if len(self) <= 5 else 2
+        rows = [
+            (f"{number} {name}", *(rounded(entry, 0.1, digits=digits) for entry in row))
+            for number, name, row in zip(numbered, self._names, self.correlation, strict=True)
+        ]
+        return Table("Correlations", ("name", *numbered), rows)
+
+
+def _symmetric(square: Array, names: Sequence[str]) -> Array:
+    """`square` made exactly symmetric, if its variances and its asymmetry allow."""
+    variances = np.diag(square)
+    for row in np.flatnonzero(variances < 0)[:1]:
+        raise InputError(
+            f"The variance of '{names[row]}' is {variances[row]:g}, but a variance cannot be "
+            "negative. Correct that entry."
+        )
+    if np.array_equal(square, square.T):
+        return square
+    scales = np.maximum(np.outer(np.sqrt(variances), np.sqrt(variances)), np.abs(square))
+    asymmetry = np.abs(square - square.T) / np.where(scales > 0, scales, np.inf)
+    if asymmetry.max() > _ASYMMETRY:
+        row, column = sorted(np.unravel_index(asymmetry.argmax(), asymmetry.shape))
+        raise InputError(
+            f"The covariance is not symmetric: entry ('{names[row]}', '{names[column]}') is "
+            f"{square[row, column]:.8g}, but ('{names[column]}', '{names[row]}') is "
+            f"{square[column, row]:.8g}. Correct it, or fill in the other half of a triangle."
+        )
+    return (square + square.T) / 2

@@ -1,0 +1,52 @@
+"""What the stability functions take, and the χ² that they tabulate."""
+
+import math
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from numpy.typing import ArrayLike
+
+from profilecov.errors import InputError
+from profilecov.gaussian.arrays import Array, vector
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.joint import JointCovariance
+
+Subject: TypeAlias = Covariance | JointCovariance
+Prediction: TypeAlias = ArrayLike | Mapping[str, float]
+
+
+def covariance_of(subject: object) -> Covariance:
+    """A covariance as it is, or the profiled one of a joint covariance."""
+    if isinstance(subject, JointCovariance):
+        return subject.profiled
+    if isinstance(subject, Covariance):
+        return subject
+    # A bare square array could be a covariance or its root, and a wrong guess would not show.
+    raise InputError(
+        f"Expected a Covariance or a JointCovariance, not {type(subject).__name__}. Wrap a "
+        "covariance matrix in Covariance(), or a square-root matrix in Covariance.from_root()."
+    )
+
+
+def notes_on_input(covariance: Covariance) -> tuple[str, ...]:
+    """The note for figures that are computed from `covariance.unregularized`."""
+    report = covariance.regularization
+    if not (report and report.modes_raised):
+        return ()
+    return (f"This is for the matrix as it was before regularising at {report.threshold:g}.",)
+
+
+def predicted_values(prediction: Prediction | None, covariance: Covariance) -> Array | None:
+    """The prediction in the order of the rows, if there is one."""
+    return None if prediction is None else vector(prediction, covariance.names, "The prediction")
+
+
+def chi2_or_nan(covariance: Covariance, predicted: Array | None) -> float:
+    """χ² for a row of a table; NaN with no prediction, or if the covariance has no inverse."""
+    if predicted is None:
+        return math.nan
+    try:
+        covariance.cholesky()
+    except InputError:
+        return math.nan
+    return covariance.chi2(predicted)
