@@ -12,7 +12,7 @@ from profilecov.gaussian.spectrum import shifted, shifted_cholesky
 # Below this size, or above this share of low modes, the full decomposition is quicker.
 _SMALLEST_ITERATIVE = 600
 _LARGEST_SHARE = 1 / 40
-_SPARE_VECTORS = 8
+_SPARE_VECTORS = 4
 
 
 def modes_below(correlation: Array, floor: float) -> tuple[Array, Array]:
@@ -27,64 +27,61 @@ def modes_below(correlation: Array, floor: float) -> tuple[Array, Array]:
     return eigenvalues[low], vectors[:, low]
 
 
-class _ShiftedInverse:
-    """(R − floor·1)⁻¹, held as the factors P L D Lᵀ Pᵀ with 1 × 1 and 2 × 2 blocks in D."""
-
-    def __init__(self, correlation: Array, floor: float) -> None:
-        size = len(correlation)
-        work, _ = lapack.dsytrf_lwork(size, lower=True)
-        factor, pivots, self.singular = lapack.dsytrf(
-            shifted(correlation, -floor), lower=True, lwork=int(work), overwrite_a=True
-        )
-        # LAPACK's own solver takes one row of L at a time; unpacked, L goes to matrix routines.
-        self._lower, below, _ = lapack.dsyconv(factor, pivots, lower=True, overwrite_a=True)
-        self._bands = np.array([np.roll(below, 1), np.diag(self._lower), below])
-        # A block of two has two negative entries in `pivots`; only its second row is swapped.
-        first_of_two = np.flatnonzero(pivots < 0)[::2]
-        self._order = np.arange(size)
-        for row in np.setdiff1d(self._order, first_of_two):
-            swap = [row, abs(pivots[row]) - 1]
-            self._order[swap] = self._order[swap[::-1]]
-        # By Sylvester's law D has as many negative eigenvalues; a block of two has exactly one.
-        self.modes_below = int(np.sum(self._bands[1, pivots > 0] < 0)) + len(first_of_two)
-
-    def __matmul__(self, block: Array) -> Array:
-        solved = blas.dtrsm(1.0, self._lower, block[self._order], lower=1, diag=1)
-        solved = linalg.solve_banded((1, 1), self._bands, solved, check_finite=False)
-        solved = blas.dtrsm(1.0, self._lower, solved, lower=1, diag=1, trans_a=1)
-        return solved[np.argsort(self._order)]
+def _count_below(correlation: Array, floor: float) -> int:
+    """By Sylvester's law of inertia, the negative pivots of R − floor·1 = L D Lᵀ."""
+    work, _ = lapack.dsytrf_lwork(len(correlation), lower=True)
+    factor, pivots, _ = lapack.dsytrf(
+        shifted(correlation, -floor), lower=True, lwork=int(work), overwrite_a=True
+    )
+    # Negative entries of `pivots` mark 2 × 2 blocks of D, which have one eigenvalue of each sign.
+    single = pivots > 0
+    return int(np.sum(np.diag(factor)[single] < 0) + np.sum(~single) // 2)
 
 
 def _few_below(correlation: Array, floor: float) -> tuple[Array, Array] | None:
-    """Block Krylov iteration on the shifted inverse; None unless it finds every mode quickly.
+    """The modes by iteration; None if they are many, or not certainly all found."""
+    count = _count_below(correlation, floor)
+    if not 0 < count <= _LARGEST_SHARE * len(correlation):
+        return None
+    # The small shift converges faster. The large one serves a matrix indefinite from rounding.
+    factors = (shifted_cholesky(correlation, shift) for shift in (floor / 4, floor + 0.1))
+    factor = next((factor for factor in factors if factor is not None), None)
+    if factor is None:
+        return None
+    tolerance = 64 * math.ulp(1.0) * blas.dnrm2(correlation.ravel())
+    span = _lanczos(factor, count, tolerance / 8)
+    image = blas.dgemm(1.0, correlation.T, span)
+    eigenvalues, mixing = linalg.eigh(blas.dgemm(1.0, span, image, trans_a=1))
+    vectors = blas.dgemm(1.0, span, mixing)
+    residuals = np.linalg.norm(blas.dgemm(1.0, image, mixing) - vectors * eigenvalues, axis=0)
+    found = eigenvalues[-1] < floor and residuals.max() < tolerance
+    return (eigenvalues, vectors) if found else None
+
+
+def _lanczos(factor: Array, count: int, tolerance: float) -> Array:
+    """Orthonormal columns that span the lowest `count` modes of L Lᵀ, from its inverse.
 
     A block, unlike the single vector of ARPACK, finds every copy of a repeated eigenvalue. All
     products use SciPy's BLAS, because alternating with NumPy's makes two thread pools compete.
     """
-    inverse = _ShiftedInverse(correlation, floor)
-    size, count = len(correlation), inverse.modes_below
-    if inverse.singular or not 0 < count <= _LARGEST_SHARE * size:
-        return None
-    width = count + _SPARE_VECTORS
-    tolerance = 32 * math.ulp(1.0) * blas.dnrm2(correlation.ravel())
-    most = size // 3
-    basis, image = np.empty((size, most), order="F"), np.empty((size, most), order="F")
-    projected = np.zeros((most, most))
-    # A fixed start makes the result reproducible; the residuals decide whether it is right.
-    block = np.random.default_rng(0).standard_normal((size, width))
+    size, width, most = len(factor), count + _SPARE_VECTORS, len(factor) // 3
+    basis, projected = np.empty((size, most), order="F"), np.zeros((most, most))
+    images = np.empty_like(basis)
+    # A fixed start makes the result reproducible.
+    remainder = np.random.default_rng(0).standard_normal((size, width))
     for end in range(width, most + 1, width):
-        start = end - width
-        basis[:, start:end] = block = _orthonormal(inverse @ block, basis[:, :start])
-        image[:, start:end] = blas.dgemm(1.0, correlation.T, block)
-        projected[start:end, :end] = blas.dgemm(1.0, image[:, start:end], basis[:, :end], trans_a=1)
-        eigenvalues, mixing = linalg.eigh(
-            projected[:end, :end], check_finite=False, subset_by_index=(0, count - 1)
-        )
-        vectors = blas.dgemm(1.0, basis[:, :end], mixing)
-        residuals = blas.dgemm(1.0, image[:, :end], mixing) - vectors * eigenvalues
-        if eigenvalues[-1] < floor and np.linalg.norm(residuals, axis=0).max() < tolerance:
-            return eigenvalues, vectors
-    return None
+        new, known = slice(end - width, end), basis[:, :end]
+        basis[:, new] = _orthonormal(remainder, basis[:, : end - width])
+        images[:, new] = linalg.cho_solve((factor, True), basis[:, new], check_finite=False)
+        projected[new, :end] = blas.dgemm(1.0, images[:, new], known, trans_a=1)
+        remainder = images[:, new] - blas.dgemm(1.0, known, projected[new, :end].T)
+        largest, mixing = linalg.eigh(projected[:end, :end], subset_by_index=(end - count, end - 1))
+        # A Ritz pair (θ, y) of the inverse with residual r gives the mode (L Lᵀ)⁻¹y, whose own
+        # residual is r/θ².
+        residuals = np.linalg.norm(blas.dgemm(1.0, remainder, mixing[new]), axis=0)
+        if np.all(residuals < tolerance * largest**2):
+            break
+    return _orthonormal(blas.dgemm(1.0, images[:, :end], mixing), basis[:, :0])
 
 
 def _orthonormal(block: Array, basis: Array) -> Array:
