@@ -5,10 +5,9 @@ from typing import Any, NoReturn
 
 from numpy.typing import ArrayLike
 
-from profilecov.display import Table, rounded
+from profilecov.display import Table
 from profilecov.errors import InputError
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.regularization import Regularization
 
 
 class BareMatrix(Covariance):
@@ -16,43 +15,28 @@ class BareMatrix(Covariance):
 
     It can be checked for stability, regularised and saved. Whatever needs central values, such
     as a χ² or a constraint, is an error that says what to supply.
-
-    Attributes
-    ----------
-    is_correlation
-        Whether the errors are unknown too.
     """
 
-    def __init__(
-        self,
-        matrix: ArrayLike,
-        names: Iterable[str] | None = None,
-        *,
-        is_correlation: bool = False,
-        regularization: Regularization | None = None,
-    ) -> None:
-        super().__init__(matrix, None, names, regularization=regularization)
-        self.is_correlation = is_correlation
+    _title, _lacks, _options = "Covariance matrix", "central values", "`values`"
 
     def _refuse(self) -> NoReturn:
-        if self.is_correlation:
-            raise InputError(
-                "This is a correlation matrix alone, with no central values or errors. "
-                "Give `values` and `errors` when loading it."
-            )
-        raise InputError("This matrix has no central values. Give `values` when loading it.")
+        raise InputError(
+            f"This {self._title.lower()} came without {self._lacks}. "
+            f"Give {self._options} when loading it."
+        )
 
     def like(self, derived: Covariance) -> "BareMatrix":
         """A matrix derived from this one, marked as lacking the same things."""
-        return BareMatrix(
-            derived.matrix,
-            derived.names,
-            is_correlation=self.is_correlation,
-            regularization=derived.regularization,
+        return type(self)(
+            derived.matrix, None, derived.names, regularization=derived.regularization
         )
 
     def _at_zero(self) -> Covariance:
-        return Covariance(self.matrix, None, self.names, regularization=self.regularization)
+        return Covariance._computed(*self.__getstate__())
+
+    @property
+    def unregularized(self) -> "BareMatrix":
+        return self.like(self._at_zero().unregularized)
 
     @property
     def values(self) -> NoReturn:
@@ -65,7 +49,7 @@ class BareMatrix(Covariance):
 
     def propagate(self, transform: Any, names: Iterable[str] | None = None) -> "BareMatrix":
         """J C Jᵀ for a matrix J. A function would need the central values."""
-        if callable(transform) or self.is_correlation:
+        if callable(transform) or isinstance(self, BareCorrelation):
             self._refuse()
         return self.like(self._at_zero().propagate(transform, names))
 
@@ -78,18 +62,19 @@ class BareMatrix(Covariance):
     def regularize(self, *args: Any, **kwargs: Any) -> "BareMatrix":
         return self.like(self._at_zero().regularize(*args, **kwargs))
 
-    def _kind(self) -> str:
-        return "Correlation" if self.is_correlation else "Covariance"
-
     def __repr__(self) -> str:
-        return f"<{self._kind()} matrix of {len(self)} quantities, without central values>"
+        return f"<{self._title} of {len(self)} quantities, without {self._lacks}>"
 
     def tables(self) -> list[Table]:
-        errors = zip(self.names, self.errors, strict=True)
-        rows = [] if self.is_correlation else [(name, rounded(size, size)) for name, size in errors]
-        note = f"It has {len(self)} rows, and no central values."
-        report = self.regularization.tables() if self.regularization else []
-        return [Table(f"{self._kind()} matrix", ("name", "error"), rows, [note]), *report]
+        note = f"It has {len(self)} rows, and no {self._lacks}."
+        return [Table(self._title, notes=[note]), *super().tables()[1:]]
+
+
+class BareCorrelation(BareMatrix):
+    """A `BareMatrix` whose errors are unknown too."""
+
+    _title, _lacks = "Correlation matrix", "central values or errors"
+    _options = "`values` and `errors`"
 
 
 def central_values(covariance: Covariance) -> list[float] | None:
@@ -97,6 +82,6 @@ def central_values(covariance: Covariance) -> list[float] | None:
     return None if isinstance(covariance, BareMatrix) else covariance.values.tolist()
 
 
-def is_correlation(covariance: Covariance) -> bool:
-    """Whether a matrix is in units of errors that nobody gave."""
-    return isinstance(covariance, BareMatrix) and covariance.is_correlation
+def title(covariance: Covariance) -> str:
+    """What to call the matrix in a file, so that it is read back as the same kind."""
+    return (BareCorrelation if isinstance(covariance, BareCorrelation) else BareMatrix)._title

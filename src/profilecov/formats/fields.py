@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any, TypeVar
 
+import numpy as np
+
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.lifting import checked_threshold
 from profilecov.gaussian.regularization import Regularization
 
 T = TypeVar("T")
@@ -53,6 +57,13 @@ def array(parent: Any, key: str, *shape: int | None) -> Array:
     return found
 
 
+def indices(found: Array, end: int, key: str) -> Array:
+    """Positions in something of length `end`."""
+    if np.any((found < 0) | (found >= end) | (found != np.round(found))):
+        raise InputError(f"'{key}' must hold whole numbers from 0 to {end - 1}.")
+    return found.astype(np.int64)
+
+
 def number(parent: Any, key: str) -> float:
     """One finite number."""
     return float(array({key: [entry(parent, key, object)]}, key, 1)[0])
@@ -91,16 +102,16 @@ def report_settings(report: Regularization) -> dict[str, Any]:
 
 def restored_report(settings: Any, original: Array, regularized: Array) -> Regularization:
     """The inverse of `report_settings`."""
-    if original.shape != regularized.shape:
-        raise InputError(
-            "the matrix before regularisation has another size than the matrix itself. "
-            "If the file was edited, remove what it says about regularisation."
-        )
+    before = Covariance(original).matrix
+    blocks = entry(settings, "blocks", list, [])
+    for block in blocks:
+        indices(array({"blocks": block}, "blocks", None), len(before), "blocks")
     return restored(
         Regularization,
         settings,
-        original=original,
+        original=before,
         regularized=regularized,
-        threshold=number(settings, "threshold"),
+        threshold=checked_threshold(number(settings, "threshold")),
+        blocks=tuple(tuple(map(int, block)) for block in blocks),
         modes_raised=entry(settings, "modes_raised", int),
     )

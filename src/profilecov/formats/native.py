@@ -6,10 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from profilecov.errors import InputError, listing, naming
-from profilecov.formats.bare import BareMatrix, central_values, is_correlation
+from profilecov.formats.bare import BareCorrelation, BareMatrix, central_values
 from profilecov.formats.fields import (
     array,
     entry,
+    indices,
     number,
     plain_fields,
     report_settings,
@@ -18,7 +19,6 @@ from profilecov.formats.fields import (
     texts,
 )
 from profilecov.formats.record import Record
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.joint import JointCovariance
@@ -71,10 +71,13 @@ def _covariance_document(covariance: Covariance) -> dict[str, Any]:
         "values": central_values(covariance),
         "covariance": covariance.matrix,
     }
-    if is_correlation(covariance):
+    if isinstance(covariance, BareCorrelation):
         document["is_correlation"] = True
     if report := covariance.regularization:
-        document["regularization"] = report_settings(report) | {"original": report.original}
+        document["regularization"] = report_settings(report) | {
+            "figures": report.to_dict(),
+            "original": report.original,
+        }
     return document
 
 
@@ -84,11 +87,10 @@ def _covariance(document: dict[str, Any]) -> Covariance:
     report = None
     if saved := entry(document, "regularization", dict, {}):
         with naming("'regularization'"):
-            original = Covariance(array(saved, "original", None, None)).matrix
-            report = restored_report(saved, original, matrix)
+            report = restored_report(saved, array(saved, "original", None, None), matrix)
     if document.get("values") is None:
-        correlation = entry(document, "is_correlation", bool, False)
-        return BareMatrix(matrix, names, is_correlation=correlation, regularization=report)
+        bare = BareCorrelation if entry(document, "is_correlation", bool, False) else BareMatrix
+        return bare(matrix, None, names, regularization=report)
     return Covariance(matrix, document["values"], names, regularization=report)
 
 
@@ -141,30 +143,24 @@ def _distinct(saved: Any, key: str) -> tuple[str, ...]:
     return labels(names, len(names))
 
 
-def _indices(found: Array, end: int, key: str) -> Array:
-    if np.any((found < 0) | (found >= end) | (found != np.round(found))):
-        raise InputError(f"'{key}' must hold whole numbers from 0 to {end - 1}.")
-    return found.astype(np.int64)
-
-
 def _root(saved: Any, count: int) -> Root:
     local = entry(saved, "local", dict)
     data, columns = array(local, "data", None), entry(local, "columns", int)
     if not 0 <= columns < 2**31:
         raise InputError(f"'columns' cannot be {columns}.")
-    indices = _indices(array(local, "indices", len(data)), columns, "indices")
-    starts = _indices(array(local, "indptr", count + 1), len(data) + 1, "indptr")
+    places = indices(array(local, "indices", len(data)), columns, "indices")
+    starts = indices(array(local, "indptr", count + 1), len(data) + 1, "indptr")
     if starts[0] != 0 or starts[-1] != len(data) or np.any(np.diff(starts) < 0):
         raise InputError(f"'indptr' must rise from 0 to {len(data)}.")
     # SciPy sorts a sparse matrix in place, so its arrays must be writable.
-    matrix = sparse.csr_array((data.copy(), indices, starts), (count, columns))
+    matrix = sparse.csr_array((data.copy(), places, starts), (count, columns))
     return Root(matrix, array(saved, "shared", count, None))
 
 
 def _priors(saved: Any) -> Priors:
     names = _distinct(saved, "names")
     links = array(saved, "links", None, 3)
-    _indices(links[:, :2], len(names), "links")
+    indices(links[:, :2], len(names), "links")
     return restored(
         Priors,
         saved,

@@ -1,0 +1,167 @@
+"""Delimited text as rows of cells, and single cells as numbers or names."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from profilecov.errors import InputError
+from profilecov.gaussian.arrays import Array
+
+BLANKS = frozenset({"", "-", "--", "–", "—"})
+
+_DELIMITERS = "\t;,| "
+_SAMPLE_LINES = 60
+_SPELLINGS = str.maketrans("−–dD", "--ee")
+_EXPONENT = r"(?:[eEdD][+\-−]?\d+)?"
+_NUMBER = re.compile(rf"[+\-−–]?(?:\d+(?:\.\d*)?|\.\d+){_EXPONENT}")
+_WITH_COMMA = re.compile(rf"[+\-−–]?\d+,\d+{_EXPONENT}\s*%?")
+_THOUSANDS = re.compile(r"[+\-−–]?[1-9]\d{0,2},\d{3}")
+_WORD = re.compile(r'"([^"]*)"|(\S+)')
+# What a spreadsheet would run, or turn into a date or a number, and what our reader would drop.
+_UNSAFE = re.compile(r"[=+\-–—@#'\s].*|.*\s||(?!(?:0|[1-9]\d*)$)[\d.][\d\s.,eE+\-/:%]*", re.DOTALL)
+
+
+def to_number(cell: str) -> float:
+    """The finite number that a cell spells, or NaN."""
+    cell = cell.strip()
+    found = float(cell.translate(_SPELLINGS)) if _NUMBER.fullmatch(cell) else math.nan
+    return found if math.isfinite(found) else math.nan
+
+
+def number_at(cell: str, place: str) -> float:
+    """The number in a cell that must hold one."""
+    found = to_number(cell)
+    if math.isnan(found):
+        shown = f"'{cell:.40}' is not a finite number" if cell.strip() else "a number is missing"
+        raise InputError(f"{place}: {shown}. Write it like 0, 1234.5 or 1.2e-3.")
+    return found
+
+
+def protected(name: str) -> str:
+    """A name as a cell that stays text."""
+    return f"'{name}" if _UNSAFE.fullmatch(name) else name
+
+
+def unprotected(cell: str) -> str:
+    """The inverse of `protected`."""
+    return cell[1:] if cell.startswith("'") and _UNSAFE.fullmatch(cell[1:]) else cell
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One line of delimited text."""
+
+    line: int
+    cells: Sequence[str]
+    decimal_comma: bool = False
+
+    @cached_property
+    def filled(self) -> list[str]:
+        """The cells that hold something."""
+        return [cell for cell in self.cells if cell not in BLANKS]
+
+    @property
+    def is_comment(self) -> bool:
+        """Whether the first thing in it is #."""
+        return any(cell.startswith("#") for cell in self.filled[:1])
+
+    @property
+    def text(self) -> str:
+        """The cells as a sentence."""
+        return " ".join(self.filled)
+
+    def figure(self, cell: str) -> str:
+        """A cell with its decimal comma, if it has one, as a point."""
+        return (
+            cell.replace(",", ".") if self.decimal_comma and _WITH_COMMA.fullmatch(cell) else cell
+        )
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The filled cells as numbers, with 5% as 0.05 and NaN for text."""
+        first, rest = self.filled[:1], self.filled[1:]
+        try:  # Large matrices are plain numbers after their label, which NumPy reads at once.
+            found = np.array(rest, dtype=float)
+            if "_" in "".join(rest) or not np.isfinite(found).all():
+                raise ValueError("Python reads 1_0 and inf as numbers")
+        except ValueError:
+            found = np.array([self._number(cell) for cell in rest])
+        return np.concatenate([[self._number(cell) for cell in first], found])
+
+    def _number(self, cell: str) -> float:
+        cell = self.figure(cell)
+        return to_number(cell[:-1]) / 100 if cell.endswith("%") else to_number(cell)
+
+
+def split_rows(text: str) -> list[Row]:
+    """The rows that are not empty, split at the delimiter that finds the most numbers."""
+    lines = [_with_closed_quotes(line) for line in io.StringIO(text, newline="")]
+    delimiter = _delimiter(lines)
+    try:
+        rows = [row for row in _rows(lines, delimiter) if row.filled]
+    except csv.Error as error:
+        raise InputError(f"is not delimited text ({error}). Look for an unclosed quote.") from error
+    if ("," in text if delimiter != "," else '"' in text) and _has_decimal_commas(rows):
+        return [replace(row, decimal_comma=True) for row in rows]
+    return rows
+
+
+def _with_closed_quotes(line: str) -> str:
+    """Comments are free text, where a lone quote must not swallow the lines that follow."""
+    return line.replace('"', "") if line.startswith("#") and line.count('"') % 2 else line
+
+
+def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+    if delimiter == " ":
+        for number, line in enumerate(lines, 1):
+            cells = map("".join, _WORD.findall(line)) if '"' in line else line.split()
+            yield Row(number, list(cells))
+        return
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for record in reader:
+        # A protected name keeps its spaces.
+        yield Row(reader.line_num, [c if c[:1] == "'" else c.strip() for c in record])
+
+
+def _delimiter(lines: Sequence[str]) -> str:
+    content = (line for line in lines if line.strip() and not line.startswith("#"))
+    sample = [line[:2000] for line in islice(content, _SAMPLE_LINES)]
+    if sample and sample[0].startswith("name,"):
+        return ","
+
+    def numbers_found(delimiter: str) -> int:
+        rows = (row for line in sample for row in _rows([line], delimiter) if len(row.cells) > 1)
+        cells = (cell.rstrip("% ") for row in rows for cell in row.cells)
+        return sum(bool(_NUMBER.fullmatch(cell) or _WITH_COMMA.fullmatch(cell)) for cell in cells)
+
+    return max(_DELIMITERS, key=numbers_found)
+
+
+def _has_decimal_commas(rows: Sequence[Row]) -> bool:
+    data = [row for row in rows if not row.is_comment]
+    commas = [
+        (row.line, cell)
+        for row in data
+        for cell in row.cells
+        if "," in cell and _WITH_COMMA.fullmatch(cell)
+    ]
+    if not commas:
+        return False
+    # Beside a decimal point, a cell with a comma is a label or a mistake, but no number.
+    cells = (cell for row in data for cell in row.cells)
+    if any("." in cell and _NUMBER.fullmatch(cell.rstrip("% ")) for cell in cells):
+        return False
+    if all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        line, cell = commas[0]
+        raise InputError(
+            f"line {line}: the comma in '{cell}' may mark decimals or thousands. "
+            "Write the numbers with a decimal point and no other separator."
+        )
+    return True
