@@ -1,7 +1,9 @@
 """Results as plain tables, which notebooks, the terminal and the HTML report all render."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
 
@@ -70,3 +72,17 @@ def rounded(value: float, error: float, *, signed: bool = False, digits: int = 3
         return f"{value:{sign}.{max(-last, 0)}f}"
     first = math.floor(math.log10(abs(value))) if value else last
     return f"{value:{sign}.{min(max(first - last, 0), 15)}e}"
+
+
+@contextmanager
+def progress_bar(description: str, total: int, wanted: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each step. The bar shows on a terminal or in a notebook."""
+    if not wanted or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,137 @@
+"""The fit: Newton descent, with yields kept non-negative and kinks crossed one side at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from profilecov.errors import FitError
+from profilecov.histfactory.arrow import Arrow, Factorization
+from profilecov.histfactory.newton import Descent, Region, descend
+from profilecov.histfactory.objective import Objective, Point
+from profilecov.histfactory.parameters import Settings
+from profilecov.histfactory.rates import TINY
+from profilecov.histfactory.threads import numerics
+from profilecov.histfactory.types import Array
+
+# An empty bin whose yield would fall below zero is lent a count, whose logarithm keeps the yield
+# positive. The count then shrinks, until it moves −ln L by no more than its last value.
+_LENT_COUNTS = (0.1, 3e-3, 1e-4, 1e-6, 1e-8)
+_ALMOST_EMPTY = 1e-4
+KNEE = 1e-4
+_MOST_ROUNDS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """A minimum of `objective` within `settings`.
+
+    `point` belongs to the softened objective that the descent ended on. `zero_yields` are the
+    Poisson terms whose rate is pressed against zero. `factorization` is damped unless `definite`.
+    """
+
+    objective: Objective
+    settings: Settings
+    x: Array
+    nll: float
+    point: Point
+    hessian: Arrow
+    factorization: Factorization
+    definite: bool
+    zero_yields: Array
+
+
+def minimize(
+    objective: Objective, settings: Settings, guide: Factorization | None = None
+) -> Minimum:
+    """Find the minimum nearest the start. `guide` is the factorisation from a similar fit."""
+    with numerics():
+        descent, pressed = _across_kinks(objective, settings, guide)
+        x = np.where(np.abs(descent.point.x) <= TINY, 0.0, descent.point.x)
+        lent = not np.array_equal(descent.point.objective.counts, objective.counts)
+        value = Point(objective.softened(KNEE), x).value if lent else descent.point.value
+    assert descent.hessian is not None
+    assert descent.factorization is not None
+    return Minimum(
+        objective,
+        settings,
+        x,
+        value + objective.constant,
+        descent.point,
+        descent.hessian,
+        descent.factorization,
+        descent.definite,
+        np.flatnonzero(pressed),
+    )
+
+
+def _across_kinks(
+    objective: Objective, settings: Settings, guide: Factorization | None
+) -> tuple[Descent, Array]:
+    """Treat each kink as a bound, and cross it whenever the far side leads further down."""
+    x, free = settings.inits, ~settings.fixed
+    lower, upper = np.where(free, settings.lower, x), np.where(free, settings.upper, x)
+    kinked = objective.model.rates.kinked & (lower < 0) & (upper > 0)
+    if not kinked.any():
+        return _above_zero(objective, x, Region(lower, upper, free), guide)
+
+    side = np.where(x < 0, -1.0, 1.0)
+    if (starts_on_kink := kinked & (x == 0)).any():
+        soft = objective.softened(KNEE)
+        right, left = (Point(soft, np.where(starts_on_kink, t, x)).gradient for t in (TINY, -TINY))
+        side[starts_on_kink & (left > -right)] = -1.0
+    for _ in range(_MOST_ROUNDS):
+        region = Region(
+            np.where(kinked & (side > 0), TINY, lower),
+            np.where(kinked & (side < 0), -TINY, upper),
+            free,
+        )
+        start = np.clip(x, region.lower, region.upper)
+        descent, pressed = _above_zero(objective, start, region, None)
+        x = descent.point.x
+        on_kink = kinked & (np.abs(x) <= TINY)
+        far_slope = Point(descent.point.objective, np.where(on_kink, -x, x)).gradient
+        crossing = on_kink & (side * far_slope > 1e-7)
+        if not crossing.any():
+            return descent, pressed
+        side[crossing] *= -1
+    raise FitError(
+        f"The fit did not converge: '{objective.model.names[crossing.argmax()]}' keeps crossing "
+        "the kink at zero. Use pyhf's default interpolation."
+    )
+
+
+def _above_zero(
+    objective: Objective, x: Array, region: Region, guide: Factorization | None
+) -> tuple[Descent, Array]:
+    """Descend with no rate below zero. Also returns which rates are pressed against zero."""
+    counts, knee, stage = objective.counts, KNEE, 0
+    guarded = (counts > 0) & (counts < _ALMOST_EMPTY)
+    previous_rates = np.zeros(len(counts))
+    for _ in range(_MOST_ROUNDS + len(counts)):
+        lent = guarded & (counts < _LENT_COUNTS[stage])
+        soft = objective.softened(knee, np.where(lent, _LENT_COUNTS[stage], counts))
+        descent = descend(soft, x, region, guide)
+        point, guide = descent.point, descent.factorization
+        x = point.x
+        if descent.sinking is not None:
+            guarded, stage = guarded | descent.sinking, 0
+            continue
+        # On the parabola below its knee, a term is not the true one.
+        untrue = point.below_knee & ~(lent & (point.rates > -1e-2 * _LENT_COUNTS[stage]))
+        if untrue.any():
+            if knee < KNEE**3:
+                raise _impossible(objective, point, int(untrue.argmax()))
+            knee *= KNEE
+        elif lent.any() and stage + 1 < len(_LENT_COUNTS):
+            previous_rates, stage = point.rates, stage + 1
+        else:
+            return descent, lent & (point.rates < previous_rates / 3)
+    raise FitError("The fit did not converge: yields keep falling below zero. Check the bounds.")
+
+
+def _impossible(objective: Objective, point: Point, term: int) -> FitError:
+    return FitError(
+        f"In {objective.describe(term)}, {objective.counts[term]:g} events are observed, but the "
+        f"fit cannot raise the expected yield above {point.rates[term]:.3g}. Give the bin a "
+        "positive yield, widen the bounds, or remove the bin."
+    )

@@ -1,0 +1,81 @@
+"""Workspaces and patches, wherever they come from."""
+
+import gc
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from profilecov.errors import InputError, naming, suggestion
+from profilecov.formats.text import label, read_json
+from profilecov.histfactory.schema import validated
+from profilecov.histfactory.types import Json
+from profilecov.histfactory.workspace import patches_of
+
+
+def is_path(source: Any) -> bool:
+    """Whether `source` names a file."""
+    return isinstance(source, str | os.PathLike)
+
+
+def source_label(source: Any) -> str | None:
+    """The file name to put in messages, if there is one."""
+    return label(source) if is_path(source) else None
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Parsed JSON has no cycles, and scanning it for them takes longer than parsing it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def read_document(source: Any) -> Any:
+    """The JSON in a file; anything else as it is."""
+    return read_json(source) if is_path(source) else source
+
+
+def read_workspace(source: Any) -> Json:
+    """A validated workspace, from a path, a dict or a `pyhf.Workspace`."""
+    if not is_path(source) and not isinstance(source, Mapping):
+        raise InputError(
+            f"A {type(source).__name__} is no source for a likelihood. Give a path, a workspace "
+            "dict, a pyhf.Workspace, or a pyhf.Model with its data."
+        )
+    document = read_json(source) if is_path(source) else dict(source)
+    with naming(source_label(source)):
+        return validated(document, "workspace")
+
+
+def read_patches(patches: Any) -> list[Any]:
+    """JSON patches, each given as a path, a list of operations or a `pyhf.patchset.Patch`."""
+    if is_path(patches) or hasattr(patches, "patch") or not isinstance(patches, Iterable):
+        patches = [patches]
+    patches = list(patches)
+    if patches and all(isinstance(step, dict) and "op" in step for step in patches):
+        return [patches]
+    return [read_document(patch) for patch in patches]
+
+
+def read_patchset(patchset: Any, workspace: Json) -> dict[str, Json]:
+    """The entries of a patchset by name, from a path, a dict or a `pyhf.PatchSet`."""
+    document = read_document(patchset)
+    if hasattr(document, "digests"):
+        entries = [{"metadata": patch.metadata, "patch": patch.patch} for patch in document]
+        document = {"metadata": document.metadata, "patches": entries, "version": "1.0.0"}
+    with naming(source_label(patchset)):
+        return patches_of(document, workspace)
+
+
+def named_patch(entries: Mapping[str, Json], name: str | None) -> list[Json]:
+    """The operations of one patch of a patchset."""
+    if name not in entries:
+        lead = "A patchset needs patch_name (--patch-name)." if name is None else ""
+        hint = suggestion(name or "", entries)
+        raise InputError(f"{lead or f'The patchset has no patch {name!r}.'} {hint}")
+    return entries[name]["patch"]
