@@ -23,6 +23,10 @@ class FitError(ProfileCovError, RuntimeError):
     """A fit that did not converge, or a minimum that has no Gaussian summary."""
 
 
+class ZeroLikelihoodError(FitError):
+    """No values of the free parameters give some bin a yield that its events allow."""
+
+
 class MissingExtraError(ProfileCovError, ImportError):
     """An optional dependency is not installed."""
 

@@ -17,7 +17,7 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.derived import Transform, linearize
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.names import labels, positions
-from profilecov.gaussian.priors import Priors
+from profilecov.gaussian.priors import NO_PRIORS, Priors
 from profilecov.gaussian.ranking import Ranking
 from profilecov.gaussian.root import Root
 
@@ -37,13 +37,15 @@ class JointCovariance(Tabular):
     nuisance_names, nuisance_values, nuisance_root
         θ, and a square root of K.
     priors
-        The constraint terms that the covariance includes.
+        The constraint terms that the covariance includes; None if they are not known.
     fit
         The fit it came from, if any.
     notes
         What else a reader of the result should know.
     inherited
         After `propagate`, the covariance of B with each earlier B that had a constraint term.
+    compatibility
+        After `combine`, how well the measurements agree.
     """
 
     stat: Covariance
@@ -51,10 +53,11 @@ class JointCovariance(Tabular):
     nuisance_names: tuple[str, ...]
     nuisance_values: Array
     nuisance_root: Root
-    priors: Priors
+    priors: Priors | None
     fit: Fit | None = None
     notes: tuple[str, ...] = ()
     inherited: Mapping[str, Array] | None = None
+    compatibility: Comparison | None = None
 
     def __post_init__(self) -> None:
         # One memory layout gives one order of summation, so a loaded copy agrees to the last bit.
@@ -193,14 +196,14 @@ class JointCovariance(Tabular):
         values = np.concatenate([self.values, self.nuisance_values])
         return Covariance._computed(matrix, values, names)
 
-    def _covariance_with_constrained(self) -> Array:
-        """The covariance of each B with each parameter of `priors`."""
+    def _covariance_with(self, parameters: Iterable[str]) -> Array:
+        """The covariance of each B with the named parameters."""
         inherited = self.inherited or {}
         columns = np.column_stack(
             [self.profiled.matrix, self.cross_covariance, *inherited.values()]
         )
         names = (*self.names, *self.nuisance_names, *inherited)
-        return columns[:, positions(self.priors.names, names)]
+        return columns[:, positions(parameters, names)]
 
     def breakdown(self, groups: Groups | None = None) -> Breakdown:
         """Split the profiled covariance by source, with no refit.
@@ -208,10 +211,15 @@ class JointCovariance(Tabular):
         `groups` maps a group's name to the names or patterns of its parameters. Constrained
         parameters in no group make up "other". By default each is a group of its own.
         """
+        if self.priors is None:
+            raise InputError(
+                "The constraint terms of this fit are not known, so the data's share cannot be "
+                "told from theirs. List them in from_minuit(priors=...)."
+            )
         return split_by_source(
             self.profiled,
             self.priors,
-            self._covariance_with_constrained(),
+            self._covariance_with(self.priors.names),
             self.nuisance_names,
             partial(self.nuisance_root.explained, self._systematic_root),
             groups,
@@ -219,10 +227,10 @@ class JointCovariance(Tabular):
 
     def _prior_of_nuisances(self) -> tuple[Array, Array]:
         """The prior centre and width of each θ; NaN where it has no constraint."""
-        row_of = {name: row for row, name in enumerate(self.priors.names)}
+        priors = self.priors or NO_PRIORS
+        row_of = {name: row for row, name in enumerate(priors.names)}
         rows = [row_of.get(name, -1) for name in self.nuisance_names]
-        centres, widths = self.priors.centres, self.priors.widths
-        return np.append(centres, np.nan)[rows], np.append(widths, np.nan)[rows]
+        return np.append(priors.centres, np.nan)[rows], np.append(priors.widths, np.nan)[rows]
 
     def ranking(self) -> Ranking:
         """Each θ's pull, κ and impact on each B, with no refit."""
@@ -267,12 +275,8 @@ class JointCovariance(Tabular):
         """
         values, jacobian, names = linearize(transform, self.values, self.profiled.errors, names)
         stat = Covariance(self.stat.propagate(jacobian).matrix, values, names)
-        nuisances, cross = set(self.nuisance_names), self._covariance_with_constrained()
-        inherited = {
-            name: jacobian @ cross[:, column]
-            for column, name in enumerate(self.priors.names)
-            if name not in nuisances
-        }
+        earlier = sorted(set((self.priors or NO_PRIORS).names).difference(self.nuisance_names))
+        inherited = dict(zip(earlier, (jacobian @ self._covariance_with(earlier)).T, strict=True))
         return replace(self, stat=stat, shifts=jacobian @ self.shifts, inherited=inherited or None)
 
     def __repr__(self) -> str:
@@ -293,4 +297,6 @@ class JointCovariance(Tabular):
             *(self.fit.notes() if self.fit else ()),
             *self.notes,
         ]
+        if self.compatibility is not None and self.compatibility.ndf:
+            notes.append(f"Compatibility: {self.compatibility.sentence()}")
         return [Table("Measured quantities", ("name", "value", "stat", "total"), rows, notes)]

@@ -1,7 +1,7 @@
 """Labels: checking them, and finding them by name or by pattern."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from profilecov.errors import InputError, listing, suggestion
@@ -68,3 +68,9 @@ def _by_pattern(pattern: str, names: Sequence[str], skip: Collection[str]) -> li
             # If every hit is skipped, the caller is better placed to say why they will not do.
             return [index for index in hits if names[index] not in skip] or hits
     return []
+
+
+def renamed(names: Sequence[str], mapping: Mapping[str, str]) -> tuple[str, ...]:
+    """`names` with some replaced, as {old: new}."""
+    positions(mapping, names, "the names to replace")
+    return labels([mapping.get(name, name) for name in names], len(names))

@@ -43,3 +43,6 @@ class Priors:
         rows, columns = (np.concatenate([own, self.links[:, end].astype(int)]) for end in (0, 1))
         entries = np.concatenate([self.curvatures, self.links[:, 2]])
         return sparse.csr_array((entries, (rows, columns)), (len(own), len(own)))
+
+
+NO_PRIORS = Priors.normal((), np.zeros(0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from profilecov.errors import FitError, listing
+from profilecov.errors import FitError, listing, require_memory
 from profilecov.histfactory.arrow import Arrow, Factorization
 from profilecov.histfactory.minimum import Minimum
 from profilecov.histfactory.newton import softest_direction
@@ -44,6 +44,12 @@ class Inverse:
     variances: Array
     centre: Array
 
+    def matrix(self) -> Array:
+        """The whole covariance."""
+        count = len(self.centre)
+        require_memory(3 * count**2, f"The covariance of {count} parameters", "Use from_pyhf.")
+        return self.shared @ self.shared.T + self.local @ self.local.T
+
 
 def assign_roles(
     hessian: Arrow, gradient: Array, x: Array, settings: Settings, kept: Sequence[int]
@@ -64,6 +70,11 @@ def assign_roles(
         unused[unused] = np.all(np.abs(couplings) <= _NOTHING, axis=1)
     x = np.where(at_lower, settings.lower, np.where(at_upper, settings.upper, x))
     return Roles(x, at_lower | at_upper, held, unused, free & ~held & ~unused)
+
+
+def roles_at(minimum: Minimum, kept: Sequence[int]) -> Roles:
+    """`assign_roles` for a compiled likelihood."""
+    return assign_roles(minimum.hessian, minimum.point.gradient, minimum.x, minimum.settings, kept)
 
 
 def invert(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profilecov.errors import FitError
+from profilecov.errors import FitError, ZeroLikelihoodError
 from profilecov.histfactory.arrow import Arrow, Factorization
 from profilecov.histfactory.newton import Descent, Region, descend
 from profilecov.histfactory.objective import Objective, Point
@@ -130,7 +130,7 @@ def _above_zero(
 
 
 def _impossible(objective: Objective, point: Point, term: int) -> FitError:
-    return FitError(
+    return ZeroLikelihoodError(
         f"In {objective.describe(term)}, {objective.counts[term]:g} events are observed, but the "
         f"fit cannot raise the expected yield above {point.rates[term]:.3g}. Give the bin a "
         "positive yield, widen the bounds, or remove the bin."

@@ -101,7 +101,14 @@ class Point:
             squares += objective.wall * (sunk @ sunk)
             self._slopes += objective.wall * sunk
             self._curvatures += objective.wall * (sunk < 0)
-        self.value = float(objective.counts @ terms + objective.empty @ self.rates + squares / 2)
+        self._poisson = objective.counts @ terms + objective.empty @ self.rates
+        self.value = float(self._poisson + squares / 2)
+
+    def nll_as_pyhf_rounds_it(self) -> float:
+        """−ln L up to a constant, from ν − n ln ν + ln n!, whose rounding misleads HESSE."""
+        counts = self.objective.counts
+        poisson = -(xlogy(counts, self.rates) - self.rates - gammaln(counts + 1)).sum()
+        return float(poisson + (self.value - self._poisson))
 
     @cached_property
     def gradient(self) -> Array:

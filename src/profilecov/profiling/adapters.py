@@ -1,16 +1,14 @@
 """Joint covariances from pyhf models and iminuit fits."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from profilecov.errors import InputError, UnsupportedModelError, listing
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.histfactory.threads import numerics
+from profilecov.profiling.blackbox import BlackBox
 from profilecov.profiling.likelihood import Likelihood
 from profilecov.profiling.solution import Patterns
-
-if TYPE_CHECKING:
-    from profilecov.profiling.blackbox import BlackBox
 
 
 def as_likelihood(source: Any, **options: Any) -> Likelihood:
@@ -26,11 +24,11 @@ def as_likelihood(source: Any, **options: Any) -> Likelihood:
     return source if data is None else source.with_data(data)
 
 
-def as_fittable(source: Any, **options: Any) -> "Likelihood | BlackBox":
+def as_fittable(source: Any, **options: Any) -> Likelihood | BlackBox:
     """The compiled likelihood of `source` where there is one, else its bare function."""
+    if isinstance(source, BlackBox):
+        return source
     if hasattr(source, "migrad"):
-        from profilecov.profiling.blackbox import BlackBox
-
         _refuse(options, "Minuit")
         return BlackBox.from_minuit(source)
     try:
@@ -64,7 +62,7 @@ def from_pyhf(source: Any, pois: Patterns = None, **options: Any) -> JointCovari
     **options
         Those of `Likelihood`: data, measurement, patches, patchset, patch_name and asimov.
     """
-    return _joint(as_fittable(source, **options), pois)
+    return joint_of(as_fittable(source, **options), pois)
 
 
 def from_minuit(
@@ -75,13 +73,12 @@ def from_minuit(
     `priors` lists the normal constraint terms inside the cost as {name: (centre, width)}, or is
     {} if it has none. Only `breakdown`, pulls and `combine` need to know.
     """
-    from profilecov.profiling.blackbox import BlackBox
-
     if not hasattr(minuit, "migrad"):
         raise InputError(f"from_minuit takes an iminuit.Minuit, not a {type(minuit).__name__}.")
-    return _joint(BlackBox.from_minuit(minuit, priors), pois)
+    return joint_of(BlackBox.from_minuit(minuit, priors), pois)
 
 
-def _joint(fittable: "Likelihood | BlackBox", pois: Patterns) -> JointCovariance:
+def joint_of(fittable: Likelihood | BlackBox, pois: Patterns) -> JointCovariance:
+    """Fit, and split the Hessian into B and θ."""
     with numerics():
         return fittable.solve(fittable.choose(pois)).joint()

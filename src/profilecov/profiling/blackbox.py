@@ -15,16 +15,15 @@ from profilecov.histfactory.curvature import assign_roles, direction_names, inve
 from profilecov.histfactory.parameters import Settings
 from profilecov.histfactory.threads import numerics
 from profilecov.profiling.differences import axis_scales, expand, rounding_noise, whitening
-from profilecov.profiling.migrad import plain_minuit
 from profilecov.profiling.solution import (
     Patterns,
     Solution,
-    Surface,
     choose_pois,
     describe_priors,
     record_fit,
     require_used,
 )
+from profilecov.profiling.surface import Surface
 
 _MOST_PASSES = 12
 _WORST_ERROR = 0.01
@@ -40,6 +39,7 @@ class BlackBox:
     poi: str | None = None
     constraints: tuple[Constraints, Array, Array] | None = None
     check_minimum: Callable[[Array], None] = lambda x: None
+    minuit: Any = None
 
     @classmethod
     def from_minuit(cls, minuit: Any, priors: Mapping[str, Any] | None = None) -> "BlackBox":
@@ -49,7 +49,7 @@ class BlackBox:
             names, list(minuit.values), list(minuit.limits), list(minuit.fixed)
         )
         function, scale = minuit.fcn, 0.5 / minuit.errordef
-        box = cls(names, settings, lambda x: scale * float(function(x)))
+        box = cls(names, settings, lambda x: scale * float(function(x)), minuit=minuit)
         if priors is None:
             return box
         pairs = numbers(list(priors.values()), "The priors")
@@ -75,7 +75,8 @@ class BlackBox:
         with numerics():
             x = self._migrad()
             self.check_minimum(x)
-            x, gradient, hessian, error = _refine(self.surface(), x, ~self.settings.fixed, pois)
+            free = ~self.settings.fixed
+            x, gradient, hessian, error = _refine(self.surface(), x, free, pois, self.names)
             arrow = Arrow.from_dense(hessian)
             roles = assign_roles(arrow, gradient, x, self.settings, pois)
             require_used(pois, roles, self.names)
@@ -85,10 +86,7 @@ class BlackBox:
         worst = np.abs(changes).argmax()
         if abs(changes[worst]) > _WORST_ERROR:
             along = inverse.shared @ directions[:, worst] * np.sqrt(np.abs(np.diag(hessian)))
-            raise FitError(
-                f"No curvature can be measured along {direction_names(along, self.names)}: the "
-                "likelihood is flat, kinked or noisy there. Fix or constrain one of these."
-            )
+            raise _unmeasurable(along, self.names)
         fit = record_fit(self.names, self.nll(roles.x), self.settings, roles)
         fit = replace(fit, hessian="numeric", hessian_error=float(abs(changes[worst])))
         priors = None
@@ -98,6 +96,8 @@ class BlackBox:
         return Solution(fit, self.settings, pois, roles, arrow, inverse, priors)
 
     def _migrad(self) -> Array:
+        from profilecov.profiling.migrad import plain_minuit  # The compiled path needs no iminuit.
+
         x, free = self.settings.inits.copy(), ~self.settings.fixed
         if not np.isfinite(self.nll(x)):
             raise FitError("The likelihood is not finite at the start. Choose other start values.")
@@ -109,8 +109,15 @@ class BlackBox:
         return x
 
 
+def _unmeasurable(direction: Array, names: tuple[str, ...]) -> FitError:
+    return FitError(
+        f"No curvature can be measured along {direction_names(direction, names)}: the likelihood "
+        "is flat, kinked or noisy there. Fix or constrain one of these parameters."
+    )
+
+
 def _refine(
-    surface: Surface, x: Array, free: Array, pois: list[int]
+    surface: Surface, x: Array, free: Array, pois: list[int], names: tuple[str, ...]
 ) -> tuple[Array, Array, Array, Array]:
     """The minimum near x, with its gradient, Hessian and the Hessian's error."""
     scales = axis_scales(surface, x, free)
@@ -141,17 +148,13 @@ def _refine(
         if not rough and decrement < max(1e-9, 100 * noise):
             error[block] = to_local.T @ local.error @ to_local
             break
+        if attempt == _MOST_PASSES - 1:
+            raise _unmeasurable(step / np.where(moving, scales, 1.0), names)
         x = _downhill(surface, x, step, noise)
         sizes = np.abs(np.linalg.eigvalsh(local.hessian))
         rough = attempt < 3 and (sizes.min() < 1e-4 or sizes.max() > 1e4 or decrement > 1e-3)
         if attempt < 4:
             basis = basis @ whitening(local.hessian, floor=1e-5)
-    else:
-        if moving.any():
-            raise FitError(
-                "The fit did not converge: Newton steps on the numeric Hessian do not settle. "
-                "The likelihood may be flat, kinked or noisy; check the start values and limits."
-            )
     return x, gradient, (hessian + hessian.T) / 2, error
 
 
@@ -170,7 +173,9 @@ def _settle_on_bounds(surface: Surface, x: Array, scales: Array) -> tuple[Array,
     return x, slopes
 
 
-def _newton_step(surface: Surface, x: Array, gradient: Array, hessian: Array, scales: Array) -> Array:
+def _newton_step(
+    surface: Surface, x: Array, gradient: Array, hessian: Array, scales: Array
+) -> Array:
     """A step downhill over the parameters that have a scale, less those blocked by a bound."""
     blocked = np.where(gradient > 0, x <= surface.lower, x >= surface.upper)
     moving, step = (scales > 0) & ~blocked, np.zeros(len(x))
@@ -182,7 +187,9 @@ def _newton_step(surface: Surface, x: Array, gradient: Array, hessian: Array, sc
 
 def _downhill(surface: Surface, x: Array, step: Array, noise: float) -> Array:
     ceiling = surface.value(x) + 10 * noise
-    with_room = np.where(step > 0, surface.upper - x, surface.lower - x) / np.where(step, step, np.nan)
+    with_room = np.where(step > 0, surface.upper - x, surface.lower - x) / np.where(
+        step, step, np.nan
+    )
     first_bound = np.fmin.reduce(with_room, initial=1.0) * (1 + 1e-12)
     for length in (1.0, *(first_bound * 0.5 ** np.arange(12))):
         if surface.value(trial := (x + length * step).clip(surface.lower, surface.upper)) < ceiling:

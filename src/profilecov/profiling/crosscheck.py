@@ -9,6 +9,7 @@ from profilecov.display import progress_bar
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
+from profilecov.histfactory.objective import Point
 from profilecov.histfactory.threads import numerics
 from profilecov.profiling.adapters import as_fittable
 from profilecov.profiling.blackbox import BlackBox
@@ -16,7 +17,8 @@ from profilecov.profiling.differences import rounding_noise
 from profilecov.profiling.likelihood import Likelihood
 from profilecov.profiling.migrad import Profiler, plain_minuit
 from profilecov.profiling.scan import profile_covariance, scan_profile
-from profilecov.profiling.solution import Patterns, Solution, Surface
+from profilecov.profiling.solution import Patterns, Solution
+from profilecov.profiling.surface import Surface
 from profilecov.profiling.verdict import CrossCheck, LowerMinimum
 
 ENGINES = ("compiled", "pyhf")
@@ -71,7 +73,7 @@ def crosscheck(
 
     judge = fittable
     if isinstance(fittable, BlackBox):
-        engine = "minuit" if hasattr(source, "migrad") else "pyhf"
+        engine = "pyhf" if fittable.minuit is None else "minuit"
     elif engine == "pyhf":
         from profilecov.profiling.custom import pyhf_black_box
 
@@ -96,7 +98,7 @@ def crosscheck(
             difference, agrees = _against_pyhf(fittable, points)
             check = replace(check, pyhf_difference=difference, pyhf_agrees=agrees)
         if hesse:
-            check = replace(check, hesse_errors=_hesse_errors(source, judge, solution))
+            check = replace(check, hesse_errors=_hesse_errors(judge, solution))
     return check
 
 
@@ -154,14 +156,20 @@ def _against_pyhf(likelihood: Likelihood, points: list[Array]) -> tuple[float, b
     return 2 * float(differences.max()), bool(np.all(differences <= allowed))
 
 
-def _hesse_errors(source: Any, judge: Likelihood | BlackBox, solution: Solution) -> Array:
+def _hesse_errors(judge: Likelihood | BlackBox, solution: Solution) -> Array:
     """The errors that users get from Minuit's defaults: their own if they ran it, else ours."""
     names = [solution.fit.names[index] for index in solution.pois]
-    minuit = source
-    if getattr(source, "covariance", None) is None:
+    minuit = judge.minuit if isinstance(judge, BlackBox) else None
+    if minuit is None or minuit.covariance is None:
         free = solution.roles.varying | solution.roles.held
         labels = [name for name, is_free in zip(solution.fit.names, free, strict=True) if is_free]
-        minuit = plain_minuit(judge.nll, None, solution.roles.x, solution.settings, free, labels)
+
+        def nll(x: Array) -> float:
+            if isinstance(judge, BlackBox):
+                return judge.nll(x)
+            return Point(judge.objective, x).nll_as_pyhf_rounds_it()
+
+        minuit = plain_minuit(nll, None, solution.roles.x, solution.settings, free, labels)
         minuit.migrad().hesse()
     if minuit.covariance is None:
         return np.full(len(names), np.nan)

@@ -9,7 +9,7 @@ from profilecov.errors import FitError, InputError
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.histfactory.built import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.profiling.blackbox import BlackBox
-from profilecov.profiling.likelihood import WALL
+from profilecov.profiling.surface import WALL
 
 
 def pyhf_black_box(model: Any, data: Any) -> BlackBox:

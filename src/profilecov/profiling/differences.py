@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from profilecov.gaussian.arrays import Array
-from profilecov.profiling.solution import Surface
+from profilecov.profiling.surface import Surface
 
 _MOST_LEVELS = 5
 _GOOD_ENOUGH = 1e-4

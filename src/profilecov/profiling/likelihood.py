@@ -1,7 +1,7 @@
 """The compiled likelihood of a workspace, with its data."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,8 @@ from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.names import positions
 from profilecov.histfactory.arrow import Factorization
 from profilecov.histfactory.compiler import Options
-from profilecov.histfactory.curvature import Roles, assign_roles, invert_at
-from profilecov.histfactory.minimum import KNEE, Minimum, minimize
+from profilecov.histfactory.curvature import Roles, invert_at, roles_at
+from profilecov.histfactory.minimum import Minimum, minimize
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.objective import Objective, Point
 from profilecov.histfactory.parameters import Settings, collect_parameters
@@ -26,19 +26,15 @@ from profilecov.profiling import sources
 from profilecov.profiling.solution import (
     Patterns,
     Solution,
-    Surface,
     choose_pois,
-    chosen,
     describe_priors,
     record_fit,
     require_used,
 )
+from profilecov.profiling.surface import Surface
 
 if TYPE_CHECKING:
     from iminuit import Minuit
-
-# Minuit knows no limits on yields. This wall keeps those of empty bins above about −1e-5.
-WALL = 1e5
 
 
 class Likelihood:
@@ -94,7 +90,9 @@ class Likelihood:
                 self._compile(specify(workspace, measurement, patches), data, asimov, None)
 
     @classmethod
-    def _of(cls, specification: Specification, asimov: bool, known: dict[int, Sample]) -> "Likelihood":
+    def _of(
+        cls, specification: Specification, asimov: bool, known: dict[int, Sample]
+    ) -> "Likelihood":
         """The likelihood of a specification, some of whose samples were read before."""
         likelihood = cls.__new__(cls)
         likelihood.label = None
@@ -106,7 +104,9 @@ class Likelihood:
     ) -> None:
         channels = read_channels(specification.channels, known)
         found = collect_parameters(channels, specification.settings)
-        self.model = Model.compile(channels, found.names, found.slices, found.constraints, Options())
+        self.model = Model.compile(
+            channels, found.names, found.slices, found.constraints, Options()
+        )
         self.settings, self.poi = found.settings, specification.poi or None
         self._origin: Any = specification
         if data is None and not asimov:
@@ -157,6 +157,12 @@ class Likelihood:
         other._set_data(data, self.objective.auxdata)
         return other
 
+    def detached(self) -> "Likelihood":
+        """A copy without the document or pyhf model it came from: small enough to send."""
+        other = copy.copy(self)
+        other._origin = other.label = None
+        return other
+
     def _at(self, x: ArrayLike | Mapping[str, float], read: Callable[[Point], Any]) -> Any:
         with numerics():
             return read(Point(self.objective, vector(x, self.names, "The parameters")))
@@ -190,16 +196,12 @@ class Likelihood:
             held = positions(fixed, self.names, "the model")
             settings = settings.fixing(held, vector(fixed, list(fixed), "The fixed values"))
         minimum = self.minimize(settings)
-        return self._record(minimum, self._roles(minimum, ()))
+        return self._record(minimum, roles_at(minimum, ()))
 
     def minimize(self, settings: Settings, guide: Factorization | None = None) -> Minimum:
         """The bare minimum under the given settings, for the layers above."""
         with naming(self.label):
             return minimize(self.objective, settings, guide)
-
-    def _roles(self, minimum: Minimum, pois: Sequence[int]) -> Roles:
-        gradient = minimum.point.gradient
-        return assign_roles(minimum.hessian, gradient, minimum.x, minimum.settings, pois)
 
     def _record(self, minimum: Minimum, roles: Roles) -> Fit:
         fit = record_fit(self.names, minimum.nll, minimum.settings, roles)
@@ -214,7 +216,7 @@ class Likelihood:
         """Fit and invert the Hessian, for the layers above."""
         with naming(self.label), numerics():
             minimum = self.minimize(self.settings)
-            roles = self._roles(minimum, pois)
+            roles = roles_at(minimum, pois)
             require_used(pois, roles, self.names)
             inverse, model = invert_at(minimum, roles), self.model
             auxdata = self.objective.auxdata
@@ -226,29 +228,13 @@ class Likelihood:
 
     def surface(self) -> Surface:
         """−ln L less its constant, continued to wherever Minuit may step."""
-        objective = replace(self.objective, knee=KNEE, wall=WALL)
-        latest = [Point(objective, self.inits)]
-
-        def at(x: Array) -> Point:
-            # Minuit asks for the gradient where it has just asked for the value.
-            if not np.array_equal(x, (point := latest[0]).x):
-                with np.errstate(all="ignore"):
-                    point = latest[0] = Point(objective, x.copy())
-            return point
-
-        everywhere = np.full(len(self.names), np.inf)
-        return Surface(lambda x: at(x).value, lambda x: at(x).gradient, -everywhere, everywhere)
+        return Surface.of(self.objective)
 
     def minuit(self) -> "Minuit":
         """A `Minuit` at the minimum, over the free parameters, ready for MINOS and contours."""
         from profilecov.profiling.migrad import seeded_minuit
 
-        minimum = self.minimize(self.settings)
-        roles = self._roles(minimum, ())
-        free = ~self.settings.fixed & ~roles.unused
-        if not free.any():
-            raise InputError("No parameter is free, so Minuit has nothing to do. Free one.")
-        return seeded_minuit(self.surface(), minimum, roles, free, chosen(self.names, free))
+        return seeded_minuit(self.minimize(self.settings))
 
     def to_pyhf(self) -> Any:
         """The `pyhf.Model` that this likelihood reproduces."""

@@ -7,14 +7,15 @@ import numpy as np
 from iminuit import Minuit
 from scipy.optimize import OptimizeResult
 
-from profilecov.errors import FitError, require_memory
+from profilecov.errors import FitError, InputError, require_memory
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.curvature import Roles, invert_at
+from profilecov.histfactory.curvature import invert_at, roles_at
 from profilecov.histfactory.minimum import Minimum
 from profilecov.histfactory.parameters import Settings
 from profilecov.histfactory.threads import numerics
 from profilecov.profiling.differences import whitening
-from profilecov.profiling.solution import Surface
+from profilecov.profiling.solution import chosen
+from profilecov.profiling.surface import Surface
 
 # Stands in for NaN and infinity, from which Minuit does not recover.
 _FAR_UP = 1e30
@@ -51,14 +52,21 @@ def plain_minuit(
     return minuit
 
 
-def seeded_minuit(
-    surface: Surface, minimum: Minimum, roles: Roles, free: Array, names: Sequence[str]
-) -> Minuit:
+def seeded_minuit(minimum: Minimum) -> Minuit:
     """A `Minuit` at our minimum, holding the exact covariance wherever there is one."""
-    count, constant = int(free.sum()), minimum.objective.constant
+    surface, roles = Surface.of(minimum.objective), roles_at(minimum, ())
+    free, constant = roles.varying | roles.held, minimum.objective.constant
+    if not (count := int(free.sum())):
+        raise InputError("No parameter is free, so Minuit has nothing to do. Free at least one.")
     require_memory(6 * count**2, f"Minuit on {count} parameters", "Use ProfiledCost instead.")
+    names = chosen(minimum.objective.model.names, free)
     minuit = plain_minuit(
-        lambda x: surface.value(x) + constant, surface.gradient, roles.x, minimum.settings, free, names
+        lambda x: surface.value(x) + constant,
+        surface.gradient,
+        roles.x,
+        minimum.settings,
+        free,
+        names,
     )
     with numerics():
         minuit.errors = np.abs(minimum.hessian.diagonal()[free]).clip(1e-12) ** -0.5
@@ -69,12 +77,11 @@ def seeded_minuit(
         if inverse is None:
             # Minuit cannot be handed a covariance at an active limit; it finds its own.
             return minuit.migrad()
-        covariance = (inverse.local @ inverse.local.T).toarray() + inverse.shared @ inverse.shared.T
         result = OptimizeResult(
             x=roles.x[free],
             fun=minimum.nll,
             jac=np.zeros(count),
-            hess_inv=covariance[np.ix_(free, free)],
+            hess_inv=inverse.matrix()[np.ix_(free, free)],
             success=True,
             nfev=1,
         )

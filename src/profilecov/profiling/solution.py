@@ -1,6 +1,6 @@
 """A minimum with its Hessian, whatever found it, and the joint covariance that follows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -21,16 +21,6 @@ from profilecov.histfactory.curvature import Inverse, Roles
 from profilecov.histfactory.parameters import Settings
 
 Patterns: TypeAlias = str | Iterable[str] | None
-
-
-@dataclass(frozen=True, eq=False)
-class Surface:
-    """−ln L up to a constant, as MIGRAD sees it. It may be evaluated from `lower` to `upper`."""
-
-    value: Callable[[Array], float]
-    gradient: Callable[[Array], Array] | None
-    lower: Array
-    upper: Array
 
 
 @dataclass(frozen=True, eq=False)
