@@ -23,6 +23,12 @@ _EXPONENT = r"(?:[eEdD][+\-−]?\d+)?"
 _NUMBER = re.compile(rf"[+\-−–]?(?:\d+(?:\.\d*)?|\.\d+){_EXPONENT}")
 _WITH_COMMA = re.compile(rf"[+\-−–]?\d+,\d+{_EXPONENT}\s*%?")
 _THOUSANDS = re.compile(r"[+\-−–]?[1-9]\d{0,2},\d{3}")
+_OUTRANKS_COMMA = re.compile(r'^[^"]*[^,\s"][;\t] ?[+\-−]?\d')
+_FAILED = re.compile(
+    r"[+\-−]?(nan|inf(inity)?|#?n/?a|null|none|#[a-z/0]+[!?]|[-+−($€]*\.?\d[-+−\d\s.,'%)eE]*)",
+    re.IGNORECASE,
+)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #DIV/0!
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 # What a spreadsheet would run, or turn into a date or a number, and what our reader would drop.
 _UNSAFE = re.compile(r"[=+\-–—@#'\s].*|.*\s||(?!(?:0|[1-9]\d*)$)[\d.][\d\s.,eE+\-/:%]*", re.DOTALL)
@@ -33,6 +39,11 @@ def to_number(cell: str) -> float:
     cell = cell.strip()
     found = float(cell.translate(_SPELLINGS)) if _NUMBER.fullmatch(cell) else math.nan
     return found if math.isfinite(found) else math.nan
+
+
+def is_failed_number(cell: str) -> bool:
+    """Whether a cell that is not a number was meant as one."""
+    return bool(_FAILED.fullmatch(cell))
 
 
 def number_at(cell: str, place: str) -> float:
@@ -69,8 +80,8 @@ class Row:
 
     @property
     def is_comment(self) -> bool:
-        """Whether the first thing in it is #."""
-        return any(cell.startswith("#") for cell in self.filled[:1])
+        """Whether it starts with #."""
+        return any(map(_COMMENT.match, self.filled[:1]))
 
     @property
     def text(self) -> str:
@@ -94,6 +105,14 @@ class Row:
         except ValueError:
             found = np.array([self._number(cell) for cell in rest])
         return np.concatenate([[self._number(cell) for cell in first], found])
+
+    @property
+    def has_failed_number(self) -> bool:
+        """Whether it has something like NaN or 1,234.5 where a number would be."""
+        pairs = list(zip(self.filled, self.numbers, strict=True))
+        return any(
+            math.isnan(found) and is_failed_number(cell) for cell, found in pairs[1:] or pairs
+        )
 
     def _number(self, cell: str) -> float:
         cell = self.figure(cell)
@@ -131,13 +150,15 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 
 
 def _delimiter(lines: Sequence[str]) -> str:
-    content = (line for line in lines if line.strip() and not line.startswith("#"))
+    content = (line for line in lines if line.strip() and not _COMMENT.match(line))
     sample = [line[:2000] for line in islice(content, _SAMPLE_LINES)]
     if sample and sample[0].startswith("name,"):
         return ","
 
     def numbers_found(delimiter: str) -> int:
-        rows = (row for line in sample for row in _rows([line], delimiter) if len(row.cells) > 1)
+        # In "a;1,5" the comma belongs to a number, even if that number is mistyped.
+        usable = (line for line in sample if delimiter != "," or not _OUTRANKS_COMMA.search(line))
+        rows = (row for line in usable for row in _rows([line], delimiter) if len(row.cells) > 1)
         cells = (cell.rstrip("% ") for row in rows for cell in row.cells)
         return sum(bool(_NUMBER.fullmatch(cell) or _WITH_COMMA.fullmatch(cell)) for cell in cells)
 

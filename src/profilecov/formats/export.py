@@ -23,7 +23,8 @@ def to_csv(covariance: Covariance) -> bytes:
         writer.writerow([name, *(values or [])[row : row + 1], *covariance.matrix[row].tolist()])
     writer.writerow([f"# {title(covariance)}"])
     if report := covariance.regularization:
-        writer.writerow([SETTINGS_MARK, json.dumps(report_settings(report))])
+        settings = report_settings(report).items()
+        writer.writerows([SETTINGS_MARK, name, json.dumps(setting)] for name, setting in settings)
         writer.writerows([ORIGINAL_MARK, *entries] for entries in report.original.tolist())
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")

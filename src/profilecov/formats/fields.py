@@ -97,7 +97,8 @@ def _tuples(found: Any) -> Any:
 
 def report_settings(report: Regularization) -> dict[str, Any]:
     """What a regularisation report holds besides its two matrices."""
-    return plain_fields(report, without=("original", "regularized"))
+    settings = plain_fields(report, without=("original", "regularized"))
+    return settings | {"blocks": [list(block) for block in report.blocks]}
 
 
 def restored_report(settings: Any, original: Array, regularized: Array) -> Regularization:

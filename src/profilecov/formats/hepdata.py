@@ -71,9 +71,12 @@ def _has_errors(column: Column) -> bool:
     )
 
 
-def _chosen(columns: Sequence[Column], choice: str | None) -> Column:
-    """A column by its number, its header or a qualifier that tells it from the others."""
-    if len(columns) == 1:
+def _chosen(columns: Sequence[Column], choice: str | None, *, for_another: bool) -> Column:
+    """A column by its number, its header or a qualifier that tells it from the others.
+
+    `for_another` says that the choice may be meant for the other table of a matrix and its values.
+    """
+    if len(columns) == 1 and (choice is None or for_another):
         return columns[0]
     shared = set.intersection(*(set(column.qualifiers.values()) for column in columns))
     marks = [[c.name, *(q for q in c.qualifiers.values() if q not in shared)] for c in columns]
@@ -109,7 +112,8 @@ def to_measurement(table: HepTable, options: Options) -> Measurement:
             "lists variations by bin and source, with no central values. Write them as a table "
             "of uncertainties, with a column for each source."
         )
-    column = _chosen(columns, options.column[-1] if options.column else None)
+    choice = options.column[-1] if options.column else None
+    column = _chosen(columns, choice, for_another=options.values is not None)
     rows = [row for row, cell in enumerate(column.cells) if cell.strip() not in BLANKS]
     if not rows:
         raise InputError(f"column '{column.name}' has no values.")
@@ -160,7 +164,8 @@ def is_matrix(table: HepTable) -> bool:
 def to_matrix(table: HepTable, options: Options) -> tuple[Matrix, Column] | None:
     """The matrix and the column that it comes from, unless the table holds something else."""
     if sides := _sides(table):
-        column = _chosen(table.columns, options.column[0] if options.column else None)
+        choice = options.column[0] if options.column else None
+        column = _chosen(table.columns, choice, for_another=options.values is not None)
         axes, entries = sides[0], list(zip(*map(_keys, sides), column.cells, strict=True))
     elif keys := _column_bins(table):
         axes, column, rows = table.axes, table.columns[0], _keys(table.axes)

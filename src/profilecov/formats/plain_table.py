@@ -16,6 +16,7 @@ from profilecov.formats.uncertainties import (
     error_columns,
     to_shifts,
 )
+from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.names import labels, matching
 
 _UNIT = r"(\s*[(\[].*[)\]])?"
@@ -23,6 +24,7 @@ VALUE = re.compile(rf"(values?|central([ _]values?)?|measure(d|ment)){_UNIT}", r
 _NAME = re.compile(r"(bin[ _])?names?|labels?|parameters?|quantity|observable", re.IGNORECASE)
 _NUMBERING = re.compile(r"|#|bins?|point|id|index|row|no\.?|unnamed: \d+", re.IGNORECASE)
 _EDGE = re.compile(rf"(.*[ _]|[xy])?(low|high|min|max){_UNIT}", re.IGNORECASE)
+_SUM = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _STARTS_LIKE_A_NUMBER = re.compile(r"[\W_]*\d")
 
 
@@ -37,6 +39,13 @@ def has_value_column(row: Row) -> bool:
     return any(map(VALUE.fullmatch, row.filled))
 
 
+def is_as_wide(header: Row, row: Row) -> bool:
+    """Whether a header has a cell for each of a row's, not counting padding."""
+    is_padded_title = len(header.filled) == 1 < len(row.filled) and bool(header.cells[0])
+    same = len(header.cells) == len(row.cells) or len(header.filled) == len(row.filled)
+    return same and not is_padded_title
+
+
 def find_table(rows: Sequence[Row], options: Options) -> Measurement | None:
     """The table under a header that names its central values, or the `column` option does."""
     headers = [
@@ -45,16 +54,12 @@ def find_table(rows: Sequence[Row], options: Options) -> Measurement | None:
         if is_prose(header := _uncommented(row))
         and (has_value_column(header) or (options.column and np.isnan(header.numbers).all()))
     ]
+    header_lines = {header.line for _, header in headers}
     for index, header in headers:
         body = _body(rows[index + 1 :])
-        is_title = body and (
-            np.isnan(body[0].numbers).all() or len(header.filled) == 1 < len(body[0].filled)
-        )
-        if (
-            body
-            and not is_title
-            and not (rows[index].is_comment and len(header.cells) != len(body[0].cells))
-        ):
+        # A title may hold the word too, but it has another width or a header below it.
+        fits = any(is_as_wide(header, row) for row in body)
+        if fits and body[0].line not in header_lines:
             above = [row for row in rows[:index] if not row.is_comment]
             if stray := [row for row in above if not is_prose(row)]:
                 raise InputError(f"line {stray[0].line} has numbers above the table's header.")
@@ -65,7 +70,8 @@ def find_table(rows: Sequence[Row], options: Options) -> Measurement | None:
 def find_column(rows: Sequence[Row]) -> Measurement | None:
     """Numbers in one row or one column, or in a column beside their names."""
     content = [row for row in rows if not row.is_comment]
-    start = next((i for i, row in enumerate(content) if np.isfinite(row.numbers[-1])), None)
+    is_data = [np.isfinite(row.numbers[-1]) or row.has_failed_number for row in content]
+    start = is_data.index(True) if any(is_data) else None
     if start is None:
         return None
     header, body = content[start - 1] if start else None, _body(content[start:])
@@ -167,6 +173,7 @@ def _table(header: Row, body: Sequence[Row], text: str, options: Options) -> Mea
         for row in range(len(body))
     ]
     shifts = to_shifts(quoted, values, places, text, options)
+    _check_is_table(names or (), values, shifts)
     # The layout name, value, uncorrelated, ... says that what follows is correlated.
     declaring = [i for i in sources if heads[i].lower() == "uncorrelated"]
     declared = {
@@ -183,6 +190,19 @@ def _table(header: Row, body: Sequence[Row], text: str, options: Options) -> Mea
             )
         )
     return Measurement(names, values, shifts, aliases, shifts=frozenset(declared))
+
+
+def _check_is_table(names: Sequence[str], values: Array, shifts: dict[str, Array]) -> None:
+    lower_case = {name.lower() for name in names}
+    if 2 * sum(label.lower() in lower_case for label in shifts) >= len(shifts) > 0:
+        raise InputError(
+            f"looks like a matrix, but its columns are {listing(shifts)} and its rows "
+            f"{listing(names)}. Give both the same names, with the values before the entries."
+        )
+    if shifts and len(names) > 2 and _SUM.fullmatch(names[-1]):
+        columns = np.array([values, *shifts.values()])
+        if np.allclose(columns[:, :-1].sum(axis=1), columns[:, -1], rtol=1e-3, atol=0):
+            raise InputError(f"the row '{names[-1]}' only adds up the others. Remove it.")
 
 
 def _value_column(heads: Sequence[str], options: Options) -> int:

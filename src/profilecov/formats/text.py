@@ -22,6 +22,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 STANDARD_INPUT = "-"
 MOST_BYTES = 1024**3
 MOST_DEPTH = 200  # The JSON parser's own limit; YAML is held to the same.
+TOO_DEEP = f"is nested deeper than the limit of {MOST_DEPTH} levels."
 _CHUNK = 16 * 1024**2
 
 
@@ -104,7 +105,7 @@ def parse_json(content: bytes) -> Any:
         return jiter.from_json(content, catch_duplicate_keys=True)
     except ValueError as error:
         if "recursion limit" in str(error):
-            raise InputError(f"is nested deeper than the limit of {MOST_DEPTH} levels.") from error
+            raise InputError(TOO_DEEP) from error
         if "unicode code point" in str(error):
             decode(content)
         raise InputError(f"is not valid JSON: {error}.") from error

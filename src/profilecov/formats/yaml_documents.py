@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from profilecov.errors import InputError
-from profilecov.formats.text import MOST_DEPTH
+from profilecov.formats.text import MOST_DEPTH, TOO_DEEP
 
 MOST_ALIAS_GROWTH = 100
 FREE_ALIAS_NODES = 1_000_000
@@ -32,6 +32,8 @@ def parse_yaml(text: str) -> list[Any]:
     try:
         return _documents(text)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # Newer parsers have a limit of their own.
+            raise InputError(TOO_DEEP) from error
         line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"is not valid YAML{line}: {error.problem}.") from error
     except (yaml.YAMLError, UnicodeError) as error:
@@ -50,7 +52,7 @@ def _documents(text: str) -> list[Any]:
             nodes += 1
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(stack) > MOST_DEPTH:
-                raise InputError(f"is nested deeper than the limit of {MOST_DEPTH} levels.")
+                raise InputError(TOO_DEEP)
             stack.append(_Open(event, nodes))
             nodes += 1
             continue
