@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from profilecov import stability
+    from profilecov import plot, stability
     from profilecov.errors import FitError, InputError, ProfileCovError
     from profilecov.formats.files import load, save
     from profilecov.gaussian.combination import combine
@@ -66,6 +66,7 @@ __all__ = [
     "from_pyhf",
     "from_pyhf_bins",
     "load",
+    "plot",
     "run",
     "save",
     "stability",

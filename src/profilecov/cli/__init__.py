@@ -1,1 +1,54 @@
-"""Commands: parse, call, print."""
+"""Commands: parse, call, print. Each imports its work when it runs, so that help is instant."""
+
+import io
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from profilecov import __version__
+from profilecov.cli import covariances, workspaces
+from profilecov.errors import ProfileCovError
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="replace")  # σ and χ are not in every code page.
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except ProfileCovError as error:
+            from profilecov.report.terminal import printable
+
+            raise _BadInput(printable(str(error))) from error
+        except MemoryError as error:
+            raise _BadInput("The memory ran out. Choose fewer quantities or bins.") from error
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="profilecov")
+def main() -> None:
+    """Covariances from pyhf workspaces: profiled, checked and regularised.
+
+    \b
+    Example:
+      profilecov run workspace.json --poi 'mu_bin*' -o result.json
+
+    The exit status is 0 on success, 1 if a check or some of many fits failed, and 2 on bad input.
+    """
+
+
+for command in (*workspaces.COMMANDS, *covariances.COMMANDS):
+    main.add_command(command)

@@ -16,7 +16,7 @@ from profilecov.gaussian import lifting
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.blocks import Blocks, block_rows
 from profilecov.gaussian.derived import Transform, linearize
-from profilecov.gaussian.names import labels, matching, positions
+from profilecov.gaussian.names import labels, matching, positions, renamed
 from profilecov.gaussian.regularization import DEFAULT_THRESHOLD, Regularization
 from profilecov.gaussian.spectrum import (
     Spectrum,
@@ -50,6 +50,8 @@ class Covariance(Tabular):
     _values: Array
     _names: tuple[str, ...]
     _regularization: Regularization | None
+    # Straight from a fit, and so certain not to have been regularised.
+    _fitted = False
 
     def __init__(
         self,
@@ -76,10 +78,13 @@ class Covariance(Tabular):
         values: Array,
         names: tuple[str, ...],
         regularization: Regularization | None = None,
+        *,
+        fitted: bool = False,
     ) -> "Covariance":
         """Adopt, without checks or copies, an exactly symmetric matrix that we computed."""
         covariance = cls.__new__(cls)
         covariance.__setstate__((matrix, values, names, regularization))
+        vars(covariance)["_fitted"] = fitted
         return covariance
 
     @classmethod
@@ -193,12 +198,11 @@ class Covariance(Tabular):
         chosen = tuple(self._names[row] for row in rows)
         report = self._regularization.restricted(rows) if self._regularization else None
         matrix = report.regularized if report else self._matrix[np.ix_(rows, rows)]
-        return Covariance._computed(matrix, self._values[rows], chosen, report)
+        return Covariance._computed(matrix, self._values[rows], chosen, report, fitted=self._fitted)
 
     def rename(self, mapping: Mapping[str, str]) -> "Covariance":
         """The same covariance with some names replaced, as {old: new}."""
-        positions(mapping, self._names, "the covariance")
-        names = labels([mapping.get(name, name) for name in self._names], len(self))
+        names = renamed(self._names, mapping)
         return Covariance._computed(self._matrix, self._values, names, self._regularization)
 
     def propagate(self, transform: Transform, names: Iterable[str] | None = None) -> "Covariance":
@@ -268,7 +272,7 @@ class Covariance(Tabular):
             if not report.modes_raised:
                 return self
             report = replace(report, earlier_threshold=earlier.threshold)
-        if max_variance_change is not None:
+        if max_variance_change is not None or self._fitted:
             # The spectrum tells of an earlier pass only at a threshold that the caller chose.
             report = replace(report, looked_regularized=False)
         if report.looked_regularized:

@@ -115,7 +115,8 @@ def decorrelate(
         nuisance_names=labels(names, len(names)),
         nuisance_values=joint.nuisance_values[sources],
         nuisance_root=_extended(joint.nuisance_root.rows(kept), joint.nuisance_errors[parents]),
-        priors=_copied_priors(
+        priors=joint.priors
+        and _copied_priors(
             joint.priors,
             [*joint.names, *names],
             [*joint.names, *(old_names[column] for column in sources)],

@@ -1,6 +1,7 @@
 """The record of a fit: where it ended, and what it did not treat as an ordinary parameter."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import listing
@@ -50,6 +51,10 @@ class Fit(Tabular):
 
     def __repr__(self) -> str:
         return f"<Fit of {len(self.names)} parameters, -2 ln L = {self.twice_nll:.6f}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the parameters' values, for JSON."""
+        return {key: value for key, value in vars(self).items() if key not in ("names", "values")}
 
     def notes(self) -> list[str]:
         """A sentence on the minimum, and one for each kind of special parameter."""

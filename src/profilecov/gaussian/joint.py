@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -153,7 +154,7 @@ class JointCovariance(Tabular):
         count = len(self.names)
         require_memory(3 * count**2, f"The covariance of {count} quantities", "Select fewer.")
         matrix = self.stat.matrix + self._systematic_root @ self._systematic_root.T
-        return Covariance._computed(matrix, self.values, self.names)
+        return Covariance._computed(matrix, self.values, self.names, fitted=self.fit is not None)
 
     @cached_property
     def profiled_hessian(self) -> Array:
@@ -194,7 +195,7 @@ class JointCovariance(Tabular):
         matrix[split:, :split] = self.cross_covariance.T
         matrix[split:, split:] = self.nuisance_root.matrix()
         values = np.concatenate([self.values, self.nuisance_values])
-        return Covariance._computed(matrix, values, names)
+        return Covariance._computed(matrix, values, names, fitted=self.fit is not None)
 
     def _covariance_with(self, parameters: Iterable[str]) -> Array:
         """The covariance of each B with the named parameters."""
@@ -279,6 +280,20 @@ class JointCovariance(Tabular):
         inherited = dict(zip(earlier, (jacobian @ self._covariance_with(earlier)).T, strict=True))
         return replace(self, stat=stat, shifts=jacobian @ self.shifts, inherited=inherited or None)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The figures for B, for JSON. `save` keeps θ too."""
+        return {
+            "names": self.names,
+            "values": self.values,
+            "errors": self.profiled.errors,
+            "stat_errors": self.stat.errors,
+            "profiled": self.profiled.matrix,
+            "stat": self.stat.matrix,
+            "fit": self.fit and self.fit.to_dict(),
+            "notes": self.notes,
+            "compatibility": self.compatibility and self.compatibility.to_dict(),
+        }
+
     def __repr__(self) -> str:
         return (
             f"<JointCovariance of {listing(self.names, 3)} with "
@@ -293,7 +308,7 @@ class JointCovariance(Tabular):
             )
         ]
         notes = [
-            f"stat freezes the {len(self.nuisance_names)} nuisance parameters; total profiles them.",
+            f"stat freezes all {len(self.nuisance_names)} nuisance parameters; total frees them.",
             *(self.fit.notes() if self.fit else ()),
             *self.notes,
         ]

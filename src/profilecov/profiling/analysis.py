@@ -5,6 +5,7 @@ from typing import Any
 
 from profilecov.display import Table, Tabular
 from profilecov.formats.record import Record
+from profilecov.gaussian.lifting import checked_threshold
 from profilecov.gaussian.regularization import DEFAULT_THRESHOLD
 from profilecov.profiling.adapters import as_fittable, joint_of
 from profilecov.profiling.crosscheck import MOST_PARAMETERS, crosscheck
@@ -19,8 +20,20 @@ class Analysis(Record, Tabular):
 
     check: CrossCheck | None
 
+    def to_dict(self) -> dict[str, Any]:
+        """The figures for B, the check and the regularisation, for JSON."""
+        report = self.covariance.regularization
+        return {
+            **self.joint.to_dict(),
+            "check": self.check and self.check.to_dict(),
+            "regularized": self.covariance.matrix,
+            "regularization": report and report.to_dict(),
+            "settings": self.settings,
+        }
+
     def __repr__(self) -> str:
-        return f"<Analysis: {self.joint!r}, {self.check.verdict if self.check else 'not checked'}>"
+        verdict = self.check.verdict if self.check else "not checked"
+        return f"<Analysis of {self.joint!r}: {verdict}>"
 
     def tables(self) -> list[Table]:
         unchecked = Table("Cross-check", notes=[f"Not done: {self.settings.get('unchecked')}."])
@@ -36,7 +49,7 @@ def run(
     source: Any,
     pois: Patterns = None,
     *,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     check: bool = True,
     verify: bool = True,
     hesse: bool = False,
@@ -45,11 +58,12 @@ def run(
     progress: bool | None = None,
     **options: Any,
 ) -> Analysis:
-    """Fit a model, cross-check the covariance, and regularise it at `threshold`.
+    """Fit a model, cross-check the covariance, and regularise it at `threshold`, by default 4.
 
     The other options are those of `crosscheck`. The check is left out, and the result says so, if
     `check` is false or the model has more parameters than MIGRAD can handle.
     """
+    threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
     fittable = as_fittable(source, **options)
     checking: dict[str, Any] = {
         "verify": verify,

@@ -6,7 +6,7 @@ go along directions in which the Hessian is close to the unit matrix.
 """
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def extrapolated(levels: list[Array], shifted: bool) -> Array:
     """Richardson's limit of estimates at steps h, h/2, …; a shifted stencil errs in odd powers."""
     for order in range(1, len(levels)):
         ratio = 2.0 ** (order if shifted else 2 * order)
-        levels = [(ratio * fine - coarse) / (ratio - 1) for coarse, fine in zip(levels, levels[1:])]
+        levels = [(ratio * fine - coarse) / (ratio - 1) for coarse, fine in pairwise(levels)]
     return levels[0]
 
 

@@ -1,0 +1,5 @@
+"""`python -m profilecov`."""
+
+from profilecov.cli import main
+
+main()

@@ -1,0 +1,79 @@
+"""From a command's arguments to likelihoods and covariances."""
+
+from typing import Any
+
+import profilecov as pc
+from profilecov.errors import InputError, listing, naming
+
+_MODEL_OPTIONS = ("measurement", "patches", "patchset", "patch_name", "asimov")
+_CONSTRAINT_OPTIONS = ("constraints", "joint_constraint", "rename", "drop_missing")
+_READING_OPTIONS = (
+    "table",
+    "column",
+    "values",
+    "errors",
+    "correlated",
+    "uncorrelated",
+    "ignore",
+    "percent",
+    "kind",
+)
+
+
+def model_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's options that `Likelihood` takes."""
+    return {key: options[key] for key in _MODEL_OPTIONS}
+
+
+def model_settings(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given and shape the model, as a saved run records them."""
+    return {key: options[key] for key in (*_MODEL_OPTIONS, *_CONSTRAINT_OPTIONS) if options[key]}
+
+
+def likelihood(workspace: Any, options: dict[str, Any]) -> Any:
+    """The likelihood of a workspace, with any constraint files applied."""
+    if not options["constraints"]:
+        if any(options[key] for key in _CONSTRAINT_OPTIONS):
+            raise InputError("--joint-constraint, --rename and --drop-missing need --constraint.")
+        return pc.Likelihood(workspace, **model_options(options))
+
+    plain = pc.Likelihood(workspace, **model_options(options))
+    model, rename = plain.to_pyhf(), dict(options["rename"])
+    unused = set(rename)
+    for path in options["constraints"]:
+        covariance = pc.load(path, joint=options["joint_constraint"])
+        if isinstance(covariance, pc.JointCovariance):
+            covariance = covariance.full if options["joint_constraint"] else covariance.profiled
+        own = {old: new for old, new in rename.items() if old in covariance.names}
+        unused -= own.keys()
+        with naming(path):
+            model = pc.constrain(
+                model, covariance, rename=own, drop_missing=options["drop_missing"]
+            )
+    if unused:
+        raise InputError(f"--rename: no constraint has a quantity {listing(sorted(unused))}.")
+    data = None if options["asimov"] else plain.data[: plain.model.bin_count]
+    constrained = pc.Likelihood(model, data=data, asimov=options["asimov"])
+    constrained.label, constrained.poi = plain.label, plain.poi
+    return constrained
+
+
+def covariance(path: str, options: dict[str, Any], *, joint: bool = False) -> Any:
+    """What `load` makes of a file."""
+    return pc.load(path, joint=joint, **{key: options[key] for key in _READING_OPTIONS})
+
+
+def joint(path: str, options: dict[str, Any], *, required: bool = True) -> Any:
+    """The joint covariance of a workspace, which is fitted, or of any other file.
+
+    Unless one is `required`, a file that has none gives its plain covariance.
+    """
+    from profilecov.formats.text import STANDARD_INPUT, read_json
+
+    is_json = path.lower().endswith((".json", ".json.gz"))
+    document = read_json(path) if is_json else {}
+    keys = set(document) if isinstance(document, dict) else set()
+    del document
+    if "pois" in options and (path == STANDARD_INPUT or "channels" in keys):
+        return pc.from_pyhf(likelihood(path, options), options["pois"] or None)
+    return covariance(path, options, joint=required or "joint" in keys)
