@@ -156,6 +156,14 @@ def test_a_bare_matrix_stays_bare(tmp_path, suffix):
     assert completed.regularize() is completed
 
 
+def test_the_mark_survives_another_delimiter(tmp_path, record):
+    save(record, tmp_path / "c.csv")
+    table, mark, comments = (tmp_path / "c.csv").read_text().partition("#")
+    for rest in (comments, comments.replace(",", ";").replace("false", "FALSE")):
+        (tmp_path / "c.csv").write_text(table.replace(",", ";") + mark + rest)
+        assert_same(load(tmp_path / "c.csv"), record.covariance)
+
+
 def test_csv_cells_are_never_formulas(tmp_path):
     save(Covariance(np.eye(len(AWKWARD)), names=AWKWARD), tmp_path / "c.csv")
     with open(tmp_path / "c.csv", encoding="utf-8-sig", newline="") as stream:

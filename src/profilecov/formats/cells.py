@@ -122,8 +122,8 @@ class Row:
 def split_rows(text: str) -> list[Row]:
     """The rows that are not empty, split at the delimiter that finds the most numbers."""
     lines = [_with_closed_quotes(line) for line in io.StringIO(text, newline="")]
-    delimiter = _delimiter(lines)
     try:
+        delimiter = _delimiter(lines)
         rows = [row for row in _rows(lines, delimiter) if row.filled]
     except csv.Error as error:
         raise InputError(f"is not delimited text ({error}). Look for an unclosed quote.") from error

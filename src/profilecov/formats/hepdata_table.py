@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -86,7 +87,8 @@ def _append(column: Column, item: Any) -> None:
             raise InputError(f"'{min(unknown)}' is not part of the format. Is it a typing error?")
         errors = []
         for error in entry(item, "errors", list, []):
-            label = _scalar(error, "label").strip()
+            # Labels that look alike are one source, however their accents are encoded.
+            label = unicodedata.normalize("NFC", _scalar(error, "label").strip())
             if "asymerror" in error:
                 sides = entry(error, "asymerror", dict)
                 plus, minus = (_scalar(sides, side, required=True) for side in ("plus", "minus"))

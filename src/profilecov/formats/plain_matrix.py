@@ -225,12 +225,19 @@ def _measurement(
 
 
 def _mark(row: Row) -> str | None:
-    return next((m for m in (SETTINGS_MARK, ORIGINAL_MARK) if row.filled[0] == m), None)
+    first = row.filled[0].partition(",")[0]
+    return first if first in (SETTINGS_MARK, ORIGINAL_MARK) else None
 
 
 def _report(rows: Sequence[Row], numbers: Array) -> tuple[object, Array] | None:
+    # A tool that changes the delimiter may leave comments as they were.
+    rows = [
+        Row(row.line, row.text.split(",")) if row.text.startswith(f"{_mark(row)},") else row
+        for row in rows
+        if row.is_comment
+    ]
     lines = [row for row in rows if _mark(row) == SETTINGS_MARK]
-    if not lines:
+    if not any(row.filled[1:2] == ["threshold"] for row in lines):
         return None
     original = [row.numbers[1:] for row in rows if _mark(row) == ORIGINAL_MARK]
     sizes = [len(entries) for entries in original]
