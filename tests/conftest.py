@@ -1,6 +1,9 @@
 import numpy as np
+import pyhf
 import pytest
 from hypothesis import HealthCheck, settings
+
+import profilecov as pc
 
 settings.register_profile(
     "seeded",
@@ -16,3 +19,11 @@ settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)
+
+
+@pytest.fixture
+def use_optimizer():
+    """Sets pyhf's optimizer for one test; by default ours."""
+    before = pyhf.get_backend()
+    yield lambda optimizer=None: pyhf.set_backend("numpy", optimizer or pc.Optimizer())
+    pyhf.set_backend(*before)

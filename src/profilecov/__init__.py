@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from profilecov import plot, stability
     from profilecov.errors import FitError, InputError, ProfileCovError
-    from profilecov.formats.files import load, save
+    from profilecov.formats.files import load, load_values, save
     from profilecov.gaussian.combination import combine
     from profilecov.gaussian.covariance import Covariance
     from profilecov.gaussian.joint import JointCovariance
@@ -42,6 +42,7 @@ _HOMES = {
     "from_pyhf": "profiling.adapters",
     "from_pyhf_bins": "profiling.bins",
     "load": "formats.files",
+    "load_values": "formats.files",
     "run": "profiling.analysis",
     "save": "formats.files",
     "to_cabinetry": "plugins.cabinetry",
@@ -66,6 +67,7 @@ __all__ = [
     "from_pyhf",
     "from_pyhf_bins",
     "load",
+    "load_values",
     "plot",
     "run",
     "save",

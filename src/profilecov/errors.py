@@ -34,6 +34,8 @@ class MissingExtraError(ProfileCovError, ImportError):
 def listing(names: Iterable[str], most: int = 6) -> str:
     """Quote the first few names, and count the rest."""
     names = list(names)
+    while most > 1 and sum(len(str(name)) for name in names[:most]) > 130:
+        most -= 1
     shown = ", ".join(f"'{name}'" for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 

@@ -89,14 +89,13 @@ def stability(file: str, **given: Any) -> None:
     Example:
       profilecov stability measurement.csv --prediction theory.csv
     """
-    from profilecov.formats.files import load_values
     from profilecov.gaussian.regularization import DEFAULT_THRESHOLD
 
     outputs.check_targets([file], given)
     if given["groups"] and not given["decorrelate"]:
         raise InputError("--group needs --decorrelate.")
     subject = inputs.joint(file, given, required=bool(given["decorrelate"]))
-    prediction = load_values(given["prediction"]) if given["prediction"] else None
+    prediction: Any = pc.load_values(given["prediction"]) if given["prediction"] else None
     threshold = DEFAULT_THRESHOLD if given["threshold"] is None else given["threshold"]
     results: dict[str, Any] = {}
     with naming(file):

@@ -1,6 +1,8 @@
 """Commands that take a workspace. "-", or no argument, reads it from standard input."""
 
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +22,11 @@ def _not_a_terminal(_: click.Context, __: click.Parameter, path: str | None) -> 
 _workspace = click.argument("workspace", required=False, callback=_not_a_terminal)
 
 
-def _check_options(given: dict[str, Any]) -> dict[str, Any]:
-    return {key: given[key] for key in ("verify", "hesse", "engine", "tolerance")}
+def _with_minuit(job: Callable[..., Any], likelihood: Any, given: dict[str, Any], *own: str) -> Any:
+    """Call a job that runs Minuit, whose complaints must stay out of standard output."""
+    settings = {key: given[key] for key in ("verify", "hesse", "engine", "tolerance", *own)}
+    with redirect_stdout(sys.stderr):
+        return job(likelihood, given["pois"] or None, progress=True, **settings)
 
 
 def _exit_by_verdict(check: Any, strict: bool) -> None:
@@ -54,14 +59,7 @@ def run(workspace: str, **given: Any) -> None:
     if given["groups"] and not given["output"]:
         raise InputError("--group shapes HEPData output. Add -o, or use profilecov breakdown.")
     likelihood = inputs.likelihood(workspace, given)
-    analysis = pc.run(
-        likelihood,
-        given["pois"] or None,
-        threshold=given["threshold"],
-        check=given["check"],
-        progress=True,
-        **_check_options(given),
-    )
+    analysis = _with_minuit(pc.run, likelihood, given, "threshold", "check")
     analysis = replace(analysis, settings={**analysis.settings, **inputs.model_settings(given)})
     outputs.save(analysis, given, given["groups"])
     if given["report"]:
@@ -88,13 +86,7 @@ def check(workspace: str, **given: Any) -> None:
     """
     outputs.check_targets([workspace], given)
     likelihood = inputs.likelihood(workspace, given)
-    result = pc.crosscheck(
-        likelihood,
-        given["pois"] or None,
-        span=given["span"],
-        progress=True,
-        **_check_options(given),
-    )
+    result = _with_minuit(pc.crosscheck, likelihood, given, "span")
     outputs.show(given, check=result)
     _exit_by_verdict(result, given["strict"])
 
@@ -145,7 +137,6 @@ def many(workspace: str, **given: Any) -> None:
       profilecov many workspace.json --poi 'mu_bin*' --toys 500 -j 2
     """
     from concurrent.futures import ProcessPoolExecutor
-    from contextlib import nullcontext
     from multiprocessing import get_context
 
     from profilecov.profiling.fit_table import table_suffix

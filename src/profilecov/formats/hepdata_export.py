@@ -54,7 +54,7 @@ def to_tables(
 def _errors(
     covariance: Covariance, joint: JointCovariance | None, groups: Groups | None
 ) -> dict[str, Array]:
-    if joint is None:
+    if joint is None or (joint.priors is None and groups is None):
         return {"total": covariance.errors}
     errors = joint.breakdown(groups).errors
     added = np.diag(covariance.matrix) - np.diag(joint.profiled.matrix)

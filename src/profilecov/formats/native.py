@@ -19,6 +19,7 @@ from profilecov.formats.fields import (
     texts,
 )
 from profilecov.formats.record import Record
+from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.joint import JointCovariance
@@ -110,10 +111,11 @@ def _joint_document(joint: JointCovariance) -> dict[str, Any]:
             },
             "shared": joint.nuisance_root.shared,
         },
-        "priors": plain_fields(joint.priors),
+        "priors": None if joint.priors is None else plain_fields(joint.priors),
         "fit": None if joint.fit is None else plain_fields(joint.fit),
         "notes": joint.notes,
         "inherited": joint.inherited,
+        "compatibility": joint.compatibility and joint.compatibility.to_dict(),
     }
 
 
@@ -122,8 +124,9 @@ def _joint(saved: Any) -> JointCovariance:
     names = _distinct(saved, "nuisance_names")
     earlier = entry(saved, "inherited", dict, {})
     inherited = {name: array(earlier, name, len(stat)) for name in earlier}
-    priors = _priors(entry(saved, "priors", dict))
-    if unknown := set(priors.names).difference(stat.names, names, inherited):
+    priors = None if saved.get("priors", {}) is None else _priors(entry(saved, "priors", dict))
+    agreement = entry(saved, "compatibility", dict, {})
+    if priors and (unknown := set(priors.names).difference(stat.names, names, inherited)):
         raise InputError(f"'priors' has {listing(sorted(unknown))}, which are not parameters.")
     return JointCovariance(
         stat=stat,
@@ -135,7 +138,12 @@ def _joint(saved: Any) -> JointCovariance:
         fit=None if saved.get("fit") is None else _fit(saved["fit"]),
         notes=texts(saved, "notes"),
         inherited=inherited or None,
+        compatibility=_comparison(agreement) if agreement else None,
     )
+
+
+def _comparison(saved: Any) -> Comparison:
+    return Comparison(number(saved, "chi2"), entry(saved, "ndf", int))
 
 
 def _distinct(saved: Any, key: str) -> tuple[str, ...]:

@@ -159,7 +159,7 @@ def _part(joint: JointCovariance, number: int, apart: Sequence[str]) -> _Part:
     priors = joint.priors or NO_PRIORS
     labels = [renamed.get(name, name) for name in priors.names]
     columns = (priors.centres, priors.widths, priors.curvatures, priors.per_bin)
-    by_name = {name: _Prior(*row, {}) for name, *row in zip(labels, *columns, strict=True)}
+    by_name = {name: _Prior._make([*row, {}]) for name, *row in zip(labels, *columns, strict=True)}
     for first, second, entry in priors.links:
         by_name[labels[int(first)]].links[labels[int(second)]] = entry
     names = [renamed.get(name, name) for name in (*joint.names, *joint.nuisance_names)]

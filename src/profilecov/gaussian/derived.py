@@ -54,7 +54,7 @@ def _jacobian(
         return (_as_vector(function(up)) - _as_vector(function(down))) / width
 
     jacobian = np.zeros((len(derived), len(values)))
-    for index in np.flatnonzero(errors):
+    for index in np.flatnonzero(errors).tolist():
         size = abs(values[index])
         # Stay well short of zero, where ratios and logarithms end, and above rounding.
         short_of_zero = size if size > 1e-6 * errors[index] else np.inf

@@ -99,11 +99,13 @@ def scan_thresholds(
     if not falling:
         raise InputError("The list of thresholds is empty. Give at least one.")
     rows = block_rows(blocks, original.names)
+    # A bare matrix has no values, and needs none without a prediction.
+    values = np.zeros(len(original)) if predicted is None else original.values
 
     figures = [(math.inf, 0, original.stability, 0.0, 0.0, 1.0, chi2_or_nan(original, predicted))]
     for threshold in falling:
         report = regularize_matrix(original.matrix, original.names, threshold, repeat, rows)
-        result = Covariance._computed(report.regularized, original.values, original.names)
+        result = Covariance._computed(report.regularized, values, original.names)
         figures.append(
             (
                 threshold,

@@ -1,6 +1,7 @@
 """A pyhf model in which some parameters share one multivariate normal constraint."""
 
 import copy
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class ConstrainedModel(pyhf.Model):
                     f"{listing(names[index] for index in twice)} already has a multivariate "
                     "constraint. Merge the measurements with combine, and constrain once."
                 )
-        vars(self).update(vars(model))
+        self.__dict__.update(vars(model))
         config = self._config = copy.copy(model.config)
         config.par_map = copy.deepcopy(config.par_map)
 
@@ -60,7 +61,9 @@ class ConstrainedModel(pyhf.Model):
             entry = config.par_map[name]
             entry["paramset"] = _ParameterSet(entry["paramset"], entry["slice"], terms, auxdata)
 
-        self.constraint_model = _ConstraintModel(terms)
+        sets = map(config.param_set, order)
+        factors = [f for entry in sets if entry.pdf_type == "poisson" for f in entry.factors]
+        self.constraint_model = _ConstraintModel(terms, factors)
         sizes = [config.nmaindata, config.nauxdata]
         self.fullpdf_tv = _tensorviewer_from_sizes(sizes, ["main", "aux"], None)
 
@@ -69,7 +72,7 @@ class _ParameterSet(constrained_paramset):
     """Tells pyhf's clients each parameter's own centre and width."""
 
     def __init__(self, old: Any, part: slice, terms: Constraints, auxdata: Array) -> None:
-        vars(self).update(vars(old))
+        self.__dict__.update(vars(old))
         factors = np.ones(len(auxdata))
         factors[terms.poisson.parameters] = terms.poisson.scales
         has_poisson = np.isin(np.arange(len(auxdata))[part], terms.poisson.parameters).any()
@@ -85,8 +88,10 @@ class _ParameterSet(constrained_paramset):
 class _ConstraintModel:
     """The constraint terms in pyhf's tensors, so that every backend can differentiate them."""
 
-    def __init__(self, terms: Constraints) -> None:
+    def __init__(self, terms: Constraints, factors: list[float]) -> None:
         self.terms = terms
+        # cabinetry's goodness of fit reads the Poisson sets' factors from here.
+        self.constraints_poisson = SimpleNamespace(batched_factors=np.array([factors]))
         used = [terms.normal.data, terms.poisson.data, *(block.data for block in terms.blocks)]
         self._placeholders = np.setdiff1d(np.arange(len(terms.measured)), np.concatenate(used))
         self._viewer = _TensorViewer([p.tolist() for p in (*used, self._placeholders) if len(p)])

@@ -1,6 +1,7 @@
 """pyhf's interpolation codes, with their first two derivatives."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder
@@ -9,6 +10,8 @@ from profilecov.histfactory.types import Array
 
 HISTOSYS_CODES = ("code0", "code2", "code4p")
 NORMSYS_CODES = ("code1", "code4")
+# Where the fit looks for further minima.
+GRID = np.array([-2.5, -1.7, -1.1, -0.7, -0.3, 0.3, 0.7, 1.1, 1.7, 2.5])
 
 _POWERS = np.arange(7)
 
@@ -72,6 +75,14 @@ class Factors:
         reach = np.full(len(parameters), np.inf)
         reach[:count] = 1.0 if code == "code4" else 0.0
         return cls(parameters, coefficients, derivatives.reshape(6, 2, -1), log_hi, log_lo, reach)
+
+    @cached_property
+    def on_grid(self) -> Array:
+        """Each normsys factor at every α of `GRID`, by factor."""
+        count = len(self.log_hi)
+        inside = self.coefficients[:, :count].T @ np.vander(GRID, 7, increasing=True).T
+        logs = np.where(GRID > 0, self.log_hi[:, None], -self.log_lo[:, None])
+        return np.where(np.abs(GRID) < self.reach[:count, None], inside, np.exp(logs * GRID))
 
     def at(self, x: Array) -> "FactorValues":
         """Evaluate every factor."""

@@ -1,6 +1,7 @@
 """The fit: Newton descent, with yields kept non-negative and kinks crossed one side at a time."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from profilecov.histfactory.newton import Descent, Region, descend
 from profilecov.histfactory.objective import Objective, Point
 from profilecov.histfactory.parameters import Settings
 from profilecov.histfactory.rates import TINY
+from profilecov.histfactory.rivals import rival_starts
 from profilecov.histfactory.threads import numerics
 from profilecov.histfactory.types import Array
 
@@ -19,6 +21,8 @@ _LENT_COUNTS = (0.1, 3e-3, 1e-4, 1e-6, 1e-8)
 _ALMOST_EMPTY = 1e-4
 KNEE = 1e-4
 _MOST_ROUNDS = 100
+_MOST_MOVES = 6
+_LOWER = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +44,26 @@ class Minimum:
     zero_yields: Array
 
 
-def minimize(
+def minimize(objective: Objective, settings: Settings) -> Minimum:
+    """Descend from the start, then from wherever a lower minimum may lie, and keep the lowest."""
+    with numerics():
+        best = nearest_minimum(objective, settings)
+        for _ in range(_MOST_MOVES):
+            for start in rival_starts(best.point, best.factorization, settings):
+                with suppress(FitError):
+                    rival = nearest_minimum(objective, replace(settings, inits=start))
+                    if rival.nll < best.nll - _LOWER:
+                        best = replace(rival, settings=settings)
+                        break
+            else:
+                break
+    return best
+
+
+def nearest_minimum(
     objective: Objective, settings: Settings, guide: Factorization | None = None
 ) -> Minimum:
-    """Find the minimum nearest the start. `guide` is the factorisation from a similar fit."""
+    """The minimum that the start leads to. `guide` is the factorisation from a similar fit."""
     with numerics():
         descent, pressed = _across_kinks(objective, settings, guide)
         x = np.where(np.abs(descent.point.x) <= TINY, 0.0, descent.point.x)

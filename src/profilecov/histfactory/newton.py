@@ -54,15 +54,18 @@ def descend(
         raise FitError("The likelihood is not finite at the start. Choose other start values.")
     if (sinking := _sinking(point)).any():
         return Descent(point, sinking=sinking)
-    damper = _Damper(objective.model.widths)
+    damper = _Damper(objective.model.widths, x, region)
     for iteration in range(MOST_STEPS):
         if guide is not None:
             point = _follow(point, guide, region)
-        exact = iteration > 0 or guide is not None
+        # Far from the minimum, or where much damping is needed, Gauss-Newton steps go further.
+        is_far = (iteration == 0 and guide is None) or (damper.amount > 10 and iteration % 2 == 0)
+        exact = not is_far
         hessian = point.hessian(exact=exact)
         factorization, step = damper.step(point, hessian, region)
-        decrement = -float(point.gradient @ step)
-        trial = _search(point, step, region) if decrement > _CONVERGED else None
+        # Heavy damping shortens the step, which must not pass for nearness to the minimum.
+        decrement = -float(point.gradient @ step) * max(1.0, damper.amount)
+        trial = _search(point, step, region, factorization) if decrement > _CONVERGED else None
 
         stalled = trial is None or (decrement < _LOST_IN_ROUNDING and damper.stalls(decrement))
         if stalled and not exact:
@@ -103,10 +106,15 @@ def _failure(reason: str, point: Point, step: Array, hessian: Arrow) -> FitError
 class _Damper:
     """Adds `amount` × `metric` to a Hessian's diagonal, as little as makes it positive definite."""
 
-    def __init__(self, widths: Array) -> None:
-        self._prior = widths**-2.0
+    def __init__(self, widths: Array, x: Array, region: Region) -> None:
+        # The metric is the scale on which the model bends: a prior's width, or the size of an
+        # unconstrained factor. The Hessian's own diagonal would not do: with many events it is
+        # huge, and would freeze the directions that the data leave open.
+        span = np.where(region.free, region.upper - region.lower, np.inf)
+        self._widths = widths
+        self._least = np.minimum(np.maximum(np.abs(x), 1.0), span)
         self._last_decrement = np.inf
-        self.metric = self._prior
+        self.metric = np.ones(len(x))
         self.amount = 0.0
 
     def stalls(self, decrement: float) -> bool:
@@ -118,22 +126,21 @@ class _Damper:
         """The Newton step, holding the parameters that it would push through their bound."""
         free = region.free & ~region.blocked(point.x, -point.gradient)
         while True:
-            factorization = self._factorize(hessian, free)
+            factorization = self._factorize(hessian, free, point.x)
             step = -factorization.solve(point.gradient)
             blocked = region.blocked(point.x, step)
             if not blocked.any():
                 return factorization, step
             free = free & ~blocked
 
-    def _factorize(self, hessian: Arrow, free: Array) -> Factorization:
-        amount, self.amount = max(self.amount / 8, 1e-6) if self.amount else 0.25, 0.0
-        if (factorization := hessian.factorize(free)) is not None:
+    def _factorize(self, hessian: Arrow, free: Array, x: Array) -> Factorization:
+        amount, self.amount = max(self.amount / 8, 1e-9) if self.amount else 0.25, 0.0
+        sizes = np.maximum(np.abs(x), self._least)
+        self.metric = np.where(np.isinf(self._widths), sizes, self._widths) ** -2.0
+        # Beside a factor at zero, another has a curvature of TINY², which must not pass for one.
+        is_curved = np.all(hessian.diagonal()[free] > 1e-40 * self.metric[free])
+        if is_curved and (factorization := hessian.factorize(free)) is not None:
             return factorization
-        # Priors set the scale on which the model bends. The Hessian's own diagonal would not do:
-        # with many events it is huge, and would freeze the directions that data leave open.
-        diagonal = np.abs(hessian.diagonal())
-        self.metric = np.where(self._prior > 0, self._prior, 1e-3 * diagonal)
-        self.metric[self.metric < 1e-60] = 1.0
         for _ in range(60):
             if (factorization := hessian.factorize(free, amount * self.metric)) is not None:
                 self.amount = amount
@@ -161,12 +168,18 @@ def _follow(point: Point, guide: Factorization, region: Region) -> Point:
     return point
 
 
-def _search(point: Point, step: Array, region: Region) -> Point | None:
-    """Backtrack along the step, bent at the bounds, until the objective falls enough."""
+def _search(
+    point: Point, step: Array, region: Region, factorization: Factorization
+) -> Point | None:
+    """Backtrack along the step, bent at the bounds, until the objective falls enough.
+
+    A straight step leaves a curved valley. So before it is shortened, it gets a correction that
+    brings the rates back to where they would be if they were linear in the parameters.
+    """
     x = point.x
     room = np.where(step > 0, region.upper - x, region.lower - x) / np.where(step, step, np.nan)
     first_bound = np.fmin.reduce(room, initial=np.inf)
-    length = 1.0
+    length, rate_slopes = 1.0, None
     for _ in range(60):
         moved = np.clip(x + length * step, region.lower, region.upper)
         if length == first_bound:
@@ -174,7 +187,14 @@ def _search(point: Point, step: Array, region: Region) -> Point | None:
             moved[hit] = np.where(step > 0, region.upper, region.lower)[hit]
         trial = Point(point.objective, moved)
         expected = float(point.gradient @ (moved - x))
-        if expected < 0 and trial.value <= point.value + 0.1 * expected + _rounding(point):
+        enough = point.value + 0.1 * expected + _rounding(point) if expected < 0 else -np.inf
+        if trial.value <= enough:
+            return trial
+        if rate_slopes is None:
+            rate_slopes = (Point(point.objective, x + 1e-6 * step).rates - point.rates) / 1e-6
+        bend = point.gradient_change(trial.rates - point.rates - length * rate_slopes)
+        corrected = np.clip(moved - factorization.solve(bend), region.lower, region.upper)
+        if (trial := Point(point.objective, corrected)).value <= enough:
             return trial
         shorter = length / 2
         # Landing on the first bound lets the next step hold that parameter and go on.

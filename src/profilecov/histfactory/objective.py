@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from profilecov.histfactory.arrow import Arrow
+from profilecov.histfactory.interpolation import GRID
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.rates import Yields
 from profilecov.histfactory.types import Array
@@ -121,6 +122,23 @@ class Point:
         for block, pulls in zip(model.constraints.blocks, self._block_pulls, strict=True):
             gradient[block.parameters] += pulls @ block.whitening
         return gradient
+
+    def gradient_change(self, rate_changes: Array) -> Array:
+        """Jᵀ diag(n/ν²) Δν: how the gradient would change if the bins' rates alone moved."""
+        bins = self.objective.model.bin_count
+        return self._yields.gradient(self._curvatures[:bins] * rate_changes[:bins])
+
+    def tangent_changes(self) -> Array:
+        """By parameter, the change of the bins' terms when it alone moves to each α of `GRID`.
+
+        The terms are convex in the yields and are taken along their tangents, so this is a lower
+        bound. It is zero for a parameter that is no α.
+        """
+        model = self.objective.model
+        changes = np.zeros((len(self.x), len(GRID)))
+        slopes = self._slopes[: model.bin_count]
+        changes[model.rates.layout.shared] = self._yields.changes_on_grid(slopes)
+        return changes
 
     def _prior_curvatures(self) -> Array:
         """The second derivative of each parameter's independent constraint, if it has one."""

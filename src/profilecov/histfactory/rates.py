@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from profilecov.histfactory.arrow import Arrow, Layout, diagonal_view, stacked_product
-from profilecov.histfactory.interpolation import Factors, histosys_basis
+from profilecov.histfactory.interpolation import GRID, Factors, histosys_basis
 from profilecov.histfactory.types import Array
 
 # A parameter at zero is moved here. No yield changes within rounding, and the product of the other
@@ -120,7 +120,7 @@ class Yields:
         if chosen_cells is not None:
             self._scale *= chosen_cells
             cells *= chosen_cells
-        total = np.bincount(rates.cell_bin, cells)
+        total: Array = np.bincount(rates.cell_bin, cells)
         if chosen_cells is None and rates.sample_floor is not None:
             total += max(rates.sample_floor, 0.0) * rates.absent_samples
         if chosen_cells is None and rates.bin_floor is not None:
@@ -171,6 +171,22 @@ class Yields:
         shared = self._summed_derivative(1, self._log_slopes, *self._weighted_sums(weights))
         return self._rates.layout.join(shared, weights[:, None] * self._local_jacobian)
 
+    def changes_on_grid(self, weights: Array) -> Array:
+        """Σ_bins w Δν when one α alone moves to each value of `GRID`, by shared parameter."""
+        rates, shifts = self._rates, self._rates.shifts
+        blocks, runs = self._weighted_sums(weights)
+        count = len(rates.factors.log_hi)
+        sums, columns = blocks[rates.factor_block[:count]], rates.factor_column[:count]
+        shape = (len(rates.layout.shared), count)
+        entries = (sums / self._factors.values[:count], columns, np.arange(count + 1))
+        changes = sparse.csc_array(entries, shape) @ rates.factors.on_grid
+        changes -= np.bincount(columns, sums, len(changes))[:, None]
+        if shifts.count:
+            parts = np.bincount(shifts.run_basis, runs, 2 * shifts.count).reshape(2, -1)
+            now = (parts * self._basis[0].reshape(2, -1)).sum(axis=0)
+            changes[: shifts.count] += parts.T @ histosys_basis(GRID, shifts.code)[0] - now[:, None]
+        return changes
+
     def _group_jacobian(self) -> tuple[Array, Array]:
         """∂(group's yield)/∂(shared x) by bin and group, and ∂ ln(block's factors)/∂(shared x)."""
         rates, shifts = self._rates, self._rates.shifts
@@ -211,7 +227,9 @@ class Yields:
         weighted = weights[:, None, None] * self._local_log_slopes
         edge = stacked_product(local + weighted, by_group)
         if blocks.shape[1] > 1:
-            pairs = (weighted * self._groups[:, None, :]) @ self._local_log_slopes.transpose(0, 2, 1)
+            pairs = (weighted * self._groups[:, None, :]) @ self._local_log_slopes.transpose(
+                0, 2, 1
+            )
             diagonal_view(pairs)[...] = 0.0  # A yield is linear in each per-bin factor.
             blocks += pairs
 
@@ -225,7 +243,9 @@ class Yields:
             shifting = np.bincount(places, slopes, rates.block_count * shifts.count)
             shifting = shifting.reshape(rates.block_count, shifts.count)
             partner[:, : shifts.count] += shifting
-            own[: shifts.count] += 2 * np.einsum("kj,kj->j", log_slopes[:, : shifts.count], shifting)
+            own[: shifts.count] += 2 * np.einsum(
+                "kj,kj->j", log_slopes[:, : shifts.count], shifting
+            )
         pairs = log_slopes.T @ partner
         # On the diagonal the product pairs each factor with itself, where f″ belongs instead.
         diagonal_view(pairs)[...] = own / 2

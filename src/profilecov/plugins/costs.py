@@ -13,7 +13,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import renamed
-from profilecov.histfactory.minimum import Minimum
+from profilecov.histfactory.minimum import Minimum, nearest_minimum
 from profilecov.profiling.adapters import as_likelihood
 from profilecov.profiling.solution import Patterns
 
@@ -88,11 +88,12 @@ class Constraint(_Term):
         if not isinstance(covariance, Covariance):
             raise InputError("Constraint takes a Covariance(matrix, values, names).")
         self.covariance = covariance.rename(rename) if rename else covariance
+        self._centre = self.covariance.values
         self._whitening = np.asfortranarray(self.covariance.whiten(np.eye(len(covariance))))
         super().__init__(dict.fromkeys(self.covariance.names), 0)
 
     def _pulls(self, args: Sequence[Any]) -> Array:
-        return blas.dtrmv(self._whitening, self._vector(args) - self.covariance.values, lower=True)
+        return blas.dtrmv(self._whitening, self._vector(args) - self._centre, lower=True)
 
     def _value(self, args: Sequence[Any]) -> float:
         pulls = self._pulls(args)
@@ -104,7 +105,7 @@ class Constraint(_Term):
     def visualize(self, args: Sequence[float]) -> None:
         """Draw each parameter's distance from the centre, in units of its error."""
         ax = import_extra("matplotlib.pyplot", "plot").gca()
-        pulls = (self._vector([args]) - self.covariance.values) / self.covariance.errors
+        pulls = (self._vector([args]) - self._centre) / self.covariance.errors
         shown = np.sort(np.argsort(-np.abs(pulls))[:30])
         ax.axvspan(-1, 1, color="0.9")
         ax.plot(pulls[shown], np.arange(len(shown)), "o")
@@ -132,7 +133,6 @@ class ProfiledCost(_Term):
         likelihood = as_likelihood(source, **options)
         self._pois = likelihood.choose(pois)
         self._best = self._latest = likelihood.minimize(likelihood.settings)
-        self._likelihood = likelihood.detached()
         self._weights = np.abs(self._best.hessian.diagonal()[self._pois])
         names = [likelihood.names[index] for index in self._pois]
         names = list(renamed(names, rename or {}))
@@ -155,8 +155,8 @@ class ProfiledCost(_Term):
         guide = None if nearest is self._best else nearest.factorization
         for start, hint in ((nearest.x, guide), (None, None)):
             try:
-                settings = self._likelihood.settings.fixing(self._pois, wanted, start)
-                self._latest = self._likelihood.minimize(settings, hint)
+                settings = self._best.settings.fixing(self._pois, wanted, start)
+                self._latest = nearest_minimum(self._best.objective, settings, hint)
                 break
             except ZeroLikelihoodError:
                 return None

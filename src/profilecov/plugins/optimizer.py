@@ -106,7 +106,7 @@ def _returns(
     tensor = pyhf.tensorlib.astensor
     result = _Result(x=tensor(minimum.x), fun=tensor(2 * minimum.nll), success=True, status=0)
     result.update(message="Optimization terminated successfully.", unc=None, corr=None)
-    vars(result)["minimum"] = minimum
+    result.__dict__["minimum"] = minimum
     if uncertainties or correlations or result_object:
         errors, correlation = _errors(
             minimum, correlations or result_object, uncertainties or correlations
@@ -137,7 +137,7 @@ def _errors(minimum: Minimum, correlations: bool, warn: bool) -> tuple[Array, Ar
             inverse = invert_at(minimum, roles)
             errors[roles.varying] = np.sqrt(inverse.variances[roles.varying])
             errors[roles.unused] = np.inf
-            for index in np.flatnonzero(roles.held):
+            for index in np.flatnonzero(roles.held).tolist():
                 released = invert_at(minimum, roles_at(minimum, [index]))
                 errors[index] = np.sqrt(released.variances[index])
     except FitError as error:

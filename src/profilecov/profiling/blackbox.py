@@ -27,6 +27,7 @@ from profilecov.profiling.surface import Surface
 
 _MOST_PASSES = 12
 _WORST_ERROR = 0.01
+_SUSPECT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +77,16 @@ class BlackBox:
             x = self._migrad()
             self.check_minimum(x)
             free = ~self.settings.fixed
-            x, gradient, hessian, error = _refine(self.surface(), x, free, pois, self.names)
+            x, gradient, hessian, errors = _refine(self.surface(), x, free, pois, self.names)
             arrow = Arrow.from_dense(hessian)
             roles = assign_roles(arrow, gradient, x, self.settings, pois)
             require_used(pois, roles, self.names)
             inverse = invert(arrow, gradient, roles, self.names)
             # In units where the Hessian is 1, this is the relative error of each variance.
-            changes, directions = np.linalg.eigh(inverse.shared.T @ error @ inverse.shared)
+            spectra = [
+                np.linalg.eigh(inverse.shared.T @ error @ inverse.shared) for error in errors
+            ]
+        changes, directions = max(spectra, key=lambda spectrum: np.abs(spectrum[0]).max())
         worst = np.abs(changes).argmax()
         if abs(changes[worst]) > _WORST_ERROR:
             along = inverse.shared @ directions[:, worst] * np.sqrt(np.abs(np.diag(hessian)))
@@ -118,8 +122,8 @@ def _unmeasurable(direction: Array, names: tuple[str, ...]) -> FitError:
 
 def _refine(
     surface: Surface, x: Array, free: Array, pois: list[int], names: tuple[str, ...]
-) -> tuple[Array, Array, Array, Array]:
-    """The minimum near x, with its gradient, Hessian and the Hessian's error."""
+) -> tuple[Array, Array, Array, list[Array]]:
+    """The minimum near x, with its gradient, its Hessian and estimates of the Hessian's error."""
     scales = axis_scales(surface, x, free)
     noise = rounding_noise(surface, x, scales)
     x, slopes = _settle_on_bounds(surface, x, scales)
@@ -131,7 +135,7 @@ def _refine(
     moving = (scales > 0) & (slopes == 0)
 
     gradient, hessian, error = slopes, np.diag(slopes**2), np.zeros((len(x), len(x)))
-    basis, rough = np.diag(scales)[:, moving], True
+    basis, rough, before = np.diag(scales)[:, moving], True, None
     for attempt in range(_MOST_PASSES if moving.any() else 0):
         local = expand(surface, x, basis, noise, rough=rough)
         if not np.isfinite(local.hessian).all():
@@ -145,17 +149,29 @@ def _refine(
         hessian[block] = to_local.T @ local.hessian @ to_local
         step = _newton_step(surface, x, gradient, hessian, scales * moving)
         decrement = abs(gradient @ step)
-        if not rough and decrement < max(1e-9, 100 * noise):
+        settled = not rough and decrement < max(1e-9, 100 * noise)
+        if settled:
             error[block] = to_local.T @ local.error @ to_local
+        # Beside a curved valley of equal likelihood, the little gradient that is left passes for
+        # curvature. So a nearly singular Hessian must also survive one more step.
+        if settled and before is not None:
+            return x, gradient, (hessian + hessian.T) / 2, [error, hessian - before]
+        if settled and _least_eigenvalue(hessian[block]) > _SUSPECT:
             break
+        before = hessian.copy() if settled else None
         if attempt == _MOST_PASSES - 1:
             raise _unmeasurable(step / np.where(moving, scales, 1.0), names)
         x = _downhill(surface, x, step, noise)
         sizes = np.abs(np.linalg.eigvalsh(local.hessian))
-        rough = attempt < 3 and (sizes.min() < 1e-4 or sizes.max() > 1e4 or decrement > 1e-3)
+        rough = attempt < 3 and bool(sizes.min() < 1e-4 or sizes.max() > 1e4 or decrement > 1e-3)
         if attempt < 4:
             basis = basis @ whitening(local.hessian, floor=1e-5)
-    return x, gradient, (hessian + hessian.T) / 2, error
+    return x, gradient, (hessian + hessian.T) / 2, [error]
+
+
+def _least_eigenvalue(hessian: Array) -> float:
+    roots = np.sqrt(np.abs(np.diag(hessian))).clip(1e-150)
+    return float(np.linalg.eigvalsh(hessian / np.outer(roots, roots))[0])
 
 
 def _settle_on_bounds(surface: Surface, x: Array, scales: Array) -> tuple[Array, Array]:

@@ -108,7 +108,7 @@ def expand(surface: Surface, x: Array, basis: Array, noise: float, *, rough: boo
     error = np.full(best.shape, np.inf)
     while not rough and len(levels) < _MOST_LEVELS and np.abs(error).max() > _GOOD_ENOUGH:
         levels.append(_stencil(surface, x, basis, offset, step / 2 ** len(levels)))
-        previous, latest = latest, extrapolated(levels, offset.any())
+        previous, latest = latest, extrapolated(levels, bool(offset.any()))
         if not np.abs(latest - previous).max() < np.abs(error).max():
             break
         best, error = latest, latest - previous

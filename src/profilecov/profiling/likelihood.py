@@ -12,7 +12,6 @@ from profilecov.errors import InputError, naming
 from profilecov.gaussian.arrays import Array, read_only, vector
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.names import positions
-from profilecov.histfactory.arrow import Factorization
 from profilecov.histfactory.compiler import Options
 from profilecov.histfactory.curvature import Roles, invert_at, roles_at
 from profilecov.histfactory.minimum import Minimum, minimize
@@ -198,10 +197,10 @@ class Likelihood:
         minimum = self.minimize(settings)
         return self._record(minimum, roles_at(minimum, ()))
 
-    def minimize(self, settings: Settings, guide: Factorization | None = None) -> Minimum:
+    def minimize(self, settings: Settings) -> Minimum:
         """The bare minimum under the given settings, for the layers above."""
         with naming(self.label):
-            return minimize(self.objective, settings, guide)
+            return minimize(self.objective, settings)
 
     def _record(self, minimum: Minimum, roles: Roles) -> Fit:
         fit = record_fit(self.names, minimum.nll, minimum.settings, roles)

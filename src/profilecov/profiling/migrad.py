@@ -20,6 +20,7 @@ from profilecov.profiling.surface import Surface
 # Stands in for NaN and infinity, from which Minuit does not recover.
 _FAR_UP = 1e30
 _MOST_ROUNDS = 12
+_MOST_FAILURES = 3
 
 
 def _finite(value: float) -> float:
@@ -129,8 +130,12 @@ class Profiler:
         """Profile the free parameters within bounds; the others stay as in `start`."""
         x = np.where(free, start.clip(lower, upper), start)
         held = free & self._pressing(x, free, lower, upper)
+        failures = 0
         for _ in range(_MOST_ROUNDS):
-            x, valid = self._migrad(x, free & ~held)
+            x, valid = self._migrad(x, free & ~held, trust_metric=not failures)
+            failures += not valid
+            if not valid and failures > _MOST_FAILURES:
+                break
             crossed = free & ((x < lower) | (x > upper))
             if crossed.any():
                 x, held, valid = np.where(free, x.clip(lower, upper), x), held | crossed, False
@@ -152,7 +157,7 @@ class Profiler:
             pressing[index] = self.surface.value(inside) >= here
         return pressing
 
-    def _migrad(self, start: Array, moving: Array) -> tuple[Array, bool]:
+    def _migrad(self, start: Array, moving: Array, *, trust_metric: bool) -> tuple[Array, bool]:
         if not moving.any():
             return start, bool(np.isfinite(self.surface.value(start)))
         surface, basis = self.surface, self.basis(moving)
@@ -176,7 +181,7 @@ class Profiler:
                 cost,
                 np.zeros(count),
                 grad=lambda u: np.nan_to_num(gradient(start + basis @ u) @ basis),
-                g2=lambda u: np.ones(count),
+                g2=(lambda u: np.ones(count)) if trust_metric else None,
             )
         minuit.errordef, minuit.strategy, minuit.errors = Minuit.LIKELIHOOD, 0, 1.0
         minuit.tol = self._edm / (0.002 * Minuit.LIKELIHOOD)

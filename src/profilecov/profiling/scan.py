@@ -44,9 +44,12 @@ def profile_covariance(profiler: Profiler, solution: Solution, step: float) -> A
     surface, x, pois = profiler.surface, solution.roles.x, solution.pois
     nuisances = solution.roles.varying.copy()
     nuisances[pois] = False
-    axes = np.zeros((len(x), len(pois)))
-    axes[pois] = np.linalg.qr(profiler.basis(solution.roles.varying)[pois].T, mode="r").T
-    offset, step = clearance(surface, x, axes, step)
+    basis = profiler.basis(solution.roles.varying)
+    valley = basis @ np.linalg.qr(basis[pois].T)[0]
+    offset, step = clearance(surface, x, valley, step)
+    # Only B is moved: finding where θ goes is left to MIGRAD.
+    axes = np.zeros_like(valley)
+    axes[pois] = valley[pois]
 
     levels = []
     for width in (step, step / 2):
@@ -56,10 +59,12 @@ def profile_covariance(profiler: Profiler, solution: Solution, step: float) -> A
             return None
         ups, downs = np.split(np.array([fit.x for fit in fits]), 2)
         tangents = (ups - downs) / (2 * width)
-        change = [_slopes(profiler, up, tangents, width) - _slopes(profiler, down, tangents, width)
-                  for up, down in zip(ups, downs, strict=True)]
+        change = [
+            _slopes(profiler, up, tangents, width) - _slopes(profiler, down, tangents, width)
+            for up, down in zip(ups, downs, strict=True)
+        ]
         levels.append(np.array(change) / (2 * width))
-    hessian = extrapolated(levels, offset.any())
+    hessian = extrapolated(levels, bool(offset.any()))
     try:
         root = np.linalg.solve(np.linalg.cholesky((hessian + hessian.T) / 2), axes[pois].T)
     except np.linalg.LinAlgError:

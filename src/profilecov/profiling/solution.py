@@ -83,8 +83,15 @@ def record_fit(names: tuple[str, ...], nll: float, settings: Settings, roles: Ro
     """The public record of a minimum."""
     values = roles.x.copy()
     values.setflags(write=False)
-    masks = (roles.at_bound, roles.held, settings.fixed, roles.unused)
-    return Fit(2 * nll, names, values, *(chosen(names, mask) for mask in masks))
+    return Fit(
+        2 * nll,
+        names,
+        values,
+        at_bound=chosen(names, roles.at_bound),
+        held=chosen(names, roles.held),
+        fixed=chosen(names, settings.fixed),
+        unused=chosen(names, roles.unused),
+    )
 
 
 def choose_pois(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from profilecov.errors import InputError, naming, suggestion
+from profilecov.errors import InputError, listing, naming, suggestion
 from profilecov.formats.text import label, read_json
 from profilecov.histfactory.schema import validated
 from profilecov.histfactory.types import Json
@@ -74,8 +74,8 @@ def read_patchset(patchset: Any, workspace: Json) -> dict[str, Json]:
 
 def named_patch(entries: Mapping[str, Json], name: str | None) -> list[Json]:
     """The operations of one patch of a patchset."""
+    if name is None:
+        raise InputError(f"A patchset needs patch_name (--patch-name): one of {listing(entries)}.")
     if name not in entries:
-        lead = "A patchset needs patch_name (--patch-name)." if name is None else ""
-        hint = suggestion(name or "", entries)
-        raise InputError(f"{lead or f'The patchset has no patch {name!r}.'} {hint}")
+        raise InputError(f"The patchset has no patch '{name}'. {suggestion(name, entries)}")
     return entries[name]["patch"]

@@ -121,7 +121,10 @@ class CrossCheck(Tabular):
             return "mismatch", f"MIGRAD's errors differ from the analytic ones by {difference:.1%}."
         if (lower := self.lower_minimum) is not None:
             where = ", ".join(f"{name} = {value:.4g}" for name, value in lower.values.items())
-            return "non-gaussian", f"-2 ln L is {lower.depth:.3g} lower at another minimum: {where}."
+            return (
+                "non-gaussian",
+                f"-2 ln L is {lower.depth:.3g} lower at another minimum: {where}.",
+            )
         if bounded := [name for name in names if any(self.profiles[name].cut)]:
             return "at-bound", f"A bound cuts the interval of {listing(bounded)}."
         if failed := [name for name in names if np.isnan(self.profiles[name].rises).any()]:
@@ -132,7 +135,10 @@ class CrossCheck(Tabular):
                 f"The curvatures agree, but an end of the interval of '{names[misses.argmax()]}' "
                 f"is {misses.max():.0%} from ±σ."
             )
-        return "gaussian", f"The curvatures agree, and all intervals are within {misses.max():.1%} of ±σ."
+        return (
+            "gaussian",
+            f"The curvatures agree, and all intervals are within {misses.max():.1%} of ±σ.",
+        )
 
     def _hesse_notes(self) -> list[str]:
         if self.hesse_errors is None:
@@ -144,7 +150,9 @@ class CrossCheck(Tabular):
         if abs(ratios[worst] - 1) <= HESSE_TOLERANCE:
             return [f"HESSE agrees within {HESSE_TOLERANCE:.0%}."]
         name = self.joint.names[worst]
-        return [f"HESSE is off: its error on '{name}' is {ratios[worst]:.2g} times the analytic one."]
+        return [
+            f"HESSE is off: its error on '{name}' is {ratios[worst]:.2g} times the analytic one."
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict and every figure behind it, for JSON."""
@@ -185,15 +193,19 @@ class CrossCheck(Tabular):
                 *(rounded(column[row], errors[row], digits=4) for column in columns.values()),
                 *(rounded(offset, errors[row], signed=True) for offset in offsets),
             )
-            for row, (name, offsets) in enumerate(zip(self.joint.names, self._offsets(), strict=True))
+            for row, (name, offsets) in enumerate(
+                zip(self.joint.names, self._offsets(), strict=True)
+            )
         ]
         notes = [f"Verdict: {self.verdict}. {self.reason} {self.advice}"]
         if self.numeric is not None:
             notes.append(
-                f"Errors differ by at most {self.curvature_difference:.3%} in any direction, "
+                f"Errors differ by at most {self.curvature_difference:.0e} (relative) in any direction, "
                 "correlations included. stat freezes the nuisance parameters."
             )
         if self.pyhf_agrees:
             notes.append(f"pyhf's own logpdf confirms every point to {self.pyhf_difference:.0e}.")
         title = "Cross-check against MIGRAD's profile"
-        return [Table(title, ("name", *columns, "lower", "upper"), rows, notes + self._hesse_notes())]
+        return [
+            Table(title, ("name", *columns, "lower", "upper"), rows, notes + self._hesse_notes())
+        ]

@@ -1,0 +1,129 @@
+"""Numeric Hessians: any iminuit fit, and pyhf models with custom modifiers."""
+
+import numpy as np
+import pyhf
+import pytest
+from iminuit import Minuit, cost
+from models import built, case, custom_model, rich
+
+import profilecov as pc
+
+
+def minuit_on(spec):
+    model, data = built(spec)
+    config = model.config
+    minuit = Minuit(
+        lambda x: -model.logpdf(x, data)[0], config.suggested_init(), name=config.par_names
+    )
+    minuit.errordef, minuit.limits = 0.5, config.suggested_bounds()
+    minuit.fixed = config.suggested_fixed()
+    return minuit
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["high-stat", "poi-deficit", "poi-at-bound", "fixed-nuisance", "empty-bin", "interp-kink"],
+)
+@pytest.mark.parametrize("minimised", [False, True])
+def test_from_minuit_agrees_with_the_analytic_result(name, minimised):
+    minuit = minuit_on(case(name)).migrad() if minimised else minuit_on(case(name))
+    before = list(minuit.values)
+    numeric, exact = pc.from_minuit(minuit, "mu"), pc.from_pyhf(case(name))
+    np.testing.assert_allclose(numeric.full.errors, exact.full.errors, rtol=1e-4)
+    np.testing.assert_allclose(numeric.stat, exact.stat, rtol=1e-4)
+    np.testing.assert_allclose(numeric.full.values, exact.full.values, atol=1e-3)
+    assert (numeric.fit.hessian, exact.fit.hessian) == ("numeric", "analytic")
+    assert numeric.fit.hessian_error < 1e-3
+    assert (numeric.fit.fixed, numeric.fit.at_bound) == (exact.fit.fixed, exact.fit.at_bound)
+    assert list(minuit.values) == before
+
+
+@pytest.mark.parametrize("errordef", [0.5, 1.0, 4.0])
+@pytest.mark.parametrize("units", [(1, 1, 1), (1e-6, 1, 1e6)])
+def test_a_gaussian_in_any_units(errordef, units):
+    correlation = np.array([[1, 0.99999, 0.3], [0.99999, 1, 0.3], [0.3, 0.3, 1]])
+    weight = np.linalg.inv(correlation)
+
+    def chi2(x):
+        return errordef * (x / units - 5) @ weight @ (x / units - 5) + 1e3
+
+    minuit = Minuit(chi2, np.multiply(units, 4.0))
+    minuit.errordef = errordef
+    joint = pc.from_minuit(minuit, ["x0"])
+    np.testing.assert_allclose(joint.full.matrix / np.outer(units, units), correlation, atol=1e-5)
+    assert pc.crosscheck(minuit, ["x2", "x0"]).verdict == "gaussian"
+
+
+def test_limits_are_never_crossed_and_pressed_parameters_are_held():
+    def chi2(a, b, c, unused):
+        assert a >= 0
+        assert 0 <= b <= 3
+        return (a + 1) ** 2 + (b - 0.01 + a) ** 2 + (c - b) ** 2
+
+    minuit = Minuit(chi2, 1, 1, 1, 1)
+    minuit.limits["a"], minuit.limits["b"] = (0, None), (0, 3)
+    joint = pc.from_minuit(minuit, "c")
+    assert (joint.fit.held, joint.fit.unused, joint.nuisance_names) == (("a",), ("unused",), ("b",))
+    np.testing.assert_allclose(joint.full, [[2, 1], [1, 1]], rtol=1e-6)
+    assert pc.crosscheck(minuit, "c").curvature_difference < 1e-3
+
+
+def test_a_least_squares_fit_from_iminuit():
+    x = np.linspace(0, 1, 9)
+    minuit = Minuit(cost.LeastSquares(x, np.cos(x), 0.1, lambda x, a, b: a + b * x), 0, 0).migrad()
+    check = pc.crosscheck(minuit, "*", hesse=True)
+    design = np.c_[x**0, x] / 0.1
+    np.testing.assert_allclose(check.numeric, np.linalg.inv(design.T @ design), rtol=1e-6)
+    np.testing.assert_array_equal(check.hesse_errors, minuit.errors)
+    assert (check.verdict, check.engine) == ("gaussian", "minuit")
+
+
+@pytest.mark.parametrize(
+    "chi2",
+    [
+        lambda a, b, c: (a + b - 1) ** 2 + c**2,
+        lambda a, b, c: (a * b - 2) ** 2 * 100 + c**2,
+        lambda a, b, c: abs(a) + abs(b) + c**2,
+    ],
+)
+def test_flat_and_kinked_functions_are_refused(chi2):
+    with pytest.raises(pc.FitError, match="along '[ab]'"):
+        pc.from_minuit(Minuit(chi2, 1.0, 1.5, 1.0), "c")
+
+
+def test_a_breakdown_needs_to_know_the_priors(tmp_path):
+    minuit = Minuit(lambda x, t: (x + 2 * t - 1) ** 2 + (t - 1) ** 2 / 4, 0, 0)
+    unknown = pc.from_minuit(minuit, "x")
+    pc.save(unknown, tmp_path / "fit.json")
+    pc.save(unknown, tmp_path / "fit.yaml")
+    with pytest.raises(pc.InputError, match="priors="):
+        pc.load(tmp_path / "fit.json").breakdown()
+    with pytest.raises(pc.InputError, match="share 't'"):
+        pc.combine([unknown, unknown])
+    errors = pc.from_minuit(minuit, "x", priors={"t": (1, 2)}).breakdown().errors
+    assert (errors["stat"][0], errors["t"][0]) == pytest.approx((1, 4))
+
+
+def test_custom_modifiers():
+    model, data = custom_model()
+    with pytest.raises(pc.InputError, match="custom modifier type 'normfactor'"):
+        pc.Likelihood(model, data=data)
+    check = pc.crosscheck(model, ["mu", "nu"], data=data)
+    squared = check.joint.propagate(lambda x: x**2)
+    plain = pc.from_pyhf(rich(), ["mu", "nu"])
+    np.testing.assert_allclose(squared.profiled, plain.profiled, rtol=1e-4)
+    np.testing.assert_allclose(
+        squared.breakdown().errors["jes"], plain.breakdown().errors["jes"], 1e-3
+    )
+    assert (check.joint.fit.hessian, check.engine) == ("numeric", "pyhf")
+    assert check.curvature_difference < 1e-3
+
+
+def test_a_wrapped_logpdf_is_not_replaced_by_the_compiled_one():
+    class Sharper(pyhf.Model):
+        def logpdf(self, pars, data):
+            return 4 * super().logpdf(pars, data)
+
+    model, data = built(case("fixed-nuisance"))
+    joint = pc.from_pyhf(Sharper(model.spec), data=data)
+    assert joint.profiled.errors[0] == pytest.approx(0.41761 / 2, rel=1e-4)
