@@ -47,7 +47,7 @@ def test_a_kink_is_symmetrised():
 
 
 def test_unknown_channels_and_samples():
-    with pytest.raises(pc.InputError, match="No channel matches 'SR'. Did you mean 'sr'"):
+    with pytest.raises(pc.InputError, match=r"No channel matches 'SR'. Did you mean 'sr'"):
         pc.from_pyhf_bins(rich(), channels="SR")
-    with pytest.raises(pc.InputError, match="No sample matches 'ttbar'"):
+    with pytest.raises(pc.InputError, match=r"No sample matches 'ttbar'"):
         pc.from_pyhf_bins(rich(), samples="ttbar")

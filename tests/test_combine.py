@@ -79,9 +79,11 @@ def test_per_bin_parameters_stay_apart_unless_shared():
 def test_conflicting_priors():
     other = rich()
     other["measurements"][0]["config"]["parameters"][0]["sigmas"] = [0.02]
-    with pytest.raises(pc.InputError, match="'lumi' has the prior 1 ± 0.03 in measurement 1.*0.02"):
+    with pytest.raises(
+        pc.InputError, match=r"'lumi' has the prior 1 ± 0.03 in measurement 1.*0.02"
+    ):
         pc.combine([pc.from_pyhf(rich()), pc.from_pyhf(other)])
-    with pytest.raises(pc.InputError, match="'k' has no prior in measurement 1"):
+    with pytest.raises(pc.InputError, match=r"'k' has no prior in measurement 1"):
         pc.combine([pc.from_pyhf(rich()), measurement(["mu"], [1], [1], {"k": [1]})])
 
 

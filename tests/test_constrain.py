@@ -85,7 +85,7 @@ def test_cabinetry_and_the_fast_path():
     assert 0 < theirs.goodness_of_fit < 1
     parts = check.joint.breakdown()
     assert set(parts.members["jes and 4 correlated"]) == set(NAMES)
-    with pytest.raises(pc.InputError, match="share a correlated constraint"):
+    with pytest.raises(pc.InputError, match=r"share a correlated constraint"):
         check.joint.breakdown({"jets": "jes"})
     assert pc.from_pyhf_bins(model).nuisance.select(NAMES).matrix == pytest.approx(prior().matrix)
 
@@ -115,9 +115,9 @@ def test_part_of_an_unconstrained_set(use_optimizer):
 
 def test_names_the_model_lacks_and_double_constraints():
     model = built(rich())[0]
-    with pytest.raises(pc.InputError, match="no parameter 'Mu'. Did you mean 'mu'.*rename"):
+    with pytest.raises(pc.InputError, match=r"no parameter 'Mu'. Did you mean 'mu'.*rename"):
         pc.constrain(model, pc.Covariance(np.eye(2), names=["Mu", "k"]))
-    with pytest.raises(pc.InputError, match="'k' already has a multivariate"):
+    with pytest.raises(pc.InputError, match=r"'k' already has a multivariate"):
         pc.constrain(constrained()[0], pc.Covariance(np.eye(2), names=["mu", "k"]))
     twice = pc.constrain(constrained()[0], pc.Covariance([[1e-6]], [0.9], ["mu"]))
     fit = pc.Likelihood(twice, data=pyhf.Workspace(rich()).data(twice)).fit()

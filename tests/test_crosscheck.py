@@ -137,7 +137,8 @@ def test_profiles_keep_yields_non_negative():
     check = pc.crosscheck(spec)
     profile = check.profiles["mu"]
     assert profile.points[0] < -0.55
-    assert np.all(profile.rises[profile.points < -0.55] > 100)
+    exact = pc.ProfiledCost(spec)
+    np.testing.assert_allclose(profile.rises, [exact(mu) for mu in profile.points], 1e-2, 1e-6)
 
 
 def test_a_model_too_large_for_migrad(monkeypatch):

@@ -82,8 +82,14 @@ def test_what_is_left_out_is_reported():
     assert (joint.fit.unused, joint.fit.held) == (("ghost",), ("k",))
     assert (joint.nuisance_names, joint.nuisance.errors[0]) == (("idle",), 1.0)
     assert "ghost" in joint._repr_html_()
-    with pytest.raises(pc.FitError, match="Nothing depends on 'ghost'"):
+    with pytest.raises(pc.FitError, match=r"Nothing depends on 'ghost'"):
         pc.from_pyhf(spec, "ghost")
+
+
+def test_a_barely_felt_parameter_is_not_moved_onto_its_bound():
+    samples = [sample("s", [20, 0], factor("mu")), sample("b", [0, 1e-9], factor("k"))]
+    fit = pc.Likelihood(workspace({"a": ([20, 50], [*samples, sample("c", [0, 50])])})).fit()
+    assert (fit["k"], fit.at_bound) == (pytest.approx(1), ())
 
 
 def test_poi_on_a_bound_keeps_slope_and_curvature():
@@ -100,12 +106,12 @@ def test_poi_names_and_patterns():
     np.testing.assert_allclose(pc.from_pyhf(spec).profiled, [[0.29, 0.02], [0.02, 0.05]], 1e-7)
     assert pc.from_pyhf(spec, ["mu[1]", "bk", "mu[*]"]).names == ("mu[1]", "bk", "mu[0]")
     assert pc.from_pyhf(case("staterror-zero-yield"), "mc*").names == ("mc[0]",)
-    with pytest.raises(pc.InputError, match="No parameter matches 'MU_'. Did you mean 'mu'"):
+    with pytest.raises(pc.InputError, match=r"No parameter matches 'MU_'. Did you mean 'mu'"):
         pc.from_pyhf(rich(), "MU_")
-    with pytest.raises(pc.InputError, match="'aa' is fixed"):
+    with pytest.raises(pc.InputError, match=r"'aa' is fixed"):
         pc.from_pyhf(case("fixed-nuisance"), "aa")
     spec["measurements"][0]["config"]["poi"] = "mu_SIG"
-    with pytest.raises(pc.InputError, match="background-only"):
+    with pytest.raises(pc.InputError, match=r"background-only"):
         pc.from_pyhf(spec)
 
 
@@ -115,7 +121,7 @@ def test_minimum_on_a_kink():
     fit = pc.Likelihood(model, data=data).fit()
     assert fit["one"] == 0
     assert fit.twice_nll == pytest.approx(pyhf_minuit(model, data, {"one": 0}).fval, abs=1e-6)
-    with pytest.raises(pc.FitError, match="'one' on the kink"):
+    with pytest.raises(pc.FitError, match=r"'one' on the kink"):
         pc.from_pyhf(model, "mu", data=data)
 
 
@@ -134,7 +140,7 @@ def test_a_curved_flat_valley_is_named(events, start):
     spec = workspace(
         {"a": ([1.3 * events, 0.6 * events], samples)}, [{"name": "k", "inits": [start]}]
     )
-    with pytest.raises(pc.FitError, match="flat along '(mu|k)', '(k|mu)'"):
+    with pytest.raises(pc.FitError, match=r"flat along '(mu|k)', '(k|mu)'"):
         pc.from_pyhf(spec)
 
 
@@ -185,7 +191,7 @@ def test_a_start_at_negative_rates_is_survived():
 
 def test_events_where_none_can_be_expected():
     spec = workspace({"a": ([5, 2], [sample("s", [5, 0], factor("mu"))])})
-    with pytest.raises(pc.FitError, match="channel 'a', bin 1, 2 events"):
+    with pytest.raises(pc.FitError, match=r"channel 'a', bin 1, 2 events"):
         pc.Likelihood(spec).fit()
 
 
@@ -216,7 +222,7 @@ def test_two_factors_that_vanish_together_do_not_stall_the_fit():
 
 def test_a_fit_that_cannot_finish_says_so(monkeypatch):
     monkeypatch.setattr(newton, "MOST_STEPS", 1)
-    with pytest.raises(pc.FitError, match="did not converge.*mostly along '"):
+    with pytest.raises(pc.FitError, match=r"did not converge.*mostly along '"):
         pc.Likelihood(rich()).fit()
 
 
@@ -241,7 +247,7 @@ def test_many_bins_form_no_matrix_over_all_parameters(monkeypatch):
     assert joint.profiled.errors[0] == pytest.approx(np.sqrt(2 / nominal.sum()), rel=1e-9)
     parts = joint.breakdown({"mc": "mc"})
     assert parts.errors["mc"] == pytest.approx(parts.freezing_errors["mc"], rel=1e-9)
-    with pytest.raises(pc.InputError, match="full covariance of 6001 parameters needs 0.9 GB"):
+    with pytest.raises(pc.InputError, match=r"full covariance of 6001 parameters needs 0.9 GB"):
         _ = joint.full
 
 

@@ -87,7 +87,7 @@ def test_a_least_squares_fit_from_iminuit():
     ],
 )
 def test_flat_and_kinked_functions_are_refused(chi2):
-    with pytest.raises(pc.FitError, match="along '[ab]'"):
+    with pytest.raises(pc.FitError, match=r"along '[ab]'"):
         pc.from_minuit(Minuit(chi2, 1.0, 1.5, 1.0), "c")
 
 
@@ -96,9 +96,9 @@ def test_a_breakdown_needs_to_know_the_priors(tmp_path):
     unknown = pc.from_minuit(minuit, "x")
     pc.save(unknown, tmp_path / "fit.json")
     pc.save(unknown, tmp_path / "fit.yaml")
-    with pytest.raises(pc.InputError, match="priors="):
+    with pytest.raises(pc.InputError, match=r"priors="):
         pc.load(tmp_path / "fit.json").breakdown()
-    with pytest.raises(pc.InputError, match="share 't'"):
+    with pytest.raises(pc.InputError, match=r"share 't'"):
         pc.combine([unknown, unknown])
     errors = pc.from_minuit(minuit, "x", priors={"t": (1, 2)}).breakdown().errors
     assert (errors["stat"][0], errors["t"][0]) == pytest.approx((1, 4))
@@ -106,7 +106,7 @@ def test_a_breakdown_needs_to_know_the_priors(tmp_path):
 
 def test_custom_modifiers():
     model, data = custom_model()
-    with pytest.raises(pc.InputError, match="custom modifier type 'normfactor'"):
+    with pytest.raises(pc.InputError, match=r"custom modifier type 'normfactor'"):
         pc.Likelihood(model, data=data)
     check = pc.crosscheck(model, ["mu", "nu"], data=data)
     squared = check.joint.propagate(lambda x: x**2)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import statistics
 import sys
+import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("PROFILECOV_DATA", Path(__file__).parents[3] / "shared" / "data"))
@@ -15,3 +17,13 @@ def workspaces():
 
 def reference(name):
     return json.loads((DATA / "reference" / f"{name}.json").read_text())
+
+
+def typical_time(function, seconds=1.0):
+    """The median time of as many calls as fit into `seconds`, and of at least one."""
+    times = []
+    while sum(times) < seconds:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

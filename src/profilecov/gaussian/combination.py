@@ -201,8 +201,8 @@ def _merged_priors(parts: Sequence[_Part], measured: set[str]) -> dict[str, _Pri
                 )
             if not _agree(old, new):
                 raise InputError(
-                    f"'{name}' has {_describe(old)} in measurement {first}, but {_describe(new)} in "
-                    f"measurement {number}. If they are different things, list it in separate."
+                    f"'{name}' has {_describe(old)} in measurement {first}, but {_describe(new)} "
+                    f"in measurement {number}. If they are different things, list it in separate."
                 )
     return merged
 

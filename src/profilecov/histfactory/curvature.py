@@ -57,7 +57,9 @@ def assign_roles(
     """Sort the parameters. Those in `kept` go on varying when they press against a bound."""
     free, diagonal = ~settings.fixed, np.abs(hessian.diagonal())
     curved = diagonal > _NOTHING
-    tolerance = _ON_BOUND * curved / np.sqrt(np.maximum(diagonal, _NOTHING))
+    span = settings.upper - settings.lower
+    size = np.where(np.isfinite(span), span, np.maximum(np.abs(x), 1.0))
+    tolerance = _ON_BOUND * curved * np.minimum(np.maximum(diagonal, _NOTHING) ** -0.5, size)
     at_lower = free & (x - settings.lower <= tolerance)
     at_upper = free & (settings.upper - x <= tolerance) & ~at_lower
     sloped = np.abs(gradient) > _SLOPED * np.sqrt(diagonal) + _NOTHING

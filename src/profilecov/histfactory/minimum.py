@@ -126,6 +126,9 @@ def _above_zero(
     """Descend with no rate below zero. Also returns which rates are pressed against zero."""
     counts, knee, stage = objective.counts, KNEE, 0
     guarded = (counts > 0) & (counts < _ALMOST_EMPTY)
+    if guarded.any():
+        # A tiny count stops a much larger yield too abruptly for Newton steps to see it coming.
+        guarded &= np.abs(Point(objective.softened(KNEE), x).rates) > 100 * counts
     previous_rates = np.zeros(len(counts))
     for _ in range(_MOST_ROUNDS + len(counts)):
         lent = guarded & (counts < _LENT_COUNTS[stage])

@@ -90,6 +90,11 @@ def seeded_minuit(minimum: Minimum) -> Minuit:
         return minuit.scipy(method=lambda *_, **__: result, hess=lambda *_: None)
 
 
+class _Migrad(Minuit):
+    def _make_covariance(self) -> None:
+        """Skip copying a covariance that is not read: with many parameters, it is half the time."""
+
+
 @dataclass(frozen=True, eq=False)
 class Profiled:
     """Where a MIGRAD fit ended, and whether MIGRAD calls that a valid minimum."""
@@ -175,9 +180,9 @@ class Profiler:
 
         count, gradient = basis.shape[1], surface.gradient
         if gradient is None:
-            minuit = Minuit(cost, np.zeros(count))
+            minuit = _Migrad(cost, np.zeros(count))
         else:
-            minuit = Minuit(
+            minuit = _Migrad(
                 cost,
                 np.zeros(count),
                 grad=lambda u: np.nan_to_num(gradient(start + basis @ u) @ basis),

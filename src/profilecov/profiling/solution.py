@@ -119,7 +119,7 @@ def choose_pois(
         raise InputError("Name at least one parameter of interest.")
     if frozen := [names[index] for index in found if names[index] in fixed]:
         raise InputError(
-            f"{listing(frozen)} is fixed, so it has no error. Free it, or measure another parameter."
+            f"{listing(frozen)} is fixed, so it has no error. Free it, or measure something else."
         )
     return found
 

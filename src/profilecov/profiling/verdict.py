@@ -200,8 +200,8 @@ class CrossCheck(Tabular):
         notes = [f"Verdict: {self.verdict}. {self.reason} {self.advice}"]
         if self.numeric is not None:
             notes.append(
-                f"Errors differ by at most {self.curvature_difference:.0e} (relative) in any direction, "
-                "correlations included. stat freezes the nuisance parameters."
+                f"The errors differ by a fraction {self.curvature_difference:.0e} at most, in any "
+                "direction, correlations included. stat freezes the nuisance parameters."
             )
         if self.pyhf_agrees:
             notes.append(f"pyhf's own logpdf confirms every point to {self.pyhf_difference:.0e}.")
