@@ -34,15 +34,6 @@ def read_measurement(folder):
     return pc.JointCovariance.from_shifts(stat, shifts)
 
 
-def show(result, most=8):
-    for table in result.tables():
-        table = table.shortened(most)
-        rows = [table.columns, *table.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        print(table.title, *lines, *table.notes, "", sep="\n")
-
-
 def main():
     # Locating the package, without importing it, skips its slow start-up.
     package = find_spec("nnpdf_data")
@@ -50,10 +41,10 @@ def main():
         print("This example reads its data from a package. Run: pip install nnpdf-data")
         return
     joint = read_measurement(Path(package.origin).parent / "commondata" / "ATLAS_DY_7TEV_46FB")
-    show(stability.scan_thresholds(joint, [5, 4, 3]))
-    show(stability.unstable_directions(joint))
-    show(stability.rank_decorrelations(joint, ["Wplus_*", "Wminus_*", "Z_*"]), most=3)
-    show(joint.profiled.regularize(max_variance_change=0.1).regularization)
+    print(stability.scan_thresholds(joint, [5, 4, 3]))
+    print(stability.unstable_directions(joint))
+    print(stability.rank_decorrelations(joint, ["Wplus_*", "Wminus_*", "Z_*"]))
+    print(joint.profiled.regularize(max_variance_change=0.1).regularization)
 
 
 if __name__ == "__main__":

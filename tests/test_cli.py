@@ -57,7 +57,7 @@ def test_the_main_job():
 
 def test_exit_status_follows_the_verdict(monkeypatch):
     command("check", "w.json", "--strict")
-    command("check", CASES / "poi-deficit.json")
+    assert "On a bound: 'mu'" in command("check", CASES / "poi-deficit.json").stdout
     command("check", CASES / "poi-deficit.json", "--strict", status=1)
     command("run", "w.json", "--no-check", "--strict", status=1)
     monkeypatch.setattr(verdict, "CURVATURE_TOLERANCE", 0.0)
@@ -146,6 +146,8 @@ def test_stability_and_regularize():
         (["run", "w.json", "-p", "w.json"], "not a JSON patch"),
         (["run", CASES / "degenerate-normfactors.json"], "flat along"),
         (["breakdown", "w.json", "--group", "jes"], "NAME=PATTERN"),
+        (["breakdown", "w.json", "--table", "1"], "--table does not apply"),
+        (["breakdown", CASES / "errordef-mix.json", "--poi", "a"], "--poi does not apply"),
         (["regularize", "w.json"], "workspace"),
         (["combine", "w.json", "w.json"], "given twice"),
         (["many", "w.json"], "patchset, or a number of toys"),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from profilecov.profiling.crosscheck import crosscheck
     from profilecov.profiling.likelihood import Likelihood
     from profilecov.profiling.many import fit_many
+    from profilecov.report.page import write_report
 
 __version__ = "0.1.0"
 
@@ -46,6 +47,7 @@ _HOMES = {
     "run": "profiling.analysis",
     "save": "formats.files",
     "to_cabinetry": "plugins.cabinetry",
+    "write_report": "report.page",
 }
 _SUBMODULES = ("plot", "stability")
 
@@ -73,6 +75,7 @@ __all__ = [
     "save",
     "stability",
     "to_cabinetry",
+    "write_report",
 ]
 
 

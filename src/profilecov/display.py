@@ -1,13 +1,19 @@
 """Results as plain tables, which notebooks, the terminal and the HTML report all render."""
 
+import io
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 MOST_ROWS = 20
+WIDTH = 80
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,59 @@ class Tabular:
         """The summary that the terminal, notebooks and the HTML report show."""
         raise NotImplementedError
 
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        text = io.StringIO()
+        write_tables(
+            self.tables(), Console(file=text, width=WIDTH, color_system=None, force_jupyter=False)
+        )
+        return text.getvalue().rstrip()
+
     def _repr_html_(self) -> str:
         return "".join(table.shortened().html() for table in self.tables())
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def write_tables(tables: Iterable[Table], console: "Console") -> None:
+    """Write tables as text. Long ones are cut short, and long names fold."""
+    from rich.text import Text
+
+    for index, whole in enumerate(tables):
+        table = whole.shortened()
+        if index:
+            console.print()
+        console.print(Text(printable(table.title), style="bold"))
+        if table.rows:
+            console.print(_grid(table))
+        for note in table.notes:
+            for line in Text(printable(note)).wrap(console, console.width):
+                line.rstrip()
+                console.print(line)
+
+
+def _grid(table: Table) -> Any:
+    from rich import box
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(table.columns):
+        # Headings and names may fold, but a number stays in one piece.
+        widest = max(len(row[index]) for row in table.rows)
+        grid.add_column(
+            Text(printable(heading)),
+            justify="right" if index else "left",
+            overflow="fold",
+            min_width=min(widest, 24) if index else None,
+        )
+    for row in table.rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    return grid
 
 
 def rounded(value: float, error: float, *, signed: bool = False, digits: int = 3) -> str:

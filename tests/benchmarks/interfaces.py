@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -48,6 +49,15 @@ def tested_value(likelihood):
     return min(joint.fit[likelihood.poi] + 1.5 * joint.profiled.errors[0], 0.9 * upper)
 
 
+def timed_cls(backend, optimizer, *arguments):
+    """The time that `hypotest` takes, and CLs, or NaN if a fit fails."""
+    pyhf.set_backend(backend, optimizer, precision="64b")
+    start, found = time.perf_counter(), np.nan
+    with suppress(pyhf.exceptions.FailedMinimization):
+        found = float(pyhf.infer.hypotest(*arguments))
+    return time.perf_counter() - start, found
+
+
 def hypotest():
     """Against pyhf's default optimizer, above 150 parameters. Ours includes compiling."""
     ratios = []
@@ -55,33 +65,31 @@ def hypotest():
         if not 150 < len(likelihood.names) < 400:  # The largest takes pyhf hours.
             continue
         arguments = (tested_value(likelihood), likelihood.data, likelihood.to_pyhf())
-        times = []
-        for optimizer in (pc.Optimizer(), "scipy"):
-            pyhf.set_backend("numpy", optimizer)
-            times.append(timed(lambda: pyhf.infer.hypotest(*arguments))[1])  # noqa: B023
-        ratios.append(compare(f"hypotest on {name}", *times, "pyhf"))
+        (ours, _), (theirs, found) = (
+            timed_cls("numpy", o, *arguments) for o in (pc.Optimizer(), "scipy")
+        )
+        if np.isnan(found):
+            print(f"hypotest on {name}: {ours:.3g} s; pyhf fails after {theirs:.3g} s", flush=True)
+        else:
+            ratios.append(compare(f"hypotest on {name}", ours, theirs, "pyhf"))
     print(f"hypotest: {geometric_mean(ratios):.0f} times pyhf")
 
 
 def cls():
-    """CLs against pyhf with JAX gradients and SLSQP at a tight tolerance."""
+    """CLs against pyhf with JAX gradients at a tight tolerance."""
     entries = json.loads(PATCHSET.read_text())["patches"][::8]
     names = [entry["metadata"]["name"] for entry in entries]
     patched = ((n, pc.Likelihood(BACKGROUND, patchset=PATCHSET, patch_name=n)) for n in names)
     for name, likelihood in (*with_signal(), *patched):
-        value, found = tested_value(likelihood), []
-        tight = pyhf.optimize.scipy_optimizer(tolerance=1e-11)
+        arguments = (tested_value(likelihood), likelihood.data, likelihood.to_pyhf())
+        ours, theirs = timed_cls("numpy", pc.Optimizer(), *arguments)[1], np.nan
+        slsqp = pyhf.optimize.scipy_optimizer(tolerance=1e-11)
+        minuit = pyhf.optimize.minuit_optimizer(tolerance=1e-3, strategy=0, maxiter=10**6)
         # JAX's gradient is NaN in a bin that has neither events nor a yield.
-        has_void = (
-            likelihood.expected_data(likelihood.inits)[: likelihood.model.bin_count] == 0
-        ).any()
-        for backend, optimizer in (
-            ("numpy", pc.Optimizer()),
-            ("numpy" if has_void else "jax", tight),
-        ):
-            pyhf.set_backend(backend, optimizer, precision="64b")
-            found.append(float(pyhf.infer.hypotest(value, likelihood.data, likelihood.to_pyhf())))
-        print(f"CLs on {name}: {found[0]:.6f}, off by {found[0] - found[1]:.1e}", flush=True)
+        for backend, optimizer in (("jax", slsqp), ("jax", minuit), ("numpy", minuit)):
+            if np.isnan(theirs) and (backend == "jax" or len(likelihood.names) < 50):
+                theirs = timed_cls(backend, optimizer, *arguments)[1]
+        print(f"CLs on {name}: {ours:.6f}, off by {ours - theirs:.1e}", flush=True)
     pyhf.set_backend("numpy")
 
 
@@ -130,11 +138,11 @@ def ranking():
     joints = iter([pc.from_pyhf(likelihood) for _ in range(50)])
     ours = np.median([timed(lambda: next(joints).ranking().order())[1] for _ in range(50)])
     compare("ranking of atlas_tttt", ours, typical_time(likelihood.fit), "one fit")
-    likelihood = pc.Likelihood(workspaces()["belle2_tutorial"])
+    likelihood = pc.Likelihood(workspaces()["sh4b"])
     model, data = likelihood.to_pyhf(), likelihood.data.tolist()
     ours = typical_time(lambda: pc.from_pyhf(model, data=data).ranking().order())
     theirs = timed(lambda: cabinetry.fit.ranking(model, data))[1]
-    compare("fit and ranking of belle2_tutorial", ours, theirs, "cabinetry")
+    compare("fit and ranking of sh4b", ours, theirs, "cabinetry")
 
 
 def constraint():

@@ -9,6 +9,7 @@ import click
 
 from profilecov import __version__
 from profilecov.cli import covariances, workspaces
+from profilecov.display import printable
 from profilecov.errors import ProfileCovError
 
 
@@ -26,8 +27,6 @@ class _Commands(click.Group):
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
         except ProfileCovError as error:
-            from profilecov.report.terminal import printable
-
             raise _BadInput(printable(str(error))) from error
         except MemoryError as error:
             raise _BadInput("The memory ran out. Choose fewer quantities or bins.") from error

@@ -1,6 +1,9 @@
 """From a command's arguments to likelihoods and covariances."""
 
+from contextlib import suppress
 from typing import Any
+
+import click
 
 import profilecov as pc
 from profilecov.errors import InputError, listing, naming
@@ -70,10 +73,18 @@ def joint(path: str, options: dict[str, Any], *, required: bool = True) -> Any:
     """
     from profilecov.formats.text import STANDARD_INPUT, read_json
 
-    is_json = path.lower().endswith((".json", ".json.gz"))
-    document = read_json(path) if is_json else {}
-    keys = set(document) if isinstance(document, dict) else set()
-    del document
+    keys: set[str] = set()
+    with suppress(InputError, TypeError):  # Whatever is not a JSON object is for `load` to judge.
+        keys = set() if path == STANDARD_INPUT else set(read_json(path))
     if "pois" in options and (path == STANDARD_INPUT or "channels" in keys):
+        _refuse(_READING_OPTIONS, options, f"{path} is a workspace")
         return pc.from_pyhf(likelihood(path, options), options["pois"] or None)
+    _refuse(("pois", *_MODEL_OPTIONS, *_CONSTRAINT_OPTIONS), options, f"{path} is no workspace")
     return covariance(path, options, joint=required or "joint" in keys)
+
+
+def _refuse(keys: tuple[str, ...], options: dict[str, Any], reason: str) -> None:
+    """Whoever gives an option that would have no effect expects another result."""
+    for option in click.get_current_context().command.params:
+        if option.name in keys and options[option.name]:
+            raise InputError(f"{option.opts[-1]} does not apply: {reason}.")

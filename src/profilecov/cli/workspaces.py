@@ -63,9 +63,7 @@ def run(workspace: str, **given: Any) -> None:
     analysis = replace(analysis, settings={**analysis.settings, **inputs.model_settings(given)})
     outputs.save(analysis, given, given["groups"])
     if given["report"]:
-        from profilecov.report.page import write_report
-
-        write_report(analysis, given["report"], likelihood)
+        pc.write_report(analysis, given["report"], likelihood)
     outputs.show(given, analysis=analysis)
     _exit_by_verdict(analysis.check, given["strict"])
 

@@ -222,11 +222,15 @@ def _shifts(
     even += odd
     lopsided = np.zeros(len(block), dtype=bool)
     if options.histosys_code == "code0" and total:
-        lopsided = np.logical_or.reduceat(np.abs(even) > _SYMMETRIC * np.abs(nominal[cells]), starts)
+        lopsided = np.logical_or.reduceat(
+            np.abs(even) > _SYMMETRIC * np.abs(nominal[cells]), starts
+        )
 
     run_basis = np.concatenate([column, column + count])
     pointers = np.concatenate([starts, starts + total, [2 * total]]).astype(index_type)
-    by_run = sparse.csr_array((entries, np.tile(cells, 2), pointers), (len(run_basis), len(nominal)))
+    by_run = sparse.csr_array(
+        (entries, np.tile(cells, 2), pointers), (len(run_basis), len(nominal))
+    )
     del cells
     by_run.eliminate_zeros()
     first_rows = np.concatenate([column, column + group_count * count]).astype(index_type)

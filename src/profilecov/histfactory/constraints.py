@@ -79,7 +79,9 @@ class Constraints:
             indices = np.array(parameters, dtype=int)
             return Terms(indices, np.searchsorted(measured, indices), scales)
 
-        return cls(terms(normal, sigmas, "sigmas"), terms(poisson, factors, "factors"), (), measured)
+        return cls(
+            terms(normal, sigmas, "sigmas"), terms(poisson, factors, "factors"), (), measured
+        )
 
     def expected(self, x: Array) -> Array:
         """The mean of the auxiliary data."""

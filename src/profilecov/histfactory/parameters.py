@@ -90,7 +90,7 @@ def collect_parameters(channels: Channels, settings: list[Json]) -> Parameters:
             _configure(name, sets[name], setting)
     if "lumi" in sets and (unset := [k for k, v in sets["lumi"].values.items() if v == [None]]):
         raise InputError(
-            f"The lumi modifier has no defaults, and the measurement does not set {listing(unset)}. "
+            f"The lumi modifier has no defaults, and the measurement lacks its {listing(unset)}. "
             "Add a parameter 'lumi' with auxdata, sigmas, inits and bounds."
         )
 
@@ -194,7 +194,9 @@ def _staterror_sets(channels: Channels) -> dict[str, _ParameterSet]:
                 )
             nominal, errors = np.array(list(samples.values()), dtype=float).transpose(1, 0, 2)
             total = nominal.sum(axis=0)
-            widths += (np.hypot.reduce(np.abs(errors)) / np.where(total > 0, total, np.inf)).tolist()
+            widths += (
+                np.hypot.reduce(np.abs(errors)) / np.where(total > 0, total, np.inf)
+            ).tolist()
         values = _repeated({**_GAMMA, "auxdata": [1.0]}, len(widths))
         values["sigmas"] = [width or 1.0 for width in widths]
         sets[name] = _ParameterSet("staterror", values, [width == 0 for width in widths])

@@ -7,7 +7,6 @@ over the cores, which can slow a fit tenfold. One thread also makes results repr
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _limits: list[Any] = []
-
-
-@cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+_controller = ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
@@ -28,7 +23,7 @@ def numerics() -> Iterator[None]:
     """One BLAS thread, and no warnings about the overflows that trial steps may cause."""
     # The limit is process-wide: the first thread in sets it, and the last one out restores it.
     with _lock:
-        _limits.append(_limits[0] if _limits else _controller().limit(limits=1))
+        _limits.append(_limits[0] if _limits else _controller.limit(limits=1))
     try:
         with np.errstate(all="ignore"):
             yield

@@ -71,7 +71,9 @@ def specify(workspace: Json, measurement: str | None, patches: Iterable[Any]) ->
 def _config(workspace: Json, measurement: str | None) -> Json:
     names = [entry["name"] for entry in workspace["measurements"]]
     if measurement is not None and measurement not in names:
-        raise InputError(f"No measurement is named '{measurement}'. {suggestion(measurement, names)}")
+        raise InputError(
+            f"No measurement is named '{measurement}'. {suggestion(measurement, names)}"
+        )
     chosen = 0 if measurement is None else names.index(measurement)
     return workspace["measurements"][chosen]["config"]
 
@@ -80,9 +82,7 @@ def _apply(document: Json, patch: Any, number: int) -> Json:
     if isinstance(patch, dict) and "patches" in patch:
         raise InputError(f"Patch {number} is a whole patchset. Choose one of its patches by name.")
     if not isinstance(patch, list) or not all(isinstance(step, dict) for step in patch):
-        raise InputError(
-            f"Patch {number} is not a JSON patch. Give a list of patches, each a list of operations."
-        )
+        raise InputError(f"Patch {number} is not a JSON patch. A patch is a list of operations.")
     for step in patch:
         try:
             for pointer in (step[key] for key in ("from", "path") if key in step):

@@ -47,7 +47,7 @@ def constrain(
     if missing and (not drop_missing or len(missing) == len(covariance)):
         raise InputError(
             f"The model has no parameter {listing(missing)}. {suggestion(missing[0], known)} "
-            "Map names with rename (--rename), or leave them out with drop_missing (--drop-missing)."
+            "Map names with rename (--rename), or drop them with drop_missing (--drop-missing)."
         )
     if missing:
         covariance = covariance.select(

@@ -40,7 +40,7 @@ class Analysis(Record, Tabular):
         report = self.covariance.regularization
         return [
             *self.joint.tables(),
-            *(self.check.tables() if self.check else [unchecked]),
+            self.check.table() if self.check else unchecked,
             *(report.tables() if report else []),
         ]
 

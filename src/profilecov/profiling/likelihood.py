@@ -162,9 +162,13 @@ class Likelihood:
         other._origin = other.label = None
         return other
 
-    def _at(self, x: ArrayLike | Mapping[str, float], read: Callable[[Point], Any]) -> Any:
+    def _at(self, x: ArrayLike, read: Callable[[Point], Any]) -> Any:
+        # NaN passes through, as minimisers expect.
+        point = np.asarray(x, dtype=float)
+        if point.shape != (len(self.names),):
+            raise InputError(f"Give {len(self.names)} parameters, not the shape {point.shape}.")
         with numerics():
-            return read(Point(self.objective, vector(x, self.names, "The parameters")))
+            return read(Point(self.objective, point))
 
     def nll(self, x: ArrayLike) -> float:
         """−ln L, constants included: pyhf's −`logpdf`."""

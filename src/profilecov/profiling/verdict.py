@@ -17,9 +17,10 @@ CURVATURE_TOLERANCE = 0.01
 HESSE_TOLERANCE = 0.05
 _ADVICE = {
     "gaussian": "You can use the covariance in place of the likelihood.",
-    "non-gaussian": "Quote the intervals, and use ProfiledCost rather than the covariance in fits.",
-    "at-bound": "Widen the bound if physics allows; else quote the intervals and use ProfiledCost.",
-    "mismatch": "Do not use these errors; rerun with the pyhf engine to see which side is off.",
+    "non-gaussian": "Quote the intervals, and in fits use {} rather than the covariance.",
+    "lower": "Start the fit from that point, and use {} rather than the covariance.",
+    "at-bound": "Widen the bound if physics allows; else quote the intervals and use {}.",
+    "mismatch": "Do not use these errors; a check with the pyhf engine shows which side is off.",
 }
 
 
@@ -103,9 +104,10 @@ class CrossCheck(Tabular):
     @property
     def advice(self) -> str:
         """What to do next."""
-        if self.lower_minimum is not None and self.verdict == "non-gaussian":
-            return "Start the fit from that point, or use ProfiledCost rather than the covariance."
-        return _ADVICE[self.verdict]
+        found_lower = self.lower_minimum is not None and self.verdict == "non-gaussian"
+        is_compiled = self.joint.fit is not None and self.joint.fit.hessian == "analytic"
+        exact = "ProfiledCost" if is_compiled else "the likelihood itself"
+        return _ADVICE["lower" if found_lower else self.verdict].format(exact)
 
     def _offsets(self) -> Array:
         """The ends of each interval, measured from the best fit."""
@@ -164,6 +166,7 @@ class CrossCheck(Tabular):
             "tolerance": self.tolerance,
             "names": self.joint.names,
             "best_fit": self.best_fit,
+            "fit": self.joint.fit and self.joint.fit.to_dict(),
             "stat_errors": self.joint.stat.errors,
             "analytic_errors": self.analytic.errors,
             "numeric_errors": self.numeric and self.numeric.errors,
@@ -180,6 +183,10 @@ class CrossCheck(Tabular):
         return f"<CrossCheck: {self.verdict}. {self.reason}>"
 
     def tables(self) -> list[Table]:
+        return [*self.joint.tables(), self.table()]
+
+    def table(self) -> Table:
+        """The errors side by side, and the verdict."""
         errors = self.analytic.errors
         columns = {
             "stat": self.joint.stat.errors,
@@ -206,6 +213,4 @@ class CrossCheck(Tabular):
         if self.pyhf_agrees:
             notes.append(f"pyhf's own logpdf confirms every point to {self.pyhf_difference:.0e}.")
         title = "Cross-check against MIGRAD's profile"
-        return [
-            Table(title, ("name", *columns, "lower", "upper"), rows, notes + self._hesse_notes())
-        ]
+        return Table(title, ("name", *columns, "lower", "upper"), rows, notes + self._hesse_notes())

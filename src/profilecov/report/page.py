@@ -108,7 +108,7 @@ def _result(analysis: Analysis, source: Any) -> Iterator[str]:
 def _cross_check(analysis: Analysis) -> Iterator[str]:
     if (check := analysis.check) is None:
         return
-    yield _tables(check.tables(), _MOST_QUANTITIES)
+    yield _tables([check.table()], _MOST_QUANTITIES)
     names = list(check.profiles)
     if len(names) > _MOST_PROFILES:
         yield f"<p>The {_MOST_PROFILES} least parabolic of the {len(names)} profiles:</p>"

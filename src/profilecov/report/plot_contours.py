@@ -147,9 +147,8 @@ def _shade_beyond(ax: Axes, bounds: Array) -> None:
     """Hatch what is in view but outside the parameters' bounds."""
     view = ax.get_xlim(), ax.get_ylim()
     label: str | None = "out of bounds"
-    for span, (start, end), (lower, upper) in zip(
-        (ax.axvspan, ax.axhspan), view, bounds, strict=True
-    ):
+    spans: list[Any] = [ax.axvspan, ax.axhspan]
+    for span, (start, end), (lower, upper) in zip(spans, view, bounds, strict=True):
         for outside in ((start, lower), (upper, end)):
             if outside[0] < outside[1]:
                 span(*outside, fill=False, hatch="//", color=GREY, alpha=0.3, label=label)

@@ -99,7 +99,7 @@ def _draw_matrix(
 def _label_rows(ax: Axes, names: Sequence[str]) -> float:
     """Name as many rows and columns as there is room for. Returns a cell's size in inches."""
     labels = short_names(names)
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = np.divide(ax.bbox.size, ax.figure.dpi)
     room = min(width - _COLOUR_BAR_INCHES, height)
     # Until the layout engine runs, the axes have default margins, which hold part of the names.
     side = max(min(room, 1.15 * room - name_inches(labels)), 0.3 * min(width, height))
