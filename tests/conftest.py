@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pyhf
 import pytest
@@ -10,7 +12,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=40,
+    max_examples=int(os.environ.get("PROFILECOV_FUZZ_EXAMPLES", 40)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """Small workspaces for the tests, and pyhf's own answers for them."""
 
+import copy
 import json
 import logging
 
@@ -43,7 +44,9 @@ def workspace(channels, settings=(), poi="mu"):
     return {
         "channels": [{"name": name, "samples": list(c[1])} for name, c in channels.items()],
         "observations": [{"name": name, "data": list(c[0])} for name, c in channels.items()],
-        "measurements": [{"name": "m", "config": {"poi": poi, "parameters": list(settings)}}],
+        "measurements": [
+            {"name": "m", "config": {"poi": poi, "parameters": copy.deepcopy(list(settings))}}
+        ],
         "version": "1.0.0",
     }
 

@@ -181,6 +181,17 @@ def test_yields_stay_non_negative():
     assert fit.twice_nll == pytest.approx(reference.fun, abs=1e-6)
 
 
+@pytest.mark.parametrize("events", [0.0, 4e-6])
+def test_a_tiny_yield_holds_back_a_strong_pull(events):
+    shift = histosys("n", [1.1e4, 1e-6], [0.9e4, 3e-6])
+    errors = per_bin("mc", "staterror", [0, 1e-6])
+    spec = workspace({"a": ([1.4e4, events], [sample("b", [1e4, 2e-6], shift, errors)])}, poi="n")
+    likelihood = pc.Likelihood(spec)
+    fit = likelihood.fit()
+    assert fit["n"] == pytest.approx(2, abs=1e-6)
+    assert likelihood.expected_data(fit.values)[1] >= 0
+
+
 def test_a_start_at_negative_rates_is_survived():
     spec = case("negative-total-yield")
     spec["observations"][0]["data"] = [2.0, 30.0]

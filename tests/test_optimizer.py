@@ -68,9 +68,10 @@ def test_every_return_has_pyhfs_shape(use_optimizer):
     best, correlation, value, result = mle.fit(data, model, **flags, do_grad=False, maxiter=9)
     use_optimizer(pyhf.optimize.minuit_optimizer(tolerance=1e-4))
     theirs = mle.fit(data, model, **flags)
-    np.testing.assert_allclose(best, theirs[0], rtol=1e-2, atol=1e-3, strict=True)
-    np.testing.assert_allclose(correlation, theirs[1], atol=1e-3, strict=True)
-    np.testing.assert_allclose(value, theirs[2], strict=True)
+    np.testing.assert_allclose(best, theirs[0], rtol=1e-2, atol=1e-3)
+    np.testing.assert_allclose(correlation, theirs[1], atol=1e-3)
+    np.testing.assert_allclose(value, theirs[2])
+    assert [np.shape(x) for x in (best, correlation, value)] == [np.shape(x) for x in theirs[:3]]
     assert best[2, 1] == pytest.approx(0.41761, abs=1e-5)
     assert (result.success, result.x is best, result.corr is correlation) == (True, True, True)
     interval = result.minuit.minos("mu").merrors["mu"]

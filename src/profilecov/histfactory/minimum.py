@@ -16,10 +16,12 @@ from profilecov.histfactory.threads import numerics
 from profilecov.histfactory.types import Array
 
 # An empty bin whose yield would fall below zero is lent a count, whose logarithm keeps the yield
-# positive. The count then shrinks, until it moves −ln L by no more than its last value.
-_LENT_COUNTS = (0.1, 3e-3, 1e-4, 1e-6, 1e-8)
+# positive. The loan is sized to what the descent has yet to gain. It then shrinks step by step,
+# and in the end moves −ln L by no more than its last size.
+_FIRST_LOAN, _LAST_LOAN, _REPAYMENT = 0.1, 1e-8, 30.0
 _ALMOST_EMPTY = 1e-4
 KNEE = 1e-4
+_LEAST_KNEE = 1e-10
 _MOST_ROUNDS = 100
 _MOST_MOVES = 6
 _LOWER = 1e-6
@@ -124,29 +126,35 @@ def _above_zero(
     objective: Objective, x: Array, region: Region, guide: Factorization | None
 ) -> tuple[Descent, Array]:
     """Descend with no rate below zero. Also returns which rates are pressed against zero."""
-    counts, knee, stage = objective.counts, KNEE, 0
-    guarded = (counts > 0) & (counts < _ALMOST_EMPTY)
+    counts, knee, loan = objective.counts, KNEE, _FIRST_LOAN
+    almost_empty = counts < _ALMOST_EMPTY
+    guarded = almost_empty & (counts > 0)
     if guarded.any():
         # A tiny count stops a much larger yield too abruptly for Newton steps to see it coming.
         guarded &= np.abs(Point(objective.softened(KNEE), x).rates) > 100 * counts
+    sizes = np.minimum(objective.model.rate_sizes, 1.0)
     previous_rates = np.zeros(len(counts))
     for _ in range(_MOST_ROUNDS + len(counts)):
-        lent = guarded & (counts < _LENT_COUNTS[stage])
-        soft = objective.softened(knee, np.where(lent, _LENT_COUNTS[stage], counts))
+        lent = guarded & (counts < loan)
+        raised = np.where(lent, loan, counts)
+        soft = replace(objective, counts=raised, knee=knee, unguarded=almost_empty & ~guarded)
         descent = descend(soft, x, region, guide)
         point, guide = descent.point, descent.factorization
         x = point.x
         if descent.sinking is not None:
-            guarded, stage = guarded | descent.sinking, 0
+            guarded, loan = (
+                guarded | descent.sinking,
+                max(_FIRST_LOAN, min(point.value, counts.sum()) / 100),
+            )
             continue
         # On the parabola below its knee, a term is not the true one.
-        untrue = point.below_knee & ~(lent & (point.rates > -1e-2 * _LENT_COUNTS[stage]))
+        untrue = point.below_knee & ~(lent & (point.rates > -1e-2 * loan * sizes))
         if untrue.any():
-            if knee < KNEE**3:
+            if knee < _LEAST_KNEE:
                 raise _impossible(objective, point, int(untrue.argmax()))
             knee *= KNEE
-        elif lent.any() and stage + 1 < len(_LENT_COUNTS):
-            previous_rates, stage = point.rates, stage + 1
+        elif lent.any() and loan > _LAST_LOAN:
+            previous_rates, loan = point.rates, loan / _REPAYMENT
         else:
             return descent, lent & (point.rates < previous_rates / 3)
     raise FitError("The fit did not converge: yields keep falling below zero. Check the bounds.")

@@ -67,6 +67,12 @@ class Model:
         """Each parameter's prior width; inf if it has no constraint."""
         return self.constraints.widths(len(self.names))
 
+    @cached_property
+    def rate_sizes(self) -> Array:
+        """The natural size of each Poisson term's rate: those of the bins, then of constraints."""
+        sizes = np.bincount(self.rates.cell_bin, np.abs(self.rates.nominal))
+        return np.concatenate([np.where(sizes > 0, sizes, 1.0), self.constraints.poisson.scales])
+
     def describe(self, position: int) -> str:
         """The bin or constraint that a position in the data belongs to."""
         for name, bins in self.channels.items():
@@ -99,7 +105,7 @@ class Model:
         """Data with auxiliary data: the given ones if it has them, else `auxdata`."""
         try:
             data = np.array(given, dtype=float)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise InputError("The data must be a flat list of numbers.") from error
         if data.shape == (self.bin_count,):
             data = np.concatenate([data, auxdata])

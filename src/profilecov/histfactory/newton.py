@@ -86,7 +86,9 @@ def descend(
 
 
 def _sinking(point: Point) -> Array:
-    return point.rates * point.objective.empty < _NEGATIVE
+    objective = point.objective
+    is_negative = point.rates < _NEGATIVE * np.minimum(objective.model.rate_sizes, 1.0)
+    return is_negative & objective.unguarded
 
 
 def _failure(reason: str, point: Point, step: Array, hessian: Arrow) -> FitError:
@@ -153,6 +155,21 @@ def _rounding(point: Point) -> float:
     return 1e-13 * (1 + abs(point.value))
 
 
+def _trial(point: Point, x: Array, region: Region) -> Point:
+    """The point at x, within bounds; infinitely high if a rate plunges below its knee.
+
+    The parabola below the knee is there to lead a bad start to positive rates. As a way out it
+    would be too cheap: a factor near zero makes any negative yield tiny.
+    """
+    objective = point.objective
+    trial = Point(objective, np.clip(x, region.lower, region.upper))
+    if trial.below_knee.any():
+        plunged = trial.below_knee & ~point.below_knee & (trial.rates < point.rates / 100)
+        if np.any(plunged & ~objective.unguarded):
+            trial.value = np.inf
+    return trial
+
+
 def _follow(point: Point, guide: Factorization, region: Region) -> Point:
     """Take steps with an old factorisation, which cost a fraction of a Hessian, while they pay."""
     previous = np.inf
@@ -161,7 +178,7 @@ def _follow(point: Point, guide: Factorization, region: Region) -> Point:
         decrement = -float(point.gradient @ step)
         if not _CONVERGED / 10 < decrement < previous / 10:
             break
-        trial = Point(point.objective, np.clip(point.x + step, region.lower, region.upper))
+        trial = _trial(point, point.x + step, region)
         if not trial.value <= point.value + _rounding(point) or _sinking(trial).any():
             break
         point, previous = trial, decrement
@@ -185,7 +202,7 @@ def _search(
         if length == first_bound:
             hit = room == first_bound
             moved[hit] = np.where(step > 0, region.upper, region.lower)[hit]
-        trial = Point(point.objective, moved)
+        trial = _trial(point, moved, region)
         expected = float(point.gradient @ (moved - x))
         enough = point.value + 0.1 * expected + _rounding(point) if expected < 0 else -np.inf
         if trial.value <= enough:
@@ -193,8 +210,7 @@ def _search(
         if rate_slopes is None:
             rate_slopes = (Point(point.objective, x + 1e-6 * step).rates - point.rates) / 1e-6
         bend = point.gradient_change(trial.rates - point.rates - length * rate_slopes)
-        corrected = np.clip(moved - factorization.solve(bend), region.lower, region.upper)
-        if (trial := Point(point.objective, corrected)).value <= enough:
+        if (trial := _trial(point, moved - factorization.solve(bend), region)).value <= enough:
             return trial
         shorter = length / 2
         # Landing on the first bound lets the next step hold that parameter and go on.
@@ -222,7 +238,7 @@ def _leave_saddle(
     direction = softest_direction(factorization, damper.metric)
     for length in (1.0, 0.25, 0.05, 0.01):
         sides = (point.x + length * direction, point.x - length * direction)
-        trials = [Point(point.objective, np.clip(x, region.lower, region.upper)) for x in sides]
+        trials = [_trial(point, x, region) for x in sides]
         best = min(trials, key=lambda trial: trial.value)
         if best.value < point.value - _LOST_IN_ROUNDING:
             return best

@@ -19,8 +19,9 @@ class Objective:
 
     Without the constant, differences keep their digits at any number of events. `counts` are
     those of the bins, then those of the Poisson constraints. With a `knee`, each Poisson term
-    goes on as a parabola where its rate is below knee × count, so that it is finite everywhere.
+    goes on as a parabola where its rate is tiny beside its count, so that it is finite everywhere.
     With a `wall`, a term with no events gains wall × ν²/2 where its rate ν is negative.
+    `unguarded` marks the terms with too few events to keep their own rate above zero.
     """
 
     model: Model
@@ -28,6 +29,7 @@ class Objective:
     counts: Array
     knee: float | None = None
     wall: float = 0.0
+    unguarded: Array | np.bool_ = np.False_
 
     @classmethod
     def on(cls, model: Model, data: Array) -> "Objective":
@@ -36,9 +38,9 @@ class Objective:
         counts = np.concatenate([observed, auxdata[model.constraints.poisson.data]])
         return cls(model, auxdata, counts)
 
-    def softened(self, knee: float, counts: Array | None = None) -> "Objective":
-        """This objective with a knee, and optionally other counts."""
-        return replace(self, knee=knee, counts=self.counts if counts is None else counts)
+    def softened(self, knee: float) -> "Objective":
+        """This objective with a knee."""
+        return replace(self, knee=knee)
 
     @cached_property
     def constant(self) -> float:
@@ -57,6 +59,13 @@ class Objective:
     def inverse_counts(self) -> Array:
         """1/n, or 0 where there are no events."""
         return (1 - self.empty) / (self.counts + self.empty)
+
+    @cached_property
+    def knees(self) -> Array | float:
+        """The ν/n below which each term is a parabola; less where the rate is small by nature."""
+        if self.knee is None:
+            return -np.inf
+        return self.knee * np.minimum(1.0, self.model.rate_sizes / np.maximum(self.counts, 1.0))
 
     @cached_property
     def centres(self) -> Array:
@@ -81,7 +90,7 @@ class Point:
         self.rates = np.concatenate([self._yields.total, x[poisson.parameters] * poisson.scales])
 
         exact = self.rates * objective.inverse_counts + objective.empty
-        ratio = exact if objective.knee is None else np.maximum(exact, objective.knee)
+        ratio = np.maximum(exact, objective.knees)
         terms = ratio - 1 - np.log(ratio)
         self._slopes = 1 - (1 - objective.empty) / ratio
         self._curvatures = objective.inverse_counts / ratio**2

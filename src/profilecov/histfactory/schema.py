@@ -60,10 +60,10 @@ def validated(document: Any, definition: str) -> Any:
         pass  # It holds something that is not JSON, such as the NumPy arrays that pyhf allows.
     try:
         document = json.loads(json.dumps(document, default=lambda array: array.tolist()))
+        if validator.is_valid(document):
+            return document
     except (AttributeError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"This {definition} holds something that is not JSON: {error}.") from error
-    if validator.is_valid(document):
-        return document
     raise InputError(_explain(document, definition))
 
 

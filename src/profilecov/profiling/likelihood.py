@@ -1,7 +1,8 @@
 """The compiled likelihood of a workspace, with its data."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,17 @@ from profilecov.profiling.surface import Surface
 
 if TYPE_CHECKING:
     from iminuit import Minuit
+
+
+@contextmanager
+def _in_range() -> Iterator[None]:
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            yield
+    except ArithmeticError as error:
+        raise InputError(
+            "A number is too large or too small to compute with. Correct it."
+        ) from error
 
 
 class Likelihood:
@@ -101,11 +113,12 @@ class Likelihood:
     def _compile(
         self, specification: Specification, data: Any, asimov: bool, known: dict[int, Sample] | None
     ) -> None:
-        channels = read_channels(specification.channels, known)
-        found = collect_parameters(channels, specification.settings)
-        self.model = Model.compile(
-            channels, found.names, found.slices, found.constraints, Options()
-        )
+        with _in_range():
+            channels = read_channels(specification.channels, known)
+            found = collect_parameters(channels, specification.settings)
+            self.model = Model.compile(
+                channels, found.names, found.slices, found.constraints, Options()
+            )
         self.settings, self.poi = found.settings, specification.poi or None
         self._origin: Any = specification
         if data is None and not asimov:
