@@ -75,6 +75,19 @@ def hypotest():
     print(f"hypotest: {geometric_mean(ratios):.0f} times pyhf")
 
 
+class Assisted:
+    """One of pyhf's optimizers, except for the fit with the POI at zero, which is ours."""
+
+    name = "assisted"
+
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+    def minimize(self, objective, data, model, start, bounds, fixed, **flags):
+        optimizer = pc.Optimizer() if (model.config.poi_index, 0) in fixed else self.optimizer
+        return optimizer.minimize(objective, data, model, start, bounds, fixed, **flags)
+
+
 def cls():
     """CLs against pyhf with JAX gradients at a tight tolerance."""
     entries = json.loads(PATCHSET.read_text())["patches"][::8]
@@ -82,14 +95,16 @@ def cls():
     patched = ((n, pc.Likelihood(BACKGROUND, patchset=PATCHSET, patch_name=n)) for n in names)
     for name, likelihood in (*with_signal(), *patched):
         arguments = (tested_value(likelihood), likelihood.data, likelihood.to_pyhf())
-        ours, theirs = timed_cls("numpy", pc.Optimizer(), *arguments)[1], np.nan
-        slsqp = pyhf.optimize.scipy_optimizer(tolerance=1e-11)
-        minuit = pyhf.optimize.minuit_optimizer(tolerance=1e-3, strategy=0, maxiter=10**6)
+        ours = timed_cls("numpy", pc.Optimizer(), *arguments)[1]
+        slsqp = pyhf.optimize.scipy_optimizer(tolerance=1e-11, maxiter=1000)
         # JAX's gradient is NaN in a bin that has neither events nor a yield.
-        for backend, optimizer in (("jax", slsqp), ("jax", minuit), ("numpy", minuit)):
-            if np.isnan(theirs) and (backend == "jax" or len(likelihood.names) < 50):
-                theirs = timed_cls(backend, optimizer, *arguments)[1]
-        print(f"CLs on {name}: {ours:.6f}, off by {ours - theirs:.1e}", flush=True)
+        void = likelihood.expected_data(likelihood.inits)[: likelihood.model.bin_count] == 0
+        backend, note = "numpy" if void.any() else "jax", ""
+        theirs = timed_cls(backend, slsqp, *arguments)[1]
+        if np.isnan(theirs):
+            theirs = timed_cls(backend, Assisted(slsqp), *arguments)[1]
+            note = " (pyhf fails to fit with the POI at zero, so that fit is ours)"
+        print(f"CLs on {name}: {ours:.6f}, off by {ours - theirs:.1e}{note}", flush=True)
     pyhf.set_backend("numpy")
 
 

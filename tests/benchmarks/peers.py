@@ -152,7 +152,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--workspaces", nargs="+", default=TARGETED)
-    parser.add_argument("--timeout", type=int, default=300, help="seconds for each process")
+    parser.add_argument("--timeout", type=int, default=120, help="seconds for each process")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.child:

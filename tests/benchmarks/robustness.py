@@ -1,6 +1,6 @@
 """Does the fit converge on toys, and does it end as low as MIGRAD from the same start?
 
-python tests/benchmarks/robustness.py [--toys 500] [--compared 25]
+python tests/benchmarks/robustness.py [--toys 500] [--compared 50]
 """
 
 import argparse
@@ -48,7 +48,7 @@ def report(name, likelihoods, compared):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--toys", type=int, default=500)
-    parser.add_argument("--compared", type=int, default=25, help="fits also done by MIGRAD")
+    parser.add_argument("--compared", type=int, default=50, help="fits also done by MIGRAD")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     print("| Workspace | Converged | Slowest (ms) | Above MIGRAD | Below | Largest excess |")

@@ -35,12 +35,21 @@ def rival_starts(point: Point, factorization: Factorization, settings: Settings)
         for side in (moves[moves < 0], moves[moves > 0]):
             trials = [_trial(point, settings, move, along) for move in side for along in directions]
             starts += sorted(trials, key=itemgetter(0))[:2]
-    return [x for share, x in sorted(starts, key=itemgetter(0))[:_MOST_STARTS] if share < _HOPELESS]
+    best = sorted(starts, key=itemgetter(0))[:_MOST_STARTS]
+    if not (promising := [x for share, x in best if share < _HOPELESS]):
+        return []
+    # Where minima abound, the priors' centres may lead to yet another; toys move them.
+    centred = settings.inits.copy()
+    centred[point.objective.model.constraints.normal.parameters] = point.objective.centres
+    return [*promising, _within(centred, point, settings)]
+
+
+def _within(x: Array, point: Point, settings: Settings) -> Array:
+    return np.where(settings.fixed, point.x, x.clip(settings.lower, settings.upper))
 
 
 def _trial(point: Point, settings: Settings, move: float, direction: Array) -> tuple[float, Array]:
-    moved = (point.x + move * direction).clip(settings.lower, settings.upper)
-    x = np.where(settings.fixed, point.x, moved)
+    x = _within(point.x + move * direction, point, settings)
     rise = np.nan_to_num(Point(point.objective, x).value - point.value, nan=np.inf)
     return rise / (move**2 / 2), x
 
