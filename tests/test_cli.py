@@ -98,6 +98,19 @@ def test_constraints_from_files():
     assert twice["errors"][0] < pc.from_pyhf(rich()).profiled.errors[0] * 0.9
 
 
+def test_a_constraint_applies_to_every_patch():
+    background, signals = patchset()
+    write("b.json", background)
+    write("s.json", signals)
+    pc.save(pc.Covariance([[1e-6]], [0.7], ["mu"]), "c.json")
+    figures = as_json(
+        "many", "b.json", "--patchset", "s.json", "--constraint", "c.json", "-j", 2, status=1
+    )
+    assert [row["values"].get("mu") for row in figures["rows"]] == pytest.approx(
+        [0.7, None, 0.7], abs=1e-4
+    )
+
+
 def test_breakdown_bins_and_combine():
     command("run", "w.json", "--no-check", "-o", "a.json")
     joint = pc.from_pyhf(rich())

@@ -1,6 +1,8 @@
 """From a command's arguments to likelihoods and covariances."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -35,28 +37,40 @@ def model_settings(options: dict[str, Any]) -> dict[str, Any]:
 
 def likelihood(workspace: Any, options: dict[str, Any]) -> Any:
     """The likelihood of a workspace, with any constraint files applied."""
+    adjust = constraining(options)
+    plain = pc.Likelihood(workspace, **model_options(options))
+    return adjust(plain) if adjust else plain
+
+
+def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
+    """The function that applies the constraint files to a likelihood, if there are any."""
     if not options["constraints"]:
         if any(options[key] for key in _CONSTRAINT_OPTIONS):
             raise InputError("--joint-constraint, --rename and --drop-missing need --constraint.")
-        return pc.Likelihood(workspace, **model_options(options))
-
-    plain = pc.Likelihood(workspace, **model_options(options))
-    model, rename = plain.to_pyhf(), dict(options["rename"])
+        return None
+    rename, covariances = dict(options["rename"]), []
     unused = set(rename)
     for path in options["constraints"]:
-        covariance = pc.load(path, joint=options["joint_constraint"])
-        if isinstance(covariance, pc.JointCovariance):
-            covariance = covariance.full if options["joint_constraint"] else covariance.profiled
-        own = {old: new for old, new in rename.items() if old in covariance.names}
+        loaded = pc.load(path, joint=options["joint_constraint"])
+        if isinstance(loaded, pc.JointCovariance):
+            loaded = loaded.full if options["joint_constraint"] else loaded.profiled
+        own = {old: new for old, new in rename.items() if old in loaded.names}
         unused -= own.keys()
-        with naming(path):
-            model = pc.constrain(
-                model, covariance, rename=own, drop_missing=options["drop_missing"]
-            )
+        covariances.append((path, loaded.rename(own)))
     if unused:
         raise InputError(f"--rename: no constraint has a quantity {listing(sorted(unused))}.")
-    data = None if options["asimov"] else plain.data[: plain.model.bin_count]
-    constrained = pc.Likelihood(model, data=data, asimov=options["asimov"])
+    return partial(_constrained, covariances, options["drop_missing"], options["asimov"])
+
+
+def _constrained(
+    covariances: list[tuple[str, Any]], drop_missing: bool, asimov: bool, plain: Any
+) -> Any:
+    model = plain.to_pyhf()
+    for path, loaded in covariances:
+        with naming(path):
+            model = pc.constrain(model, loaded, drop_missing=drop_missing)
+    data = None if asimov else plain.data[: plain.model.bin_count]
+    constrained = pc.Likelihood(model, data=data, asimov=asimov)
     constrained.label, constrained.poi = plain.label, plain.poi
     return constrained
 

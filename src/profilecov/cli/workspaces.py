@@ -142,23 +142,19 @@ def many(workspace: str, **given: Any) -> None:
     outputs.check_targets([workspace], given, any_suffix=True)
     if given["output"] is not None:
         table_suffix(given["output"])
-    if given["toys"]:
-        source, settings = inputs.likelihood(workspace, given), {}
-    elif given["constraints"]:
-        raise InputError("--constraint applies to --toys, or to one patch at a time with run.")
-    else:
-        source, settings = workspace, inputs.model_options(given)
+    adjust = inputs.constraining(given)
     # Forking a process whose BLAS has threads can deadlock.
     pool = ProcessPoolExecutor(given["jobs"], get_context("spawn")) if given["jobs"] > 1 else None
     with pool or nullcontext():
         table = pc.fit_many(
-            source,
+            workspace,
             given["pois"] or None,
             toys=given["toys"],
             seed=given["seed"],
             executor=pool,
             progress=True,
-            **settings,
+            adjust=adjust,
+            **inputs.model_options(given),
         )
     if given["output"] is not None:
         table.save(given["output"])

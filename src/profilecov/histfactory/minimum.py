@@ -142,10 +142,8 @@ def _above_zero(
         point, guide = descent.point, descent.factorization
         x = point.x
         if descent.sinking is not None:
-            guarded, loan = (
-                guarded | descent.sinking,
-                max(_FIRST_LOAN, min(point.value, counts.sum()) / 100),
-            )
+            guarded = guarded | descent.sinking
+            loan = max(_FIRST_LOAN, min(point.value, counts.sum()) / 100)
             continue
         # On the parabola below its knee, a term is not the true one.
         untrue = point.below_knee & ~(lent & (point.rates > -1e-2 * loan * sizes))

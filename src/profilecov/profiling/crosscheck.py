@@ -1,5 +1,6 @@
 """Checks the analytic Hessian update against numeric profiling by iminuit's MIGRAD."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,8 @@ ENGINES = ("compiled", "pyhf")
 # MIGRAD keeps a dense matrix over all parameters, and its cost grows with their cube.
 MOST_PARAMETERS = 2500
 _LOWER_BY = 1e-3
+# For each B, four fits give the curvature and about six the ends of the interval.
+_FITS_BESIDE_SCAN = 10
 
 
 def crosscheck(
@@ -80,16 +83,16 @@ def crosscheck(
         judge = pyhf_black_box(fittable.to_pyhf(), fittable.data)
 
     shown = engine != "compiled" if progress is None else progress
-    with numerics(), progress_bar("Profiling with MIGRAD", 1 + len(chosen), shown) as advance:
+    fits = len(chosen) * (_FITS_BESIDE_SCAN + int(4 * span))
+    with numerics(), progress_bar("Profiling with MIGRAD", fits, shown) as advance:
         joint = solution.joint()
-        profiler, step = make_profiler(judge.surface(), solution)
+        profiler, step = _profiler(judge.surface(), solution, advance)
         matrix = profile_covariance(profiler, solution, step)
-        advance()
         near_best = len(profiler.visited)
-        profiles = {}
-        for name, index in zip(joint.names, chosen, strict=True):
-            profiles[name] = scan_profile(profiler, solution, index, span)
-            advance()
+        profiles = {
+            name: scan_profile(profiler, solution, index, span)
+            for name, index in zip(joint.names, chosen, strict=True)
+        }
         numeric = None if matrix is None else Covariance(matrix, joint.values, joint.names)
         lower = _lower_minimum(profiler, solution, near_best)
         check = CrossCheck(joint, numeric, profiles, tolerance, engine, lower_minimum=lower)
@@ -102,7 +105,9 @@ def crosscheck(
     return check
 
 
-def make_profiler(surface: Surface, solution: Solution) -> tuple[Profiler, float]:
+def _profiler(
+    surface: Surface, solution: Solution, on_fit: Callable[[], None]
+) -> tuple[Profiler, float]:
     """A profiler, and a step in σ at which the profile's curvature stands clear of rounding."""
     x, moving = solution.roles.x, solution.roles.varying | solution.roles.held
     curvatures = np.abs(solution.hessian.diagonal())
@@ -123,7 +128,7 @@ def make_profiler(surface: Surface, solution: Solution) -> tuple[Profiler, float
     flat = np.flatnonzero(moving & (np.abs(np.diag(metric)) * scales**2 < 1e-9))
     metric[flat, flat] = scales[flat] ** -2.0
     edm = max(1e-9, 30 * rounding_noise(surface, x, scales))
-    return Profiler(surface, metric, edm), float(np.clip(np.sqrt(1e6 * edm), 0.04, 0.5))
+    return Profiler(surface, metric, edm, on_fit), float(np.clip(np.sqrt(1e6 * edm), 0.04, 0.5))
 
 
 def _lower_minimum(profiler: Profiler, solution: Solution, first: int) -> LowerMinimum | None:

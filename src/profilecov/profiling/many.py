@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from profilecov.profiling.fit_table import FitRow, FitTable
 from profilecov.profiling.likelihood import Likelihood
 from profilecov.profiling.solution import Patterns
 
+Adjust: TypeAlias = Callable[[Likelihood], Likelihood]
+
 _MOST_TASKS = 16
 
 
@@ -30,6 +32,7 @@ def fit_many(
     patchset: Any = None,
     toys: int | None = None,
     seed: int = 0,
+    adjust: Adjust | None = None,
     executor: Executor | None = None,
     progress: bool = False,
     **options: Any,
@@ -44,6 +47,8 @@ def fit_many(
         A path, a dict or a `pyhf.PatchSet`. With `toys`, `patch_name` picks one of its patches.
     toys, seed
         How many toys to throw at the best fit, auxiliary data included, and their random seed.
+    adjust
+        Maps each patched likelihood, or that of the toys, to the one to fit: to constrain it, say.
     executor
         Any `concurrent.futures.Executor`, such as a process pool or Dask's
         `client.get_executor()`. The results are the same with or without it.
@@ -54,13 +59,14 @@ def fit_many(
         if toys < 1 or seed < 0:
             raise InputError("The number of toys must be positive, and the seed not negative.")
         likelihood = as_likelihood(source, patchset=patchset, **options)
+        likelihood = adjust(likelihood) if adjust else likelihood
         task = partial(
             _fit_toys, likelihood.detached(), likelihood.choose(pois), likelihood.fit().values
         )
         seeds = np.random.SeedSequence(seed).spawn(toys)
         jobs = [(f"toy {number}", stream) for number, stream in enumerate(seeds)]
     elif patchset is not None:
-        task, jobs = _patch_jobs(source, patchset, pois, **options)
+        task, jobs = _patch_jobs(source, patchset, pois, adjust, **options)
     else:
         raise InputError("Give a patchset, or a number of toys.")
 
@@ -116,9 +122,16 @@ def _fit_toys(
 class _PatchFitter:
     """Fits patches on a background that is parsed, validated and read only once."""
 
-    def __init__(self, workspace: Json, measurement: str | None, asimov: bool, pois: Patterns):
+    def __init__(
+        self,
+        workspace: Json,
+        measurement: str | None,
+        asimov: bool,
+        pois: Patterns,
+        adjust: Adjust | None,
+    ):
         self._workspace, self._measurement = workspace, measurement
-        self._asimov, self._pois = asimov, pois
+        self._asimov, self._pois, self._adjust = asimov, pois, adjust
         self._background = [
             (sample, read_sample(channel["name"], sample))
             for channel in workspace["channels"]
@@ -130,7 +143,8 @@ class _PatchFitter:
 
         def patched(patches: list[Any]) -> Likelihood:
             specification = specify(self._workspace, self._measurement, patches)
-            return Likelihood._of(specification, self._asimov, known)
+            likelihood = Likelihood._of(specification, self._asimov, known)
+            return self._adjust(likelihood) if self._adjust else likelihood
 
         return [_fit_row(label, partial(patched, patches), self._pois) for label, patches in jobs]
 
@@ -139,6 +153,7 @@ def _patch_jobs(
     source: Any,
     patchset: Any,
     pois: Patterns,
+    adjust: Adjust | None,
     *,
     measurement: str | None = None,
     patches: Any = (),
@@ -151,5 +166,5 @@ def _patch_jobs(
     names = list(entries) if patch_name is None else [patch_name]
     with naming(sources.source_label(source)):
         specify(workspace, measurement, ())  # A wrong measurement is one error, not one per patch.
-        fitter = _PatchFitter(workspace, measurement, asimov, pois)
+        fitter = _PatchFitter(workspace, measurement, asimov, pois, adjust)
     return fitter, [(name, [sources.named_patch(entries, name), *further]) for name in names]

@@ -112,7 +112,10 @@ class Profiler:
     it presses outward.
     """
 
-    def __init__(self, surface: Surface, metric: Array, edm: float) -> None:
+    def __init__(
+        self, surface: Surface, metric: Array, edm: float, on_fit: Callable[[], None]
+    ) -> None:
+        self._on_fit = on_fit
         self.surface, self._metric, self._edm = surface, metric, edm
         self._scales = np.abs(np.diag(metric)).clip(1e-300) ** -0.5
         self._bases: dict[bytes, Array] = {}
@@ -150,6 +153,7 @@ class Profiler:
                 break
             held, valid = pressing, False
         self.visited.append(Profiled(x, self.surface.value(x), valid))
+        self._on_fit()
         return self.visited[-1]
 
     def _pressing(self, x: Array, among: Array, lower: Array, upper: Array) -> Array:
