@@ -21,6 +21,11 @@ def blocks(page):
     return BLOCK.findall(page.read_text(encoding="utf-8"))
 
 
+def words(text):
+    """Text without the spacing and rules of tables, which vary with the version of rich."""
+    return " ".join(text.replace("─", " ").split())
+
+
 def succeed(arguments, folder):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     environment = {**os.environ, "PATH": path, "MPLBACKEND": "agg", "PYTHONUTF8": "1"}
@@ -44,10 +49,10 @@ def test_code_blocks_run_in_order(page, tmp_path):
         if language != "text":
             script.append(code)
     (tmp_path / "page.py").write_text("\n".join(script), encoding="utf-8")
-    printed = succeed([sys.executable, "page.py"], tmp_path).split()
+    printed = succeed([sys.executable, "page.py"], tmp_path)
     # What a page shows as output is what its code prints.
     for shown in (code for language, code in blocks(page) if language == "text"):
-        assert " ".join(shown.split()) in " ".join(printed)
+        assert words(shown) in words(printed)
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda e: e.name)

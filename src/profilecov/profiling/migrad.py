@@ -108,7 +108,7 @@ class Profiler:
     """Minimises over chosen parameters with MIGRAD, to an estimated distance `edm` in −ln L.
 
     MIGRAD works in coordinates where `metric`, an estimate of the Hessian, is the unit matrix.
-    Bounds are no longer boxes there, so a parameter that crosses one is held on it for as long as
+    Bounds are not boxes there, so a parameter that crosses one is held on it for as long as
     it presses outward.
     """
 
