@@ -34,6 +34,11 @@ class Roles:
     unused: Array
     varying: Array
 
+    @property
+    def movable(self) -> Array:
+        """What a refit elsewhere may move: a held parameter can leave its bound there."""
+        return self.varying | self.held
+
 
 @dataclass(frozen=True, eq=False)
 class Inverse:
@@ -107,11 +112,7 @@ def invert_at(minimum: Minimum, roles: Roles) -> Inverse:
     objective, point = minimum.objective, minimum.point
     names = objective.model.names
     if len(minimum.zero_yields):
-        raise FitError(
-            f"At the best fit the expected yield in {objective.describe(minimum.zero_yields[0])} "
-            "is pressed against zero, where the likelihood ends, so no Gaussian describes it. "
-            "Merge that bin with a neighbour, or bound the parameter that drives it negative."
-        )
+        raise zero_yield_error(objective.describe(minimum.zero_yields[0]))
     on_kink = objective.model.rates.kinked & roles.varying & (np.abs(roles.x) < _ON_KINK)
     if (on_kink := on_kink & ~roles.at_bound).any():
         raise FitError(
@@ -129,6 +130,15 @@ def invert_at(minimum: Minimum, roles: Roles) -> Inverse:
         if not np.allclose(again.variances, inverse.variances, rtol=1e-2, atol=0):
             raise _no_covariance(minimum.hessian, roles, names)
     return inverse
+
+
+def zero_yield_error(place: str) -> FitError:
+    """The refusal of a covariance for a fit that ends with the yield of a bin at zero."""
+    return FitError(
+        f"At the best fit the expected yield in {place} is pressed against zero, where the "
+        "likelihood ends, so no Gaussian describes it. Merge that bin with a neighbour, or bound "
+        "the parameter that drives it negative."
+    )
 
 
 def _no_covariance(hessian: Arrow, roles: Roles, names: Sequence[str]) -> FitError:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from profilecov.errors import InputError, suggestion
 from profilecov.histfactory.compiler import Options, compile_rates
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.rates import Rates, Yields
-from profilecov.histfactory.samples import Channels
+from profilecov.histfactory.samples import BIN_ERROR_TYPES, Channels
 from profilecov.histfactory.types import Array
 
 # Asimov data made at a yield pressed against zero can lie this far below it.
@@ -45,7 +46,7 @@ class Model:
         """Compile the channels, given the parameters of each modifier name."""
         per_bin = np.zeros(len(names), dtype=bool)
         for _, sample in channels:
-            for name in sample.names["staterror"] + sample.names["shapesys"]:
+            for name in chain.from_iterable(sample.names[kind] for kind in BIN_ERROR_TYPES):
                 per_bin[slices[name]] = True
         coupled = [index for block in constraints.blocks for index in block.parameters.tolist()]
         return cls(

@@ -18,7 +18,8 @@ MODIFIER_TYPES = (
     "shapesys",
     "staterror",
 )
-PER_BIN_TYPES = ("shapefactor", "shapesys", "staterror")
+BIN_ERROR_TYPES = ("shapesys", "staterror")
+PER_BIN_TYPES = ("shapefactor", *BIN_ERROR_TYPES)
 
 
 class Sample(NamedTuple):

@@ -109,7 +109,7 @@ def _profiler(
     surface: Surface, solution: Solution, on_fit: Callable[[], None]
 ) -> tuple[Profiler, float]:
     """A profiler, and a step in σ at which the profile's curvature stands clear of rounding."""
-    x, moving = solution.roles.x, solution.roles.varying | solution.roles.held
+    x, moving = solution.roles.x, solution.roles.movable
     curvatures = np.abs(solution.hessian.diagonal())
     box = solution.settings.upper - solution.settings.lower
     scales = np.where(moving, np.minimum(curvatures.clip(1e-300) ** -0.5, box), 0.0)
@@ -138,7 +138,7 @@ def _lower_minimum(profiler: Profiler, solution: Solution, first: int) -> LowerM
     lowest = min(profiler.visited[first:], key=lambda fit: np.nan_to_num(fit.value, nan=np.inf))
     if not 2 * (floor - lowest.value) > _LOWER_BY:
         return None
-    free = solution.roles.varying | solution.roles.held
+    free = solution.roles.movable
     followed = profiler.minimize(lowest.x, free, settings.lower, settings.upper)
     lowest = followed if followed.value < lowest.value else lowest
     errors = np.sqrt(solution.inverse.variances)
@@ -166,7 +166,7 @@ def _hesse_errors(judge: Likelihood | BlackBox, solution: Solution) -> Array:
     names = [solution.fit.names[index] for index in solution.pois]
     minuit = judge.minuit if isinstance(judge, BlackBox) else None
     if minuit is None or minuit.covariance is None:
-        free = solution.roles.varying | solution.roles.held
+        free = solution.roles.movable
         labels = [name for name, is_free in zip(solution.fit.names, free, strict=True) if is_free]
 
         def nll(x: Array) -> float:

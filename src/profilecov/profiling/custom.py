@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import pyhf
 
-from profilecov.errors import FitError, InputError
+from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.histfactory.built import as_array, constraints_of, pyhf_nll, settings_of
+from profilecov.histfactory.curvature import zero_yield_error
+from profilecov.histfactory.samples import BIN_ERROR_TYPES
 from profilecov.profiling.blackbox import BlackBox
 from profilecov.profiling.surface import WALL
 
@@ -37,11 +39,7 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
         if (depths := sunk(x)).any():
             position = empty[depths.argmin()]
             name, bins = next((c, s) for c, s in config.channel_slices.items() if position < s.stop)
-            raise FitError(
-                f"At the best fit the expected yield in channel '{name}', bin "
-                f"{position - bins.start} is pressed against zero, so no Gaussian describes it. "
-                "Merge that bin with a neighbour, or bound the parameter that drives it negative."
-            )
+            raise zero_yield_error(f"channel '{name}', bin {position - bins.start}")
 
     def nll(x: Array) -> float:
         return pyhf_nll(model, x, data) + WALL * float(np.sum(sunk(x) ** 2)) / 2
@@ -50,7 +48,7 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
     if isinstance(model, pyhf.Model):
         per_bin = np.zeros(config.npars, dtype=bool)
         for name, kind in config.modifiers:
-            if kind in ("staterror", "shapesys"):
+            if kind in BIN_ERROR_TYPES:
                 per_bin[config.par_slice(name)] = True
         constraints = (constraints_of(model), data[config.nmaindata :], per_bin)
     names = tuple(config.par_names)

@@ -56,7 +56,7 @@ def plain_minuit(
 def seeded_minuit(minimum: Minimum) -> Minuit:
     """A `Minuit` at our minimum, holding the exact covariance wherever there is one."""
     surface, roles = Surface.of(minimum.objective), roles_at(minimum, ())
-    free, constant = roles.varying | roles.held, minimum.objective.constant
+    free, constant = roles.movable, minimum.objective.constant
     if not (count := int(free.sum())):
         raise InputError("No parameter is free, so Minuit has nothing to do. Free at least one.")
     require_memory(6 * count**2, f"Minuit on {count} parameters", "Use ProfiledCost instead.")

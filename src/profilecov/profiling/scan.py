@@ -90,7 +90,7 @@ class _Walk:
     def __init__(self, profiler: Profiler, solution: Solution, index: int, sign: int) -> None:
         self._profiler, self._index, self._sign = profiler, index, sign
         self._settings, self._best = solution.settings, solution.roles.x
-        self._free = solution.roles.varying | solution.roles.held
+        self._free = solution.roles.movable
         self._free[index] = False
         self._floor = profiler.surface.value(self._best)
         bound = (self._settings.upper if sign > 0 else self._settings.lower)[index]

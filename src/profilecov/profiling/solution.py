@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from profilecov.errors import FitError, InputError, listing, suggestion
-from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.joint import JointCovariance
@@ -81,12 +81,10 @@ def chosen(names: Sequence[str], mask: Array) -> tuple[str, ...]:
 
 def record_fit(names: tuple[str, ...], nll: float, settings: Settings, roles: Roles) -> Fit:
     """The public record of a minimum."""
-    values = roles.x.copy()
-    values.setflags(write=False)
     return Fit(
         2 * nll,
         names,
-        values,
+        read_only(roles.x.copy()),
         at_bound=chosen(names, roles.at_bound),
         held=chosen(names, roles.held),
         fixed=chosen(names, settings.fixed),
