@@ -201,3 +201,11 @@ def test_help_and_version_import_nothing_heavy(flag):
     result = subprocess.run(arguments, capture_output=True, text=True, check=True, timeout=60)
     assert "profilecov" in result.stdout
     assert not any(heavy in result.stderr for heavy in ("numpy", "scipy", "pyhf", "iminuit"))
+
+
+def test_a_saved_run_keeps_its_nuisance_parameters_when_piped():
+    command("run", "w.json", "--no-check", "-o", "a.json")
+    command("run", "w.json", "--no-check", "--asimov", "-o", "b.json")
+    expected = pc.combine([pc.from_pyhf(rich()), pc.from_pyhf(rich(), asimov=True)])
+    piped = as_json("combine", "-", "b.json", stdin=Path("a.json").read_text())
+    np.testing.assert_allclose(piped["errors"], expected.profiled.errors)

@@ -1,5 +1,6 @@
 """From a command's arguments to likelihoods and covariances."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -75,7 +76,7 @@ def _constrained(
     return constrained
 
 
-def covariance(path: str, options: dict[str, Any], *, joint: bool = False) -> Any:
+def covariance(path: str, options: dict[str, Any], *, joint: bool | None = False) -> Any:
     """What `load` makes of a file."""
     return pc.load(path, joint=joint, **{key: options[key] for key in _READING_OPTIONS})
 
@@ -85,16 +86,21 @@ def joint(path: str, options: dict[str, Any], *, required: bool = True) -> Any:
 
     Unless one is `required`, a file that has none gives its plain covariance.
     """
-    from profilecov.formats.text import STANDARD_INPUT, read_json
-
-    keys: set[str] = set()
-    with suppress(InputError, TypeError):  # Whatever is not a JSON object is for `load` to judge.
-        keys = set() if path == STANDARD_INPUT else set(read_json(path))
-    if "pois" in options and (path == STANDARD_INPUT or "channels" in keys):
+    if "pois" in options and _is_workspace(path):
         _refuse(_READING_OPTIONS, options, f"{path} is a workspace")
         return pc.from_pyhf(likelihood(path, options), options["pois"] or None)
     _refuse(("pois", *_MODEL_OPTIONS, *_CONSTRAINT_OPTIONS), options, f"{path} is no workspace")
-    return covariance(path, options, joint=required or "joint" in keys)
+    return covariance(path, options, joint=required or None)
+
+
+def _is_workspace(path: str) -> bool:
+    from profilecov.formats.text import STANDARD_INPUT, read_json
+
+    # Looking into a pipe would use it up. Whatever is not a JSON object is for `load` to judge.
+    if path != STANDARD_INPUT and os.path.isfile(path):
+        with suppress(InputError, TypeError):
+            return "channels" in read_json(path)
+    return path == STANDARD_INPUT
 
 
 def _refuse(keys: tuple[str, ...], options: dict[str, Any], reason: str) -> None:

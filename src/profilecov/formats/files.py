@@ -30,7 +30,7 @@ _HEPDATA_SUFFIXES = SUFFIXES[3:]
 def load(
     path: PathLike,
     *,
-    joint: bool = False,
+    joint: bool | None = False,
     table: str | None = None,
     column: Patterns | int = (),
     values: Numbers | None = None,
@@ -53,6 +53,7 @@ def load(
         A file, which may be gzipped; a HEPData folder or archive; or "-" for standard input.
     joint
         Ask for the joint covariance of a saved run, in place of the regularised one of B.
+        None takes it if the file has one.
     table
         The name of a table in a HEPData submission.
     column
@@ -85,7 +86,7 @@ def load(
         kind=kind,
     )
     with _reading(path):
-        source = open_source(path, joint=joint)
+        source = open_source(path, joint=joint is None or joint)
         result = read_covariance(source, options, os.path.basename(path) or label(path))
         if joint and not isinstance(result, JointCovariance):
             raise InputError(
