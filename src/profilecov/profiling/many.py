@@ -120,7 +120,7 @@ def _fit_toys(
 
 
 class _PatchFitter:
-    """Fits patches on a background that is parsed, validated and read only once."""
+    """Fits patches on a background that is parsed and read only once."""
 
     def __init__(
         self,
