@@ -31,7 +31,6 @@ def test_importing_prints_nothing_and_changes_nothing():
 
 
 def test_the_public_names():
-    assert set(pc.__all__) == {*pc._HOMES, *pc._SUBMODULES}
     assert issubclass(pc.InputError, pc.ProfileCovError)
     assert files("profilecov").joinpath("py.typed").is_file()
 

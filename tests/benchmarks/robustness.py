@@ -11,7 +11,7 @@ from iminuit import Minuit
 from published import DATA, workspaces
 
 import profilecov as pc
-from profilecov.profiling.surface import Surface
+from profilecov.fitting.surface import Surface
 
 
 def migrad(likelihood):

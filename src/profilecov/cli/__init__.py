@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from profilecov import __version__
-from profilecov.cli import covariances, workspaces
+from profilecov.cli import bins, checks, covariances, many
 from profilecov.display import printable
 from profilecov.errors import ProfileCovError
 
@@ -49,5 +49,6 @@ def main() -> None:
     """
 
 
-for command in (*workspaces.COMMANDS, *covariances.COMMANDS):
-    main.add_command(command)
+for module in (checks, bins, many, covariances):
+    for command in module.COMMANDS:
+        main.add_command(command)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import profilecov as pc
-from profilecov.cli import inputs, options, outputs
+from profilecov.cli import inputs, model, options, outputs, reading
 from profilecov.errors import InputError, naming
 
 
@@ -20,8 +20,8 @@ def _of_b(loaded: Any) -> Any:
 @options.group("Nuisance parameters to count together.")
 @options.output
 @options.as_json
-@options.model
-@options.reading
+@model.options
+@reading.options
 def breakdown(source: str, **given: Any) -> None:
     """Split the uncertainty by source, and rank the nuisance parameters.
 
@@ -51,7 +51,7 @@ def breakdown(source: str, **given: Any) -> None:
 )
 @options.output
 @options.as_json
-@options.reading
+@reading.options
 def regularize(file: str, **given: Any) -> None:
     """Raise the small eigenvalues of a covariance, so that its χ² is stable.
 
@@ -60,7 +60,7 @@ def regularize(file: str, **given: Any) -> None:
       profilecov regularize measurement.csv --threshold 4 -o stable.json
     """
     outputs.check_targets([file], given)
-    covariance = _of_b(inputs.covariance(file, given))
+    covariance = _of_b(reading.covariance(file, given))
     settings = {key: given[key] for key in ("repeat", "blocks", "max_variance_change")}
     with naming(file):
         result = covariance.regularize(given["threshold"], **settings)
@@ -81,7 +81,7 @@ def regularize(file: str, **given: Any) -> None:
     "--correlation", default=0.0, show_default=True, help="What is left between the groups."
 )
 @options.as_json
-@options.reading
+@reading.options
 def stability(file: str, **given: Any) -> None:
     """Show how much χ² hangs on the correlations, and what regularising would change.
 
@@ -89,7 +89,7 @@ def stability(file: str, **given: Any) -> None:
     Example:
       profilecov stability measurement.csv --prediction theory.csv
     """
-    from profilecov.gaussian.regularization import DEFAULT_THRESHOLD
+    from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD
 
     outputs.check_targets([file], given)
     if given["groups"] and not given["decorrelate"]:
@@ -129,7 +129,7 @@ def stability(file: str, **given: Any) -> None:
 @options.repeated("--separate", help="Parameters that only share a name.")
 @options.output
 @options.as_json
-@options.reading
+@reading.options
 def combine(files: tuple[str, ...], **given: Any) -> None:
     """Combine measurements that share quantities or nuisance parameters by name.
 

@@ -29,7 +29,7 @@ def check_targets(
     if len({os.path.realpath(target) for target in targets}) < len(targets):
         raise InputError(f"{targets[0]} is given for two outputs. Give each its own file.")
     if options.get("output") is not None and not any_suffix:
-        from profilecov.formats.files import output_suffix
+        from profilecov.formats.saving import output_suffix
 
         output_suffix(options["output"])
     for target in map(Path, targets):
@@ -54,7 +54,7 @@ def _is_input(target: Path, source: str) -> bool:
 def save(result: Any, options: Mapping[str, Any], groups: Any = None) -> None:
     """Write the result if an output was asked for."""
     if options["output"] is not None:
-        from profilecov.formats.files import save as write
+        from profilecov.formats.saving import save as write
 
         write(result, options["output"], groups=groups)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.cells import to_number
+from profilecov.formats.plain.cells import to_number
 from profilecov.gaussian.arrays import Array
 
 _EDGE = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"

@@ -10,8 +10,8 @@ import numpy as np
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.lifting import checked_threshold
-from profilecov.gaussian.regularization import Regularization
+from profilecov.gaussian.regularization.eigenvalues import checked_threshold
+from profilecov.gaussian.regularization.report import Regularization
 
 T = TypeVar("T")
 

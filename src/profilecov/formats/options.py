@@ -10,7 +10,7 @@ KINDS = ("covariance", "correlation", "relative", "inverse")
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class LoadOptions:
     """The options of `load`, which describes them. None or () means not given."""
 
     table: str | None = None

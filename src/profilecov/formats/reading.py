@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from profilecov.errors import InputError, listing, naming
-from profilecov.formats import hepdata, plain_matrix, plain_table
 from profilecov.formats.bare import BareMatrix, title
-from profilecov.formats.cells import Row
 from profilecov.formats.content import Matrix, Measurement, joined
+from profilecov.formats.detection import Source, from_numbers, open_source
 from profilecov.formats.fields import report_settings
-from profilecov.formats.hepdata_table import from_triples
-from profilecov.formats.meaning import interpret
-from profilecov.formats.options import Options
-from profilecov.formats.sources import Source, from_numbers, open_source
+from profilecov.formats.hepdata import contents as hepdata
+from profilecov.formats.hepdata.table import from_triples
+from profilecov.formats.matrix_kinds import interpret
+from profilecov.formats.options import LoadOptions
+from profilecov.formats.plain import matrix as plain_matrix
+from profilecov.formats.plain import table as plain_table
+from profilecov.formats.plain.cells import Row
 from profilecov.formats.text import parse_json
 from profilecov.formats.uncertainties import with_errors
 from profilecov.gaussian.covariance import Covariance
@@ -24,12 +26,12 @@ from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels
 
 if TYPE_CHECKING:
-    from profilecov.formats.submission import Submission
+    from profilecov.formats.hepdata.submission import Submission
 
 Result = Covariance | JointCovariance
 
 
-def read_covariance(source: Source, options: Options, file_name: str) -> Result:
+def read_covariance(source: Source, options: LoadOptions, file_name: str) -> Result:
     """What `load` returns."""
     found: Matrix | Measurement
     if not isinstance(source, Result | Measurement | list | np.ndarray):
@@ -59,7 +61,7 @@ def read_covariance(source: Source, options: Options, file_name: str) -> Result:
 
 def _completed(
     found: Matrix | Measurement,
-    options: Options,
+    options: LoadOptions,
     file_name: str,
     tables: "Submission | None" = None,
 ) -> Result:
@@ -69,7 +71,7 @@ def _completed(
     return with_errors(found, options)
 
 
-def _from_rows(rows: list[Row], options: Options) -> Matrix | Measurement:
+def _from_rows(rows: list[Row], options: LoadOptions) -> Matrix | Measurement:
     names_own_column = options.column and options.values is None
     if not names_own_column and (matrix := plain_matrix.find_matrix(rows, options)):
         return matrix
@@ -80,7 +82,7 @@ def _from_rows(rows: list[Row], options: Options) -> Matrix | Measurement:
     raise plain_matrix.explain_no_matrix(rows)
 
 
-def _from_submission(tables: "Submission", options: Options, file_name: str) -> Result:
+def _from_submission(tables: "Submission", options: LoadOptions, file_name: str) -> Result:
     if options.table is None and (pair := _matrix_and_values(tables)):
         values = pair[1:] or None if options.values is None else options.values
         options = replace(options, table=pair[0], values=values)
@@ -120,11 +122,13 @@ def _table_name(tables: "Submission", wanted: str | None) -> str:
     return names[0]
 
 
-def _fetch(options: Options, tables: "Submission | None", given: Any, option: str) -> Measurement:
+def _fetch(
+    options: LoadOptions, tables: "Submission | None", given: Any, option: str
+) -> Measurement:
     """What `values` or `errors` stands for: numbers, tables beside the matrix, or other files."""
     if not isinstance(given, tuple):
         return from_numbers(given, f"`{option}`")
-    own = replace(options, table=None) if option == "values" else Options()
+    own = replace(options, table=None) if option == "values" else LoadOptions()
     parts = []
     for item in given:
         is_table = tables is not None and len(tables.names) > 1
@@ -139,7 +143,7 @@ def _fetch(options: Options, tables: "Submission | None", given: Any, option: st
     return joined(parts)
 
 
-def read_measurement(source: Source, options: Options) -> Measurement:
+def read_measurement(source: Source, options: LoadOptions) -> Measurement:
     """The central values of any source, with their errors if it is a table."""
     if not isinstance(source, Result | Measurement | list | np.ndarray):
         pair = _matrix_and_values(source) if options.table is None else ()

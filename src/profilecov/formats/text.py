@@ -17,6 +17,7 @@ import jiter
 
 from profilecov.errors import InputError, naming
 
+Json: TypeAlias = dict[str, Any]
 PathLike: TypeAlias = str | os.PathLike[str]
 
 STANDARD_INPUT = "-"

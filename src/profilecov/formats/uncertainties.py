@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from profilecov.errors import InputError, listing, require_memory
-from profilecov.formats.cells import BLANKS, number_at
 from profilecov.formats.content import Measurement
-from profilecov.formats.options import Options
+from profilecov.formats.options import LoadOptions
+from profilecov.formats.plain.cells import BLANKS, number_at
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
@@ -67,7 +67,7 @@ def to_shifts(
     values: Array,
     places: Sequence[str],
     text: str,
-    options: Options,
+    options: LoadOptions,
 ) -> dict[str, Array]:
     """Each label's signed shift of each value, from the errors quoted in each bin."""
     if "*" in options.ignore:
@@ -166,7 +166,7 @@ def _check_totals(labels: Sequence[str], named: Collection[str]) -> None:
             )
 
 
-def _correlated(measurement: Measurement, labels: Sequence[str], options: Options) -> list[str]:
+def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOptions) -> list[str]:
     """The labels that move all bins together, by the options or else by the file's own word."""
     independent = {
         label for label in labels if UNCORRELATED.fullmatch(re.sub(r"\[\d+]$", "", label))
@@ -203,7 +203,7 @@ def _correlated(measurement: Measurement, labels: Sequence[str], options: Option
 
 def with_errors(
     measurement: Measurement,
-    options: Options,
+    options: LoadOptions,
     matrix: Array | float = 0.0,
     used: Sequence[str] = (),
 ) -> JointCovariance:

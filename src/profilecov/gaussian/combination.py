@@ -15,7 +15,7 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import matching, positions
 from profilecov.gaussian.priors import NO_PRIORS, Priors
-from profilecov.gaussian.root import Root
+from profilecov.gaussian.square_root import SquareRoot
 
 _SAME = 1e-6
 # A difference in θ whose variance is below this share of the prior's tests nothing but curvature.
@@ -118,7 +118,7 @@ def combine(
         -root[:split, :split] @ factor[split:, :split].T,
         names[split:],
         centre[split:],
-        Root.dense(root[split:, split:]),
+        SquareRoot.dense(root[split:, split:]),
         _as_priors(priors) if known else None,
         notes=_notes(parts, apart),
         compatibility=_compatibility(parts, priors, set(measured)),

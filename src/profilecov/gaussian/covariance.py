@@ -12,12 +12,12 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular, rounded
 from profilecov.errors import InputError
-from profilecov.gaussian import lifting
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
-from profilecov.gaussian.blocks import Blocks, block_rows
-from profilecov.gaussian.derived import Transform, linearize
 from profilecov.gaussian.names import labels, matching, positions, renamed
-from profilecov.gaussian.regularization import DEFAULT_THRESHOLD, Regularization
+from profilecov.gaussian.propagation import Transform, linearize
+from profilecov.gaussian.regularization import eigenvalues
+from profilecov.gaussian.regularization.blocks import Blocks, block_rows
+from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
 from profilecov.gaussian.spectrum import (
     Spectrum,
     cholesky_factor,
@@ -95,7 +95,7 @@ class Covariance(Tabular):
         names: Iterable[str] | None = None,
     ) -> "Covariance":
         """The covariance A Aᵀ, from a matrix A whose columns are one-sigma shifts."""
-        shifts = lifting.checked_root(root)
+        shifts = eigenvalues.checked_root(root)
         return cls(shifts @ shifts.T, values, names)
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -259,15 +259,17 @@ class Covariance(Tabular):
                     "Give it without a threshold and without repeat."
                 )
             spent = earlier.variance_changes if earlier else np.zeros(len(self))
-            threshold = lifting.threshold_within(
+            threshold = eigenvalues.threshold_within(
                 self._matrix, self._names, max_variance_change, spent, rows
             )
             if threshold is None:
                 return self
-        threshold = lifting.checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
+        threshold = eigenvalues.checked_threshold(
+            DEFAULT_THRESHOLD if threshold is None else threshold
+        )
         if earlier and earlier.covers(threshold, repeat, rows):
             return self
-        report = lifting.regularize_matrix(self._matrix, self._names, threshold, repeat, rows)
+        report = eigenvalues.regularize_matrix(self._matrix, self._names, threshold, repeat, rows)
         if earlier:
             if not report.modes_raised:
                 return self
@@ -276,7 +278,7 @@ class Covariance(Tabular):
             # The spectrum tells of an earlier pass only at a threshold that the caller chose.
             report = replace(report, looked_regularized=False)
         if report.looked_regularized:
-            warnings.warn(report.doubt(), lifting.RegularizedTwiceWarning, stacklevel=2)
+            warnings.warn(report.doubt(), eigenvalues.RegularizedTwiceWarning, stacklevel=2)
         return Covariance._computed(report.regularized, self._values, self._names, report)
 
     def __getitem__(self, pair: tuple[str, str]) -> float:

@@ -15,12 +15,12 @@ from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.breakdown import Breakdown, Groups, split_by_source
 from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.derived import Transform, linearize
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.names import labels, positions
 from profilecov.gaussian.priors import NO_PRIORS, Priors
+from profilecov.gaussian.propagation import Transform, linearize
 from profilecov.gaussian.ranking import Ranking
-from profilecov.gaussian.root import Root
+from profilecov.gaussian.square_root import SquareRoot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +53,7 @@ class JointCovariance(Tabular):
     shifts: Array
     nuisance_names: tuple[str, ...]
     nuisance_values: Array
-    nuisance_root: Root
+    nuisance_root: SquareRoot
     priors: Priors | None
     fit: Fit | None = None
     notes: tuple[str, ...] = ()
@@ -117,7 +117,9 @@ class JointCovariance(Tabular):
             )
         # Data only narrow a prior, so a κ above 1 is itself the prior's width.
         priors = Priors.normal(names, np.maximum(errors, 1.0))
-        return cls(stat, delta, names, np.zeros(len(names)), Root.diagonal(errors.copy()), priors)
+        return cls(
+            stat, delta, names, np.zeros(len(names)), SquareRoot.diagonal(errors.copy()), priors
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""A pyhf workspace as flat arrays: its likelihood, derivatives and fit."""
+"""The description of a model, compiled to arrays: yields, likelihood and derivatives."""

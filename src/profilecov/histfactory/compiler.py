@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from profilecov.errors import InputError, require_memory
-from profilecov.histfactory.arrow import Layout
+from profilecov.fitting.hessian import Layout
+from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.interpolation import Factors
 from profilecov.histfactory.rates import Rates, Shifts
-from profilecov.histfactory.samples import PER_BIN_TYPES, Channel, Channels, Sample, place
-from profilecov.histfactory.types import Array
+from profilecov.workspaces.pyhf_json.samples import PER_BIN_TYPES, Channel, Channels, Sample, place
 
 # Up and down variations that differ by less are symmetric: their kink is only rounding.
 _SYMMETRIC = 1e-12

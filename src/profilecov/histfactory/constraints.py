@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
 from profilecov.errors import InputError
-from profilecov.histfactory.types import Array
+from profilecov.gaussian.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

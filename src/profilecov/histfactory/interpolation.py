@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial.polynomial import polyder
 
-from profilecov.histfactory.types import Array
+from profilecov.gaussian.arrays import Array
 
 HISTOSYS_CODES = ("code0", "code2", "code4p")
 NORMSYS_CODES = ("code1", "code4")

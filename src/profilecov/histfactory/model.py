@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import InputError, suggestion
+from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.compiler import Options, compile_rates
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.rates import Rates, Yields
-from profilecov.histfactory.samples import BIN_ERROR_TYPES, Channels
-from profilecov.histfactory.types import Array
+from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES, Channels
 
 # Asimov data made at a yield pressed against zero can lie this far below it.
 _ROUNDED_TO_ZERO = 1e-9

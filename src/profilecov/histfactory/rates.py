@@ -15,9 +15,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from profilecov.histfactory.arrow import Arrow, Layout, diagonal_view, stacked_product
+from profilecov.fitting.hessian import Arrow, Layout, diagonal_view, stacked_product
+from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.interpolation import GRID, Factors, histosys_basis
-from profilecov.histfactory.types import Array
 
 # A parameter at zero is moved here. No yield changes within rounding, and the product of the other
 # factors can still be had by division. It also tells the two sides of a kink apart.

@@ -9,11 +9,11 @@ from operator import itemgetter
 
 import numpy as np
 
-from profilecov.histfactory.arrow import Factorization
+from profilecov.fitting.hessian import Factorization
+from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.interpolation import GRID
-from profilecov.histfactory.objective import Point
-from profilecov.histfactory.parameters import Settings
-from profilecov.histfactory.types import Array
+from profilecov.histfactory.nll import Point
+from profilecov.workspaces.pyhf_json.parameters import Settings
 
 _MOST_STARTS = 10
 _MOST_SUSPECTS = 12

@@ -10,7 +10,7 @@ from profilecov.errors import InputError, listing, suggestion
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
-from profilecov.histfactory.correlated import ConstrainedModel
+from profilecov.plugins.constrained_model import ConstrainedModel
 
 
 def constrain(

@@ -8,13 +8,13 @@ import pyhf
 from scipy.optimize import OptimizeResult
 
 from profilecov.errors import FitError, InputError
+from profilecov.fitting.curvature import invert_at, roles_at
+from profilecov.fitting.minimum import Minimum, minimize
+from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.built import as_array, compile_built
-from profilecov.histfactory.curvature import invert_at, roles_at
-from profilecov.histfactory.minimum import Minimum, minimize
-from profilecov.histfactory.objective import Objective
-from profilecov.histfactory.parameters import Settings
-from profilecov.histfactory.threads import numerics
+from profilecov.histfactory.nll import Objective
+from profilecov.workspaces.built_model import as_array, compile_built
+from profilecov.workspaces.pyhf_json.parameters import Settings
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class _Result(OptimizeResult):
     @property
     def minuit(self) -> Any:
         """A `Minuit` at the minimum, over the free parameters, for scripts that go on to MINOS."""
-        from profilecov.profiling.migrad import seeded_minuit
+        from profilecov.checking.migrad import seeded_minuit
 
         if "minuit" not in self:
             self["minuit"] = seeded_minuit(vars(self)["minimum"])

@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.checking.analysis import Analysis
+from profilecov.checking.profiles import Profile
 from profilecov.display import MOST_ROWS, Table
 from profilecov.errors import InputError, ProfileCovError, import_extra
 from profilecov.formats.text import PathLike, write_atomically
-from profilecov.gaussian.directions import unstable_directions
-from profilecov.gaussian.scan import DEFAULT_THRESHOLDS, scan_thresholds
-from profilecov.profiling.analysis import Analysis
-from profilecov.profiling.scan import Profile
-from profilecov.report.plot_contours import contours
-from profilecov.report.plot_matrices import correlation, matrix_inches, ratio
-from profilecov.report.plot_profile import profile
-from profilecov.report.plot_ranking import DEFAULT_TOP, ranking, ranking_inches
-from profilecov.report.plot_stability import spectrum, threshold_scan
-from profilecov.report.plot_style import CURVE_INCHES
+from profilecov.report.plots.contours import contours
+from profilecov.report.plots.matrices import correlation, matrix_inches, ratio
+from profilecov.report.plots.profile import profile
+from profilecov.report.plots.ranking import DEFAULT_TOP, ranking, ranking_inches
+from profilecov.report.plots.stability import spectrum, threshold_scan
+from profilecov.report.plots.style import CURVE_INCHES
+from profilecov.stability.directions import unstable_directions
+from profilecov.stability.thresholds import DEFAULT_THRESHOLDS, scan_thresholds
 
 _MOST_QUANTITIES = 100
 _MOST_PROFILES = 6

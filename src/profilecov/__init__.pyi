@@ -1,0 +1,34 @@
+from . import plot as plot
+from . import stability as stability
+from .checking.analysis import Analysis as Analysis
+from .checking.analysis import run as run
+from .checking.crosscheck import crosscheck as crosscheck
+from .checking.verdict import CrossCheck as CrossCheck
+from .errors import FitError as FitError
+from .errors import InputError as InputError
+from .errors import ProfileCovError as ProfileCovError
+from .formats.loading import load as load
+from .formats.loading import load_values as load_values
+from .formats.saving import save as save
+from .gaussian.breakdown import Breakdown as Breakdown
+from .gaussian.combination import combine as combine
+from .gaussian.comparison import Comparison as Comparison
+from .gaussian.covariance import Covariance as Covariance
+from .gaussian.fit import Fit as Fit
+from .gaussian.joint import JointCovariance as JointCovariance
+from .gaussian.ranking import Ranking as Ranking
+from .gaussian.regularization.report import Regularization as Regularization
+from .inference.adapters import from_minuit as from_minuit
+from .inference.adapters import from_pyhf as from_pyhf
+from .inference.bin_yields import from_pyhf_bins as from_pyhf_bins
+from .inference.likelihood import Likelihood as Likelihood
+from .inference.many.fits import fit_many as fit_many
+from .inference.many.table import FitTable as FitTable
+from .plugins.cabinetry import to_cabinetry as to_cabinetry
+from .plugins.constrain import constrain as constrain
+from .plugins.constraint import Constraint as Constraint
+from .plugins.optimizer import Optimizer as Optimizer
+from .plugins.profiled_cost import ProfiledCost as ProfiledCost
+from .report.page import write_report as write_report
+
+__version__: str

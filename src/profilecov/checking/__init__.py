@@ -1,0 +1,1 @@
+"""MIGRAD as the independent judge, its verdict, and the main job."""

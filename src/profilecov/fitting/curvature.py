@@ -1,0 +1,168 @@
+"""From the Hessian at a minimum to its inverse: what stays in it, and when there is none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from profilecov.errors import FitError, listing, require_memory
+from profilecov.fitting.hessian import Arrow, Factorization
+from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.newton import softest_direction
+from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.nll import Point
+from profilecov.workspaces.pyhf_json.parameters import Settings
+
+# In units of a parameter's error with all others frozen.
+_ON_BOUND = 1e-5
+_SLOPED = 1e-6
+_NOTHING = 1e-45
+# H_ii C_ii is about the inverse of the lowest eigenvalue of the unit-diagonal Hessian.
+_FLAT = 1e12
+_SUSPECT = 1e6
+_ON_KINK = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """What each parameter is at a minimum, as masks. `x` has those on a bound exactly there."""
+
+    x: Array
+    at_bound: Array
+    held: Array
+    unused: Array
+    varying: Array
+
+    @property
+    def movable(self) -> Array:
+        """What a refit elsewhere may move: a held parameter can leave its bound there."""
+        return self.varying | self.held
+
+
+@dataclass(frozen=True, eq=False)
+class Inverse:
+    """H⁻¹ = S Sᵀ + U Uᵀ over the varying parameters, and the centre x − H⁻¹g of the Gaussian."""
+
+    local: sparse.csr_array
+    shared: Array
+    variances: Array
+    centre: Array
+
+    def matrix(self) -> Array:
+        """The whole covariance."""
+        count = len(self.centre)
+        require_memory(3 * count**2, f"The covariance of {count} parameters", "Use from_pyhf.")
+        return self.shared @ self.shared.T + self.local @ self.local.T
+
+
+def assign_roles(
+    hessian: Arrow, gradient: Array, x: Array, settings: Settings, kept: Sequence[int]
+) -> Roles:
+    """Sort the parameters. Those in `kept` go on varying when they press against a bound."""
+    free, diagonal = ~settings.fixed, np.abs(hessian.diagonal())
+    curved = diagonal > _NOTHING
+    span = settings.upper - settings.lower
+    size = np.where(np.isfinite(span), span, np.maximum(np.abs(x), 1.0))
+    tolerance = _ON_BOUND * curved * np.minimum(np.maximum(diagonal, _NOTHING) ** -0.5, size)
+    at_lower = free & (x - settings.lower <= tolerance)
+    at_upper = free & (settings.upper - x <= tolerance) & ~at_lower
+    sloped = np.abs(gradient) > _SLOPED * np.sqrt(diagonal) + _NOTHING
+    held = sloped & np.where(gradient > 0, at_lower, at_upper)
+    held[list(kept)] = False
+
+    unused = free & ~curved & ~sloped
+    if unused.any():
+        couplings = hessian.rows(np.flatnonzero(unused))[:, free & ~held]
+        unused[unused] = np.all(np.abs(couplings) <= _NOTHING, axis=1)
+    x = np.where(at_lower, settings.lower, np.where(at_upper, settings.upper, x))
+    return Roles(x, at_lower | at_upper, held, unused, free & ~held & ~unused)
+
+
+def roles_at(minimum: Minimum, kept: Sequence[int]) -> Roles:
+    """`assign_roles` for a compiled likelihood."""
+    return assign_roles(minimum.hessian, minimum.point.gradient, minimum.x, minimum.settings, kept)
+
+
+def invert(
+    hessian: Arrow,
+    gradient: Array,
+    roles: Roles,
+    names: Sequence[str],
+    known: Factorization | None = None,
+) -> Inverse:
+    """Invert the Hessian, or name its flat or negative direction. `known` may save the work."""
+    if known is None or not np.array_equal(known.free, roles.varying):
+        known = hessian.factorize(roles.varying)
+    if known is None:
+        raise _no_covariance(hessian, roles, names)
+    local, shared = known.inverse_root()
+    variances = np.einsum("ij,ij->i", shared, shared)
+    variances += np.bincount(
+        np.repeat(np.arange(len(names)), np.diff(local.indptr)), local.data**2, len(names)
+    )
+    if not np.all(variances * hessian.diagonal() < _FLAT):
+        raise _no_covariance(hessian, roles, names)
+    # Away from bounds the gradient is only what the fit has left, and the centre is the best fit.
+    return Inverse(local, shared, variances, roles.x - known.solve(gradient * roles.at_bound))
+
+
+def invert_at(minimum: Minimum, roles: Roles) -> Inverse:
+    """`invert` for a compiled likelihood, whose minimum can lack a Gaussian in further ways."""
+    objective, point = minimum.objective, minimum.point
+    names = objective.model.names
+    if len(minimum.zero_yields):
+        raise zero_yield_error(objective.describe(minimum.zero_yields[0]))
+    on_kink = objective.model.rates.kinked & roles.varying & (np.abs(roles.x) < _ON_KINK)
+    if (on_kink := on_kink & ~roles.at_bound).any():
+        raise FitError(
+            f"The best fit has {listing(np.array(names)[on_kink])} on the kink that interpolation "
+            "codes 0 and 1 have at zero, where no Hessian exists. Use pyhf's default interpolation."
+        )
+    known = minimum.factorization if minimum.definite else None
+    inverse = invert(minimum.hessian, point.gradient, roles, names, known)
+
+    if np.max(inverse.variances * minimum.hessian.diagonal()) > _SUSPECT:
+        # Beside a curved valley of equal likelihood, the little gradient that a fit leaves passes
+        # for curvature. It goes with one more step, while real curvature stays.
+        closer = Point(point.objective, point.x - minimum.factorization.solve(point.gradient))
+        again = invert(closer.hessian(), closer.gradient, roles, names)
+        if not np.allclose(again.variances, inverse.variances, rtol=1e-2, atol=0):
+            raise _no_covariance(minimum.hessian, roles, names)
+    return inverse
+
+
+def zero_yield_error(place: str) -> FitError:
+    """The refusal of a covariance for a fit that ends with the yield of a bin at zero."""
+    return FitError(
+        f"At the best fit the expected yield in {place} is pressed against zero, where the "
+        "likelihood ends, so no Gaussian describes it. Merge that bin with a neighbour, or bound "
+        "the parameter that drives it negative."
+    )
+
+
+def _no_covariance(hessian: Arrow, roles: Roles, names: Sequence[str]) -> FitError:
+    metric = np.abs(hessian.diagonal())
+    metric[metric <= _NOTHING] = 1.0
+    for shift in 1e-11 * 4.0 ** np.arange(60):
+        if (factorization := hessian.factorize(roles.varying, shift * metric)) is not None:
+            break
+    else:
+        return FitError("The Hessian at the best fit is not finite. Check the parameters' bounds.")
+    direction = softest_direction(factorization, metric) * np.sqrt(metric)
+    along = direction_names(direction, names)
+    if shift < 1e-5:
+        return FitError(
+            f"The likelihood is flat along {along}: the data do not determine that direction, so "
+            "there is no covariance. Fix or constrain one of these parameters."
+        )
+    return FitError(
+        f"The likelihood curves downwards along {along}, as it can at a bound, so there is no "
+        "covariance. Widen the bound, or fix one of these parameters."
+    )
+
+
+def direction_names(direction: Array, names: Sequence[str]) -> str:
+    """The parameters that make up a direction given in comparable units, largest first."""
+    share = np.abs(direction) / np.abs(direction).max()
+    return listing(names[index] for index in np.argsort(-share) if share[index] > 0.02)

@@ -1,0 +1,1 @@
+"""HEPData tables and submissions."""

@@ -1,0 +1,1 @@
+"""The files that profilecov itself writes, and reads back whole."""

@@ -1,0 +1,1 @@
+"""Raising the small eigenvalues of a covariance, and the report of what that did."""

@@ -1,0 +1,1 @@
+"""From a likelihood to covariances, profiles, surrogates, limits and impacts."""

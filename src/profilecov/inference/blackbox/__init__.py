@@ -1,0 +1,1 @@
+"""Likelihoods that cannot be compiled, and are differentiated numerically."""

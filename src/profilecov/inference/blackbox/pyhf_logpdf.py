@@ -1,0 +1,55 @@
+"""A pyhf model taken through its own `logpdf`, with none of our likelihood."""
+
+from typing import Any
+
+import numpy as np
+import pyhf
+
+from profilecov.errors import InputError
+from profilecov.fitting.curvature import zero_yield_error
+from profilecov.fitting.surface import WALL
+from profilecov.gaussian.arrays import Array, numbers
+from profilecov.inference.blackbox.function import BlackBox
+from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
+from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
+
+
+def pyhf_black_box(model: Any, data: Any) -> BlackBox:
+    """The model on the given data, or without any on its Asimov data."""
+    if getattr(model, "batch_size", None) is not None:
+        raise InputError("This model is batched. Build it without batch_size.")
+    config, settings = model.config, settings_of(model)
+    if data is None:
+        data = as_array(model.expected_data(pyhf.tensorlib.astensor(settings.inits)))
+    data = numbers(data, "The data")
+    if data.shape == (config.nmaindata,):
+        data = np.concatenate([data, config.auxdata])
+    if data.shape != (config.nmaindata + len(config.auxdata),):
+        raise InputError(
+            f"The data have the wrong length, {data.shape}. Give {config.nmaindata} counts, "
+            "with or without the auxiliary data."
+        )
+    empty = np.flatnonzero(data[: config.nmaindata] == 0)
+
+    def sunk(x: Array) -> Array:
+        """How far each empty bin's yield is below zero, which pyhf would reward."""
+        return as_array(model.expected_actualdata(x))[empty].clip(max=0) if len(empty) else empty
+
+    def check_minimum(x: Array) -> None:
+        if (depths := sunk(x)).any():
+            position = empty[depths.argmin()]
+            name, bins = next((c, s) for c, s in config.channel_slices.items() if position < s.stop)
+            raise zero_yield_error(f"channel '{name}', bin {position - bins.start}")
+
+    def nll(x: Array) -> float:
+        return pyhf_nll(model, x, data) + WALL * float(np.sum(sunk(x) ** 2)) / 2
+
+    constraints = None
+    if isinstance(model, pyhf.Model):
+        per_bin = np.zeros(config.npars, dtype=bool)
+        for name, kind in config.modifiers:
+            if kind in BIN_ERROR_TYPES:
+                per_bin[config.par_slice(name)] = True
+        constraints = (constraints_of(model), data[config.nmaindata :], per_bin)
+    names = tuple(config.par_names)
+    return BlackBox(names, settings, nll, config.poi_name, constraints, check_minimum)

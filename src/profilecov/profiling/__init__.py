@@ -1,1 +1,0 @@
-"""From models to covariances, and the cross-check of the result."""

@@ -1,0 +1,1 @@
+"""The plots. They draw finished results, and compute none."""

@@ -1,0 +1,128 @@
+"""The directions in which a covariance is unstable, named by the points that make them up."""
+
+from dataclasses import dataclass, field
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
+
+from profilecov.display import Table, Tabular
+from profilecov.gaussian.arrays import Array, read_only
+from profilecov.gaussian.regularization.eigenvalues import (
+    checked_threshold,
+    leading_rows,
+    unstable_modes,
+)
+from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, figure
+from profilecov.gaussian.spectrum import Spectrum, require_variances
+from profilecov.stability.arguments import (
+    Prediction,
+    Subject,
+    covariance_of,
+    notes_on_input,
+    predicted_values,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class UnstableDirections(Tabular):
+    """The modes of the correlation matrix that regularising at `threshold` raises, worst first.
+
+    Attributes
+    ----------
+    eigenvalues
+        λ of each mode.
+    stability
+        Its 1/√λ; infinite if λ is zero or negative.
+    vectors
+        A unit column v for each mode, with a row for each of `names`. The mode is the
+        combination Σ v_i x_i/σ_i. Modes of equal λ are defined only up to mixing.
+    chi2
+        With a prediction, each mode's part of χ², whose mean is 1; NaN if λ is not positive.
+    """
+
+    names: tuple[str, ...] = field(repr=False)
+    threshold: float
+    eigenvalues: Array
+    stability: Array = field(repr=False)
+    vectors: Array = field(repr=False)
+    chi2: Array | None = field(repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)
+
+    def __len__(self) -> int:
+        return len(self.eigenvalues)
+
+    def points(self, mode: int = 0, share: float = 0.9) -> dict[str, float]:
+        """The coefficients of the fewest points that make up `share` of a mode, largest first."""
+        vector = self.vectors[:, mode]
+        return {self.names[row]: float(vector[row]) for row in leading_rows(vector, share)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each direction with its leading points, for JSON."""
+        directions = [
+            {
+                "eigenvalue": self.eigenvalues[mode],
+                "stability": self.stability[mode],
+                "chi2": None if self.chi2 is None else self.chi2[mode],
+                "points": self.points(mode),
+            }
+            for mode in range(len(self))
+        ]
+        return {"threshold": self.threshold, "directions": directions, "notes": list(self.notes)}
+
+    def _combination(self, mode: int) -> str:
+        # Joined by a character that is no space, a coefficient and its name are cut together.
+        terms = (f"{weight:+.2f}*{name}" for name, weight in self.points(mode).items())
+        first = next(terms)
+        width = max(42, len(first) + 4)
+        return shorten(" ".join([first, *terms]), width, placeholder=" ...", break_on_hyphens=False)
+
+    def tables(self) -> list[Table]:
+        title = f"Unstable directions at threshold {self.threshold:g}"
+        if not len(self):
+            return [Table(title, notes=["There are none.", *self.notes])]
+        rows = [
+            (
+                f"{self.eigenvalues[mode]:.3g}",
+                figure(self.stability[mode], ".3g"),
+                *(() if self.chi2 is None else (figure(self.chi2[mode], ".1f"),)),
+                self._combination(mode),
+            )
+            for mode in range(len(self))
+        ]
+        columns = ("eigenvalue", "Z", *(() if self.chi2 is None else ("χ²",)), "leading points")
+        notes = ["Each point counts in units of its own error.", *self.notes]
+        return [Table(title, columns, rows, notes)]
+
+
+def unstable_directions(
+    covariance: Subject,
+    threshold: float = DEFAULT_THRESHOLD,
+    *,
+    prediction: Prediction | None = None,
+) -> UnstableDirections:
+    """Find the eigenvectors of the correlation matrix with eigenvalue below 1/threshold².
+
+    For a regularised covariance these are the directions of its original.
+    """
+    given, threshold = covariance_of(covariance), checked_threshold(threshold)
+    original, predicted = given.unregularized, predicted_values(prediction, given)
+    require_variances(original.matrix, original.names, "has no stability number")
+    eigenvalues, vectors = unstable_modes(original.correlation, threshold)
+    vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(len(eigenvalues))])
+    # Only a mode near zero is worth the whole spectrum, which tells what counts as zero.
+    noise = Spectrum.of(original.matrix).noise if np.any(eigenvalues < 1e-6) else 0.0
+    positive = np.where(eigenvalues > noise, eigenvalues, np.nan)
+    chi2 = None
+    if predicted is not None:
+        pulls = (original.values - predicted) / original.errors
+        chi2 = read_only((pulls @ vectors) ** 2 / positive)
+    return UnstableDirections(
+        original.names,
+        threshold,
+        read_only(eigenvalues),
+        read_only(np.nan_to_num(positive**-0.5, nan=np.inf)),
+        read_only(vectors),
+        chi2,
+        notes_on_input(given),
+    )

@@ -1,0 +1,221 @@
+"""The parameters that a model's modifiers call for, in pyhf's order and with pyhf's defaults."""
+
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from profilecov.errors import InputError, listing
+from profilecov.formats.text import Json
+from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.constraints import Constraints
+from profilecov.workspaces.pyhf_json.patching import by_name
+from profilecov.workspaces.pyhf_json.samples import MODIFIER_TYPES, PER_BIN_TYPES, Channels, place
+
+_ALPHA = {"inits": [0.0], "bounds": [(-5.0, 5.0)], "auxdata": [0.0]}
+_FREE_FACTOR = {"inits": [1.0], "bounds": [(0.0, 10.0)]}
+_GAMMA = {"inits": [1.0], "bounds": [(1e-10, 10.0)]}
+_LUMI = {"inits": [None], "bounds": [None], "auxdata": [None], "sigmas": [1.0]}
+_SCALAR_DEFAULTS: dict[str, Json] = {
+    "histosys": _ALPHA,
+    "normsys": _ALPHA,
+    "normfactor": _FREE_FACTOR,
+    "lumi": _LUMI,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """Where a fit starts, and where it may go."""
+
+    inits: Array
+    lower: Array
+    upper: Array
+    fixed: Array
+
+    @classmethod
+    def checked(cls, names: tuple[str, ...], inits: Any, bounds: Any, fixed: Any) -> "Settings":
+        """Settings from lists in pyhf's form. A bound of None is no bound."""
+        try:
+            start = np.array(inits, dtype=float).reshape(len(names))
+            lower, upper = np.array(bounds, dtype=float).reshape(len(names), 2).T
+            held = np.array(fixed, dtype=bool).reshape(len(names))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Each of the {len(names)} parameters needs one start value and two bounds."
+            ) from error
+        lower = np.where(np.isnan(lower), -np.inf, lower)
+        upper = np.where(np.isnan(upper), np.inf, upper)
+        if (wrong := ~np.isfinite(start) | (lower > upper)).any():
+            index = wrong.argmax()
+            raise InputError(
+                f"Parameter '{names[index]}' starts at {start[index]} with bounds "
+                f"[{lower[index]}, {upper[index]}]. Give a finite start, and the lower bound first."
+            )
+        start = np.where(held, start, np.clip(start, lower, upper))
+        return cls(start, lower, upper, held | (lower == upper))
+
+    def fixing(self, parameters: Any, values: Any, start: Array | None = None) -> "Settings":
+        """These settings with more parameters fixed, and optionally another start."""
+        inits, fixed = np.array(self.inits if start is None else start), self.fixed.copy()
+        inits[parameters], fixed[parameters] = values, True
+        return Settings(inits, self.lower, self.upper, fixed)
+
+
+@dataclass
+class _ParameterSet:
+    kind: str
+    values: dict[str, list[Any]]
+    fixed: list[bool] = field(default_factory=lambda: [False])
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """Every parameter of a workspace. `slices` gives those of each modifier name."""
+
+    names: tuple[str, ...]
+    slices: dict[str, slice]
+    settings: Settings
+    constraints: Constraints
+    auxdata: Array
+
+
+def collect_parameters(channels: Channels, settings: list[Json]) -> Parameters:
+    """The parameters of the channels, with a measurement's settings applied."""
+    sets = _default_sets(channels)
+    if not sets:
+        raise InputError("No sample has a modifier, so no parameter is free. Add a normfactor.")
+    for name, setting in by_name(settings, "The setting for parameter").items():
+        if name in sets:
+            _configure(name, sets[name], setting)
+    if "lumi" in sets and (unset := [k for k, v in sets["lumi"].values.items() if v == [None]]):
+        raise InputError(
+            f"The lumi modifier has no defaults, and the measurement lacks its {listing(unset)}. "
+            "Add a parameter 'lumi' with auxdata, sigmas, inits and bounds."
+        )
+
+    names: list[str] = []
+    slices = {}
+    normal: list[int] = []
+    poisson: list[int] = []
+    sigmas: list[float] = []
+    for name, entry in sets.items():
+        start, size = len(names), len(entry.fixed)
+        slices[name] = slice(start, start + size)
+        names += [f"{name}[{i}]" for i in range(size)] if entry.kind in PER_BIN_TYPES else [name]
+        if "factors" in entry.values:
+            poisson += range(start, start + size)
+        elif "auxdata" in entry.values:
+            normal += range(start, start + size)
+            sigmas += entry.values.get("sigmas", [1.0])
+
+    def column(key: str) -> list[Any]:
+        return list(chain.from_iterable(entry.values.get(key, ()) for entry in sets.values()))
+
+    labels = tuple(names)
+    fixed = list(chain.from_iterable(entry.fixed for entry in sets.values()))
+    return Parameters(
+        labels,
+        slices,
+        Settings.checked(labels, column("inits"), column("bounds"), fixed),
+        Constraints.independent(labels, normal, sigmas, poisson, column("factors")),
+        np.array(column("auxdata"), dtype=float),
+    )
+
+
+def _default_sets(channels: Channels) -> dict[str, _ParameterSet]:
+    sets: dict[str, _ParameterSet] = {}
+    for kind in MODIFIER_TYPES:
+        if kind == "staterror":
+            found = _staterror_sets(channels)
+        elif kind in PER_BIN_TYPES:
+            found = _shape_sets(channels, kind)
+        else:
+            names: dict[str, None] = {}
+            for _, sample in channels:
+                if new := set(sample.names[kind]).difference(names):
+                    names.update(dict.fromkeys(sorted(new)))
+            found = {name: _ParameterSet(kind, _SCALAR_DEFAULTS[kind]) for name in names}
+        for name, entry in found.items():
+            first = sets.setdefault(name, entry).kind
+            if first != kind and (first, kind) != ("histosys", "normsys"):
+                raise InputError(
+                    f"'{name}' names both a {first} and a {kind} modifier, but only a histosys "
+                    "and a normsys can share a parameter. Rename one."
+                )
+    return sets
+
+
+def _repeated(defaults: Json, size: int) -> dict[str, list[Any]]:
+    return {key: value * size for key, value in defaults.items()}
+
+
+def _shape_sets(channels: Channels, kind: str) -> dict[str, _ParameterSet]:
+    sets: dict[str, _ParameterSet] = {}
+    for channel, sample in channels:
+        for name, errors in sorted(zip(sample.names[kind], sample.data[kind], strict=True)):
+            where = place(channel.name, sample.name, name)
+            if kind == "shapefactor":
+                fresh = _ParameterSet(
+                    kind, _repeated(_FREE_FACTOR, channel.size), [False] * channel.size
+                )
+                sets.setdefault(name, fresh)
+                continue
+            if name in sets:
+                raise InputError(f"{where}: a shapesys cannot be shared. Give it its own name.")
+            fixed = [not (n > 0 and e > 0) for n, e in zip(sample.nominal, errors, strict=True)]
+            counts = [
+                1.0 if unused else nominal**2 / error**2
+                for unused, nominal, error in zip(fixed, sample.nominal, errors, strict=True)
+            ]
+            values = {**_repeated(_GAMMA, channel.size), "auxdata": counts, "factors": counts}
+            sets[name] = _ParameterSet(kind, values, fixed)
+    return sets
+
+
+def _staterror_sets(channels: Channels) -> dict[str, _ParameterSet]:
+    """The width is √(Σ error²) / Σ nominal, over the samples that carry the modifier."""
+    carriers: dict[str, dict[str, dict[str, Any]]] = {}
+    for channel, sample in channels:
+        for name, errors in zip(sample.names["staterror"], sample.data["staterror"], strict=True):
+            in_channel = carriers.setdefault(name, {}).setdefault(channel.name, {})
+            in_channel[sample.name] = (sample.nominal, errors)
+
+    sets = {}
+    for name, by_channel in sorted(carriers.items()):
+        first = next(iter(by_channel))
+        widths: list[float] = []
+        for channel_name, samples in by_channel.items():
+            if odd := samples.keys() ^ by_channel[first].keys():
+                raise InputError(
+                    f"Staterror '{name}' is shared by channels '{first}' and '{channel_name}', but "
+                    f"sample {listing(sorted(odd))} carries it in only one, which pyhf cannot "
+                    "build. Give each channel's staterror its own name."
+                )
+            nominal, errors = np.array(list(samples.values()), dtype=float).transpose(1, 0, 2)
+            total = nominal.sum(axis=0)
+            widths += (
+                np.hypot.reduce(np.abs(errors)) / np.where(total > 0, total, np.inf)
+            ).tolist()
+        values = _repeated({**_GAMMA, "auxdata": [1.0]}, len(widths))
+        values["sigmas"] = [width or 1.0 for width in widths]
+        sets[name] = _ParameterSet("staterror", values, [width == 0 for width in widths])
+    return sets
+
+
+def _configure(name: str, entry: _ParameterSet, setting: Json) -> None:
+    size = len(entry.fixed)
+    entry.values = dict(entry.values)
+    for key, value in setting.items():
+        if key == "fixed":
+            entry.fixed = [value] * size
+        elif key != "name":
+            if key not in entry.values:
+                raise InputError(f"Parameter '{name}': a {entry.kind} takes no '{key}'. Remove it.")
+            if len(value) != size or (key == "bounds" and any(len(pair) != 2 for pair in value)):
+                unit = "[lower, upper] pair(s)" if key == "bounds" else "number(s)"
+                raise InputError(
+                    f"Parameter '{name}': '{key}' has the wrong length. Give {size} {unit}."
+                )
+            entry.values[key] = value

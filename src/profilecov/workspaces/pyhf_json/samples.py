@@ -1,0 +1,111 @@
+"""The samples of a model in pyhf's order, with their modifiers sorted by type and checked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from profilecov.errors import InputError
+from profilecov.formats.text import Json
+from profilecov.workspaces.pyhf_json.patching import by_name, refuse_repeats
+
+# In the order of pyhf's parameters.
+MODIFIER_TYPES = (
+    "histosys",
+    "lumi",
+    "normfactor",
+    "normsys",
+    "shapefactor",
+    "shapesys",
+    "staterror",
+)
+BIN_ERROR_TYPES = ("shapesys", "staterror")
+PER_BIN_TYPES = ("shapefactor", *BIN_ERROR_TYPES)
+
+
+class Sample(NamedTuple):
+    """One sample of one channel. `names` and `data` list its modifiers by type."""
+
+    name: str
+    nominal: list[float]
+    names: dict[str, list[str]]
+    data: dict[str, list[Any]]
+
+
+class Channel(NamedTuple):
+    """A channel, and where its bins stand in the data."""
+
+    name: str
+    start: int
+    size: int
+    samples: list[Sample]
+
+
+@dataclass(frozen=True)
+class Channels:
+    """All channels and their samples, each sorted by name."""
+
+    channels: list[Channel]
+
+    @property
+    def bin_count(self) -> int:
+        """The number of bins in all channels together."""
+        return self.channels[-1].start + self.channels[-1].size
+
+    def __iter__(self) -> Iterator[tuple[Channel, Sample]]:
+        return ((channel, sample) for channel in self.channels for sample in channel.samples)
+
+
+def place(channel: str, sample: str, modifier: str | None = None) -> str:
+    """The start of a message about a sample, or about one of its modifiers."""
+    return f"Channel '{channel}', sample '{sample}'" + (f", modifier '{modifier}'" * bool(modifier))
+
+
+def read_channels(channels: list[Json], known: dict[int, Sample] | None = None) -> Channels:
+    """Sort and check the channels of a specification that meets the schema.
+
+    `known` holds samples read before, by the identity of their dicts: the background that the
+    patches of a patchset share.
+    """
+    known, result, start = known or {}, [], 0
+    for name, channel in sorted(by_name(channels, "Channel").items()):
+        listed = by_name(channel["samples"], f"In channel '{name}', sample")
+        samples = [known.get(id(s)) or read_sample(name, s) for _, s in sorted(listed.items())]
+        size = len(samples[0].nominal)
+        for sample in samples:
+            if len(sample.nominal) != size:
+                raise InputError(
+                    f"{place(name, sample.name)} has length {len(sample.nominal)}, but sample "
+                    f"'{samples[0].name}' has length {size}. Give each sample one yield per bin."
+                )
+        result.append(Channel(name, start, size, samples))
+        start += size
+    return Channels(result)
+
+
+def read_sample(channel: str, sample: Json) -> Sample:
+    """Group one sample's modifiers by type."""
+    names: dict[str, list[str]] = {kind: [] for kind in MODIFIER_TYPES}
+    data: dict[str, list[Any]] = {kind: [] for kind in MODIFIER_TYPES}
+    for modifier in sample["modifiers"]:
+        kind = modifier["type"]
+        names[kind].append(modifier["name"])
+        data[kind].append(modifier["data"])
+
+    for kind, listed in names.items():
+        if len(listed) > 1 and len(set(listed)) < len(listed):
+            refuse_repeats(listed, f"{place(channel, sample['name'])}: the {kind} modifier")
+    size = len(sample["data"])
+    lengths = (
+        ("histosys", [len(shift["hi_data"]) for shift in data["histosys"]]),
+        ("histosys", [len(shift["lo_data"]) for shift in data["histosys"]]),
+        ("shapesys", list(map(len, data["shapesys"]))),
+        ("staterror", list(map(len, data["staterror"]))),
+    )
+    for kind, found in lengths:
+        if found.count(size) != len(found):
+            wrong = next(index for index, length in enumerate(found) if length != size)
+            raise InputError(
+                f"{place(channel, sample['name'], names[kind][wrong])} has data of length "
+                f"{found[wrong]}, but the sample has length {size}. Give one number per bin."
+            )
+    return Sample(sample["name"], sample["data"], names, data)

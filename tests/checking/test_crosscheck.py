@@ -1,0 +1,151 @@
+"""The cross-check and its verdicts."""
+
+import numpy as np
+import pytest
+from iminuit import Minuit
+from models import built, case, factor, pyhf_minuit, rich, sample, workspace
+
+import profilecov as pc
+from profilecov.checking import crosscheck as checking
+from profilecov.checking.migrad import Profiler
+from profilecov.histfactory.nll import Point
+
+
+@pytest.mark.parametrize("engine", ["compiled", "pyhf"])
+def test_intervals_match_minos_and_curvatures_agree(engine):
+    check = pc.crosscheck(rich(), ["mu", "nu"], engine=engine)
+    minuit = pyhf_minuit(*built(rich())).minos("mu", "nu")
+    for name in ("mu", "nu"):
+        ends = minuit.values[name] + np.array(
+            [minuit.merrors[name].lower, minuit.merrors[name].upper]
+        )
+        np.testing.assert_allclose(check.intervals[name], ends, atol=2e-3 * minuit.errors[name])
+    np.testing.assert_allclose(check.numeric, check.analytic, rtol=1e-4)
+    assert (check.verdict, check.engine, check.pyhf_agrees) == ("gaussian", engine, True)
+
+
+def test_the_profile_of_a_counting_experiment():
+    check = pc.crosscheck(workspace({"a": ([4], [sample("s", [2], factor("mu"))])}), span=1.5)
+    profile = check.profiles["mu"]
+    rates = 2 * profile.points
+    np.testing.assert_allclose(profile.rises, 2 * (rates - 4 - 4 * np.log(rates / 4)), atol=1e-9)
+    np.testing.assert_allclose(profile.parabola, (profile.points - 2) ** 2, atol=1e-6)
+    assert profile.points[[0, -1]] == pytest.approx([0.5, 3.5])
+    assert check.intervals["mu"] == pytest.approx((2 - 1.682 / 2, 2 + 2.346 / 2), abs=1e-3)
+    assert check.verdict == "non-gaussian"
+    assert "ProfiledCost" in check.advice
+
+
+def test_the_tolerance_decides():
+    assert pc.crosscheck(case("interp-kink")).verdict == "non-gaussian"
+    assert pc.crosscheck(case("interp-kink"), tolerance=0.2).verdict == "gaussian"
+
+
+@pytest.mark.parametrize("name", ["poi-at-bound", "poi-deficit"])
+@pytest.mark.parametrize("engine", ["compiled", "pyhf"])
+def test_on_a_bound(name, engine):
+    check = pc.crosscheck(case(name), engine=engine)
+    assert (check.verdict, check.intervals["mu"][0]) == ("at-bound", 0.0)
+    assert check.curvature_difference < 1e-4
+
+
+def test_an_interval_cut_by_a_bound():
+    spec = rich()
+    spec["measurements"][0]["config"]["parameters"].append({"name": "mu", "bounds": [[0, 1.25]]})
+    check = pc.crosscheck(spec)
+    assert (check.verdict, check.joint.fit.at_bound, check.intervals["mu"][1]) == (
+        "at-bound",
+        (),
+        1.25,
+    )
+
+
+def test_a_lower_minimum_elsewhere():
+    def cost(a, b):
+        return (a - 2 * b) ** 2 + (b**2 - 0.36) ** 2 + 0.2 * b
+
+    check = pc.crosscheck(Minuit(cost, a=1.0, b=0.5).migrad(), "a")
+    assert check.verdict == "non-gaussian"
+    assert check.lower_minimum.values["b"] == pytest.approx(
+        np.roots([4, 0, -1.44, 0.2]).min(), abs=1e-3
+    )
+    assert "a = -1.3" in check.reason
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "factor"),
+    [("mu", "mu", 1.05), ("mu", "nu", 1.3), ("k", "k", 1.1), ("jes", "jes", 1e7)],
+)
+def test_a_corrupted_hessian_is_a_mismatch(monkeypatch, first, second, factor):
+    likelihood = pc.Likelihood(rich(), asimov=True)
+    shared = [likelihood.names[index] for index in likelihood.model.rates.layout.shared]
+    row, column, honest = shared.index(first), shared.index(second), Point.hessian
+
+    def corrupted(self, **options):
+        hessian = honest(self, **options)
+        hessian.corner[row, column] = hessian.corner[column, row] = (
+            hessian.corner[row, column] * factor
+        )
+        return hessian
+
+    monkeypatch.setattr(Point, "hessian", corrupted)
+    assert pc.crosscheck(likelihood, ["mu", "nu"]).verdict == "mismatch"
+
+
+def test_a_likelihood_that_differs_from_pyhfs_is_a_mismatch():
+    likelihood = pc.Likelihood(rich())
+    likelihood.model.rates.nominal[0] *= 1.001
+    assert pc.crosscheck(likelihood, verify=False).verdict == "gaussian"
+    check = pc.crosscheck(likelihood)
+    assert check.verdict == "mismatch"
+    assert "differs from pyhf's" in check.reason
+
+
+@pytest.mark.parametrize(("after", "verdict"), [(0, "mismatch"), (4, "non-gaussian")])
+def test_a_failed_migrad_is_never_agreement(monkeypatch, after, verdict):
+    honest = Profiler._migrad
+
+    def failing(self, *arguments, **options):
+        return honest(self, *arguments, **options)[0], len(self.visited) < after
+
+    monkeypatch.setattr(Profiler, "_migrad", failing)
+    check = pc.crosscheck(rich())
+    assert check.verdict == verdict
+    assert "MIGRAD" in check.reason
+    assert verdict in check._repr_html_()
+
+
+def test_the_number_of_fits_is_linear_in_the_number_of_quantities(monkeypatch):
+    fits, honest = [], Profiler.minimize
+    monkeypatch.setattr(Profiler, "minimize", lambda *given: fits.append(1) or honest(*given))
+    check = pc.crosscheck(rich(), "*", verify=False)
+    assert len(fits) <= 20 * len(check.analytic)
+    assert check.curvature_difference < 1e-4
+
+
+def test_hesse_is_called_out_when_it_is_off():
+    check = pc.crosscheck(case("high-stat"), hesse=True)
+    assert check.numeric.errors[0] == pytest.approx(0.05059, abs=1e-5)
+    assert "HESSE is off" in check._repr_html_()
+    assert "HESSE agrees" in pc.crosscheck(rich(), hesse=True)._repr_html_()
+
+
+def test_profiles_keep_yields_non_negative():
+    spec = case("negative-total-yield")
+    spec["channels"][0]["samples"][0]["data"] = [6.0, 30.0]
+    spec["observations"][0]["data"] = [0.0, 40.0]
+    check = pc.crosscheck(spec)
+    profile = check.profiles["mu"]
+    assert profile.points[0] < -0.55
+    exact = pc.ProfiledCost(spec)
+    np.testing.assert_allclose(profile.rises, [exact(mu) for mu in profile.points], 1e-2, 1e-6)
+
+
+def test_a_model_too_large_for_migrad(monkeypatch):
+    monkeypatch.setattr(checking, "MOST_PARAMETERS", 5)
+    monkeypatch.setattr("profilecov.checking.analysis.MOST_PARAMETERS", 5)
+    with pytest.raises(pc.InputError, match="--no-check"):
+        pc.crosscheck(rich())
+    analysis = pc.run(rich())
+    assert analysis.check is None
+    assert "Not done: MIGRAD profiles at most 5" in analysis._repr_html_()

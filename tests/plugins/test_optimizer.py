@@ -1,0 +1,142 @@
+"""pyhf.infer on our optimizer."""
+
+import gc
+import weakref
+
+import numpy as np
+import pyhf
+import pytest
+from models import built, case, custom_model, rich
+from pyhf.infer import hypotest, mle, test_statistics
+
+import profilecov as pc
+from profilecov.workspaces import built_model as compiling
+
+
+@pytest.fixture(autouse=True)
+def _ours(use_optimizer):
+    use_optimizer()
+
+
+def simple():
+    model = pyhf.simplemodels.uncorrelated_background([12.0, 11.0], [50.0, 52.0], [3.0, 7.0])
+    return [51, 48, *model.config.auxdata], model
+
+
+def test_pyhfs_documented_examples():
+    data, model = simple()
+    start = (
+        model.config.suggested_init(),
+        model.config.suggested_bounds(),
+        model.config.suggested_fixed(),
+    )
+    best, value = mle.fit(data, model, return_fitted_val=True)
+    np.testing.assert_allclose(best, [0.0, 1.0030512, 0.96266961], atol=2e-5)
+    assert value == pytest.approx(24.98393521, abs=1e-6)
+    best, value = mle.fixed_poi_fit(1.0, data, model, return_fitted_val=True)
+    np.testing.assert_allclose(best, [1.0, 0.97224597, 0.87553894], atol=2e-5)
+    assert value == pytest.approx(28.92218013, abs=1e-6)
+    assert test_statistics.qmu_tilde(1.0, data, model, *start) == pytest.approx(
+        3.93824492, abs=1e-6
+    )
+    observed, band = hypotest(1.0, data, model, test_stat="qtilde", return_expected_set=True)
+    assert observed == pytest.approx(0.05251497, abs=2e-6)
+    expected = [0.00260626, 0.01382005, 0.06445321, 0.23525644, 0.57303621]
+    np.testing.assert_allclose(band, expected, atol=1e-5)
+    limit, _ = pyhf.infer.intervals.upper_limits.upper_limit(data, model, np.linspace(0, 5, 21))
+    assert limit == pytest.approx(1.01764089, abs=2e-5)
+    limit, _ = pyhf.infer.intervals.upper_limits.upper_limit(data, model)
+    assert limit == pytest.approx(1.01156939, abs=2e-4)
+
+
+@pytest.mark.parametrize("statistic", ["qtilde", "q0"])
+def test_hypotest_agrees_with_a_tight_pyhf_fit(use_optimizer, statistic):
+    model, data = built(rich(), poi_name="mu")
+    value = 0.0 if statistic == "q0" else 1.5
+    ours = hypotest(value, data, model, test_stat=statistic, return_expected=True)
+    use_optimizer(pyhf.optimize.minuit_optimizer(tolerance=1e-5))
+    theirs = hypotest(value, data, model, test_stat=statistic, return_expected=True)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3)
+
+
+def test_every_return_has_pyhfs_shape(use_optimizer):
+    model, data = built(case("fixed-nuisance"))
+    flags = dict.fromkeys(
+        ["return_uncertainties", "return_correlations", "return_fitted_val", "return_result_obj"],
+        True,
+    )
+    best, correlation, value, result = mle.fit(data, model, **flags, do_grad=False, maxiter=9)
+    use_optimizer(pyhf.optimize.minuit_optimizer(tolerance=1e-4))
+    theirs = mle.fit(data, model, **flags)
+    np.testing.assert_allclose(best, theirs[0], rtol=1e-2, atol=1e-3)
+    np.testing.assert_allclose(correlation, theirs[1], atol=1e-3)
+    np.testing.assert_allclose(value, theirs[2])
+    assert [np.shape(x) for x in (best, correlation, value)] == [np.shape(x) for x in theirs[:3]]
+    assert best[2, 1] == pytest.approx(0.41761, abs=1e-5)
+    assert (result.success, result.x is best, result.corr is correlation) == (True, True, True)
+    interval = result.minuit.minos("mu").merrors["mu"]
+    assert interval.upper == pytest.approx(theirs[3].minuit.minos("mu").merrors["mu"].upper, 1e-3)
+
+
+def test_errors_that_hesse_gets_wrong():
+    for name, error in (("high-stat", 0.05059), ("poi-deficit", 0.64602)):
+        model, data = built(case(name))
+        assert mle.fit(data, model, return_uncertainties=True)[-1, 1] == pytest.approx(
+            error, abs=1e-5
+        )
+
+
+def test_flat_and_fixed_fits_return_their_minimum():
+    model, data = built(case("degenerate-normfactors"))
+    best, value = mle.fit(data, model, return_uncertainties=True, return_fitted_val=True)
+    np.testing.assert_allclose(model.expected_actualdata(best[:, 0]), [100, 100])
+    assert np.isnan(best[:, 1]).all()
+    model, data = built(case("all-fixed"))
+    best, value = mle.fit(data, model, return_uncertainties=True, return_fitted_val=True)
+    np.testing.assert_array_equal(best, [[1, 0], [0, 0]])
+    assert value == pytest.approx(mle.twice_nll([1, 0], data, model)[0])
+
+
+def test_pyhfs_exceptions():
+    data, model = simple()
+    with pytest.raises(pyhf.exceptions.Unsupported, match="nonsense"):
+        mle.fit(data, model, nonsense=1)
+    with pytest.raises(pyhf.exceptions.InvalidPdfData):
+        mle.fit(data[:2], model)
+    model, data = built(case("staterror-zero-yield"), poi_name="mu")
+    with pytest.raises(pyhf.exceptions.FailedMinimization, match="channel 'a', bin 1"):
+        mle.fixed_poi_fit(0.0, data, model)
+
+
+def test_what_cannot_be_compiled_goes_to_pyhf():
+    model, data = custom_model()
+    assert mle.fit(data, model)[model.config.poi_index] ** 2 == pytest.approx(
+        pc.Likelihood(rich()).fit()["mu"], 1e-2
+    )
+    data, model = simple()
+    start = model.config.suggested_init(), model.config.suggested_bounds()
+    best = pc.Optimizer().minimize(
+        lambda x, *_: np.sum((x - 2) ** 2, keepdims=True), data, model, *start
+    )
+    np.testing.assert_allclose(best, 2, atol=1e-4)
+    model, data = built(case("negative-total-yield"), clip_bin_data=0.0)
+    assert mle.fit(data, model)[0] < -0.5
+
+
+def test_the_cache_is_neither_stale_nor_possessive(monkeypatch):
+    data, model = simple()
+    compiled, honest = [], compiling.read_channels
+    monkeypatch.setattr(compiling, "read_channels", lambda c: compiled.append(1) or honest(c))
+    first = mle.fit(data, model)
+    data[0] = 80
+    assert mle.fit(data, model)[0] > first[0] + 0.5
+    model.config.param_set("mu").suggested_bounds = [(0.9, 1.0)]
+    assert mle.fit(data, model)[0] == 1.0
+    assert len(compiled) == 1
+    model.main_model.clip_bin_data = 75.0
+    best, value = mle.fit(data, model, return_fitted_val=True)
+    assert value == pytest.approx(mle.twice_nll(best, data, model)[0])
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None
