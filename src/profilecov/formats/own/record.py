@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+
+if TYPE_CHECKING:
+    from profilecov.gaussian.surrogate import Surrogate
 
 
 class Check(Protocol):
@@ -29,9 +32,12 @@ class Record:
         The cross-check, if one was made.
     settings
         The options of the run.
+    surrogate
+        The profile likelihood of B in a form that needs no workspace, if one was built.
     """
 
     joint: JointCovariance
     covariance: Covariance
     check: Check | None
     settings: Mapping[str, Any]
+    surrogate: "Surrogate | None" = None
