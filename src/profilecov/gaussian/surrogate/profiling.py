@@ -1,0 +1,79 @@
+"""One parameter's profile through a surrogate, with the others fitted within their bounds."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.surrogate.straightening import Straightening
+
+_MOST_STEPS = 100
+
+
+def _follower(
+    straightening: Straightening, best: Array, bounds: Array, index: int
+) -> Callable[[float], float]:
+    """The profiled rise as a function of one value. Each call starts where the last one ended."""
+    point, (lower, upper) = best.copy(), bounds.T
+    others = np.arange(len(best)) != index
+
+    def rise_at(value: float) -> float:
+        point[index] = value
+        rise = float(straightening.rise(point))
+        # Gauss-Newton steps in the parameters that no bound holds back.
+        for _ in range(_MOST_STEPS if others.any() else 0):
+            jacobian, straightened = straightening.jacobian(point), straightening(point)
+            slope = straightened @ jacobian
+            free = others & ~((point <= lower) & (slope > 0) | (point >= upper) & (slope < 0))
+            columns, step = jacobian[:, free], np.zeros(len(point))
+            lengths = np.linalg.norm(columns, axis=0)
+            scaled = columns / lengths
+            step[free] = -np.linalg.solve(scaled.T @ scaled, straightened @ scaled) / lengths
+            trials = point + 0.5 ** np.arange(24)[:, None] * step
+            trials[:, others] = np.clip(trials, lower, upper)[:, others]
+            rises = straightening.rise(trials)
+            gain = rise - rises.min()
+            if gain > 0:
+                point[:], rise = trials[rises.argmin()], float(rises.min())
+            if gain < 1e-9 * (1 + abs(rise)):
+                break
+        return rise
+
+    return rise_at
+
+
+def profiled_rises(
+    straightening: Straightening, best: Array, bounds: Array, index: int, values: Array
+) -> Array:
+    """The lowest rise at each of `values`, followed outwards from the best fit."""
+    if len(best) == 1:
+        return straightening.rise(values[:, None])
+    rises = np.empty(len(values))
+    outwards = np.argsort(np.abs(values - best[index]))
+    above = values[outwards] > best[index]
+    for side in (outwards[above], outwards[~above]):
+        rise_at = _follower(straightening, best, bounds, index)
+        rises[side] = [rise_at(value) for value in values[side]]
+    return rises
+
+
+def crossing(
+    straightening: Straightening, best: Array, bounds: Array, index: int, step: float, sigma: float
+) -> float:
+    """Where the profile reaches sigma² in the direction of `step`, or the bound if it does not."""
+    from scipy.optimize import brentq
+
+    rise_at = _follower(straightening, best, bounds, index)
+
+    def excess(value: float) -> float:
+        return max(rise_at(value), 0.0) ** 0.5 - sigma
+
+    # The surrogate rises without limit, so a growing step finds a crossing or a bound. The
+    # margin keeps a Gaussian's crossing away from the end of the bracket.
+    while (over := excess(far := float(np.clip(best[index] + step, *bounds[index])))) < 1e-3:
+        if far in bounds[index]:
+            if over < 1e-6:
+                return far
+            break
+        step *= 1.5
+    return float(brentq(excess, best[index], far, xtol=1e-7 * abs(step)))

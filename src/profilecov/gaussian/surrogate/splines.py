@@ -1,0 +1,76 @@
+"""A rising cubic spline for each of several quantities, all evaluated at once."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from profilecov.gaussian.arrays import Array
+
+# A cubic rises throughout if its slope at each end is positive and below three times its mean.
+STEEPEST_END = 3.0
+
+
+class Spline(NamedTuple):
+    """The cubic Hermite spline with these heights and slopes. It goes on straight at both ends."""
+
+    knots: Array
+    heights: Array
+    slopes: Array
+
+    @property
+    def rises(self) -> bool:
+        """Whether its slope is positive everywhere."""
+        widths, steps = np.diff(self.knots), np.diff(self.heights)
+        steeper = np.maximum(self.slopes[:-1], self.slopes[1:])
+        positive = (widths > 0).all() and (self.slopes > 0).all()
+        return bool(positive and (steeper * widths < STEEPEST_END * steps).all())
+
+    def pieces(self) -> Array:
+        """A column for each piece: its origin, and the four coefficients of x − origin."""
+        widths = np.diff(self.knots)
+        mean, first, last = np.diff(self.heights) / widths, self.slopes[:-1], self.slopes[1:]
+        higher = [(3 * mean - 2 * first - last) / widths, (first + last - 2 * mean) / widths**2]
+        straight = np.array(self)
+        return np.vstack([np.hstack([straight[:, :1], straight]), np.pad(higher, ((0, 0), (1, 1)))])
+
+
+class Splines:
+    """u_i(x_i), for arrays whose last axis runs over the quantities."""
+
+    def __init__(self, splines: Iterable[Spline]) -> None:
+        self.each = tuple(splines)
+        counts = np.array([len(spline.knots) for spline in self.each])
+        self._knots = np.full((len(counts), counts.max()), np.inf)
+        self._knots[np.arange(counts.max()) < counts[:, None]] = np.concatenate(
+            [spline.knots for spline in self.each]
+        )
+        self._first_piece = np.cumsum(counts + 1) - (counts + 1)
+        self._pieces = np.hstack([spline.pieces() for spline in self.each])
+
+    def _pieces_at(self, x: Any, xp: Any) -> Any:
+        index = (x[..., None] >= self._knots).sum(-1) + self._first_piece
+        return xp.asarray(self._pieces).take(index, axis=1)
+
+    def __call__(self, x: Any, xp: Any = np) -> Any:
+        origin, height, slope, square, cube = self._pieces_at(x, xp)
+        step = x - origin
+        return height + step * (slope + step * (square + step * cube))
+
+    def slopes(self, x: Array) -> Array:
+        """du_i/dx_i."""
+        origin, _, slope, square, cube = self._pieces_at(x, np)
+        step = x - origin
+        return slope + step * (2 * square + 3 * step * cube)
+
+    def inverse(self, u: Array) -> Array:
+        """The rows of x for rows of u: Newton's method, kept within the right piece."""
+        x, low, high = np.empty((3, *u.shape))
+        for column, spline in enumerate(self.each):
+            piece = np.searchsorted(spline.heights, u[:, column])
+            ends = np.concatenate([[-np.inf], spline.knots, [np.inf]])
+            low[:, column], high[:, column] = ends[piece], ends[piece + 1]
+            x[:, column] = np.interp(u[:, column], spline.heights, spline.knots)
+        for _ in range(5):
+            x = np.clip(x + (u - self(x)) / self.slopes(x), low, high)
+        return x

@@ -1,0 +1,107 @@
+"""A triangular map that is one-to-one whatever its coefficients are.
+
+Output k is y_k = exp(s) h(v_k + m), where h is the rising function with h(0) = 0 and the slope
+
+    h′(a) = [L (1 − z)² + 2 (1 − z²) + R (1 + z)²] / (L + 2 + R),    z = a / √(1 + a²).
+
+The four parts m, s, ln L and ln R are polynomials in t_j = v_j / (1 + v_j⁴)^¼ for j < k. So y_k
+rises with v_k, and depends on no later input. As |t| < 1 the parts are bounded, and far out the
+map grows in proportion to v.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from profilecov.gaussian.arrays import Array
+
+PARTS = ("shift", "scale", "left", "right")
+
+
+class Term(NamedTuple):
+    """A product of the t_j with j in `factors`, within one of the `PARTS` of one output."""
+
+    output: int
+    part: int
+    factors: tuple[int, ...]
+
+
+class Triangular:
+    """y(v), for arrays whose last axis has `size` entries. Without terms, y = v."""
+
+    def __init__(
+        self, size: int, terms: Iterable[Term] = (), coefficients: Sequence[float] | Array = ()
+    ) -> None:
+        self.size, self.terms = size, tuple(terms)
+        self.coefficients = np.array(coefficients, dtype=float)
+        # Where each term goes among the parts, which are laid out by part and then by output.
+        self.slots = np.array([term.part * size + term.output for term in self.terms], dtype=int)
+        self._to_parts = np.zeros((len(self.terms), len(PARTS) * size))
+        self._to_parts[np.arange(len(self.terms)), self.slots] = self.coefficients
+        # Shorter products are padded with the index of a constant 1.
+        depth = max([1, *(len(term.factors) for term in self.terms)])
+        padded = [term.factors + (size,) * (depth - len(term.factors)) for term in self.terms]
+        self._factors = np.array(padded, dtype=int).reshape(-1, depth).T.copy()
+
+    def _factors_at(self, v: Any, xp: Any) -> Any:
+        bounded = v * (1.0 + v**4) ** -0.25
+        return xp.concatenate([bounded, v[..., :1] ** 0], -1).take(self._factors, axis=-1)
+
+    def products(self, v: Any, xp: Any = np) -> Any:
+        """Each term's product of factors, without its coefficient."""
+        return self._factors_at(v, xp).prod(-2)
+
+    def __call__(self, v: Any, xp: Any = np) -> Any:
+        return bent(v, self.products(v, xp) @ self._to_parts, xp) if self.terms else v
+
+    def pull_back(self, v: Array, weights: Array) -> Array:
+        """Σ_k weights_k ∂y_k/∂v."""
+        if not self.terms:
+            return weights
+        factors = self._factors_at(v, np)
+        _, by_part = bent_with_slopes(v, factors.prod(-2) @ self._to_parts)
+        by_part = by_part * np.tile(weights, len(PARTS))
+        by_term = by_part[..., self.slots] * self.coefficients
+        by_bounded = sum(
+            (by_term * np.delete(factors, place, -2).prod(-2))
+            @ (indices[:, None] == np.arange(self.size))
+            for place, indices in enumerate(self._factors)
+        )
+        return by_part[..., : self.size] + by_bounded * (1.0 + v**4) ** -1.25
+
+    def inverse(self, y: Array) -> Array:
+        """The rows of v for rows of y, to about 1e-4: Newton's method in each input at once."""
+        v = y.copy()
+        for _ in range(30 if self.terms else 0):
+            reached, by_part = bent_with_slopes(v, self.products(v) @ self._to_parts)
+            step = (y - reached) / by_part[..., : self.size]
+            v += np.clip(step, -1.0, 1.0)
+            if np.abs(step).max() < 1e-4:
+                break
+        return v
+
+
+def _pieces(v: Any, parts: Any, xp: Any) -> tuple[Any, ...]:
+    """a, exp(s), L, R, arctan a, and the integrals of (1 − z)² and of (1 + z)² up to a."""
+    size = v.shape[-1]
+    a, positive = v + parts[..., :size], xp.exp(parts[..., size:])
+    scale, left, right = (positive[..., start : start + size] for start in (0, size, 2 * size))
+    angle = xp.arctan(a)
+    odd, even = a + a - angle, 2.0 * xp.hypot(1.0, a) - 2.0
+    return a, scale, left, right, angle, odd - even, odd + even
+
+
+def bent(v: Any, parts: Any, xp: Any = np) -> Any:
+    """y, given the values of the parts."""
+    _, scale, left, right, angle, below, above = _pieces(v, parts, xp)
+    return scale * (left * below + right * above + angle + angle) / (left + right + 2.0)
+
+
+def bent_with_slopes(v: Array, parts: Array) -> tuple[Array, Array]:
+    """y, and the slope of each output with respect to each of its own parts."""
+    a, scale, left, right, _, below, above = _pieces(v, parts, np)
+    y, total, z = bent(v, parts), left + right + 2.0, a / np.hypot(1.0, a)
+    rise = scale * (left * (1 - z) ** 2 + 2 * (1 - z * z) + right * (1 + z) ** 2) / total
+    sides = left * (scale * below - y) / total, right * (scale * above - y) / total
+    return y, np.concatenate([rise, y, *sides], -1)
