@@ -3,8 +3,9 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,25 @@ import click
 
 from profilecov.errors import InputError
 
-_INPUT_KEYS = ("patches", "patchset", "constraints", "values", "errors", "prediction")
+_INPUT_KEYS = (
+    "patches", "patchset", "constraints", "values", "errors", "sources", "prediction",
+    "presentation",
+)  # fmt: skip
+
+presentation = click.option(
+    "--presentation",
+    metavar="FILE",
+    help="YAML with the bin edges, units, scale and descriptions of HEPData output.",
+)
 
 
 def check_targets(
-    sources: Iterable[str], options: Mapping[str, Any], *, any_suffix: bool = False
+    sources: Iterable[str], options: Mapping[str, Any], *, suffixes: Sequence[str] | None = None, any_suffix: bool = False
 ) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    """Refuse, before any work, an output that cannot be written or would replace an input.
+
+    `suffixes` are those that the command's result can be saved with; by default a covariance's.
+    """
     targets = [options[key] for key in ("output", "report") if options.get(key) is not None]
     inputs = list(sources)
     for key in _INPUT_KEYS:
@@ -28,15 +41,45 @@ def check_targets(
         raise InputError("Standard input can be read only once. Give the other input as a file.")
     if len({os.path.realpath(target) for target in targets}) < len(targets):
         raise InputError(f"{targets[0]} is given for two outputs. Give each its own file.")
-    if options.get("output") is not None and not any_suffix:
-        from profilecov.formats.saving import output_suffix
-
-        output_suffix(options["output"])
-    for target in map(Path, targets):
-        if target.is_dir() or not target.resolve().parent.is_dir():
-            raise InputError(f"{target} cannot be written. Name a file in a folder that exists.")
-        if target.exists() and any(_is_input(target, source) for source in inputs):
+    _check_format(options, suffixes)
+    for target in targets:
+        _check_writable(target)
+        if os.path.exists(target) and any(_is_input(Path(target), source) for source in inputs):
             raise InputError(f"{target} is an input of this command. Write to another file.")
+
+
+def _check_format(options: Mapping[str, Any], suffixes: Sequence[str] | None) -> None:
+    if options.get("output") is None and options.get("presentation") is None:
+        return
+    from profilecov.formats.own.presentation import Presentation
+    from profilecov.formats.saving import HEPDATA_SUFFIXES, SUFFIXES, output_suffix
+
+    output = options.get("output")
+    suffix = None if output is None else output_suffix(output, suffixes or SUFFIXES)
+    if options.get("presentation") is not None:
+        if suffix not in HEPDATA_SUFFIXES and not options.get("report"):
+            raise InputError("--presentation shapes HEPData output. Add -o with a .zip or .yaml.")
+        if not os.path.isfile(options["presentation"]):  # It is read again after the work.
+            raise InputError(f"{options['presentation']}: no such file. Check the name.")
+        Presentation.of(options["presentation"])
+
+
+def _check_writable(target: str) -> None:
+    """Try what saving will do, which tells more than permissions do."""
+    folder = os.path.dirname(os.path.realpath(target))
+    try:
+        with suppress(FileNotFoundError):
+            os.stat(target)  # Fails for a name that is too long.
+        if os.path.isdir(target) or target.endswith(os.sep) or not os.path.isdir(folder):
+            raise InputError(f"{target} cannot be written. Name a file in a folder that exists.")
+        if os.path.exists(target) and not os.access(target, os.W_OK):
+            raise PermissionError(0, "it is read-only")
+        if os.path.isfile(target) or not os.path.exists(target):
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"{target} cannot be written: {error.strerror}. Choose another name or folder."
+        ) from error
 
 
 def _is_input(target: Path, source: str) -> bool:
@@ -54,9 +97,11 @@ def _is_input(target: Path, source: str) -> bool:
 def save(result: Any, options: Mapping[str, Any], groups: Any = None) -> None:
     """Write the result if an output was asked for."""
     if options["output"] is not None:
-        from profilecov.formats.saving import save as write
+        from profilecov.formats import saving
 
-        write(result, options["output"], groups=groups)
+        is_hepdata = saving.output_suffix(options["output"]) in saving.HEPDATA_SUFFIXES
+        shown = options.get("presentation") if is_hepdata else None
+        saving.save(result, options["output"], groups=groups, **({"presentation": shown} if shown else {}))
 
 
 def show(options: Mapping[str, Any], **results: Any) -> None:
@@ -66,8 +111,30 @@ def show(options: Mapping[str, Any], **results: Any) -> None:
         from profilecov.formats.text import to_json
 
         figures = {key: result.to_dict() for key, result in results.items()}
-        click.echo(to_json(figures if len(figures) > 1 else next(iter(figures.values()))))
+        with printing():
+            click.echo(to_json(figures if len(figures) > 1 else next(iter(figures.values()))))
     else:
         from profilecov.report.terminal import print_tables
 
-        print_tables(table for result in results.values() for table in result.tables())
+        tables = [table for result in results.values() for table in result.tables()]
+        with printing():
+            print_tables(tables)
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Turn a standard output that is full or closed into an error with a message."""
+    if sys.stdout is None or sys.stdout.closed:
+        raise InputError("Standard output is closed, so the result cannot be printed.")
+    try:
+        yield
+        sys.stdout.flush()
+    except (OSError, SystemExit) as raised:
+        # Rich answers a broken pipe by exiting.
+        error = raised if isinstance(raised, OSError) else raised.__context__
+        if not isinstance(error, OSError):
+            raise
+        # Python would try what is left in the buffer again on exit, and change the status.
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        raise InputError(f"Standard output cannot be written: {error.strerror}.") from error

@@ -1,6 +1,7 @@
 """`save`: a result to a file, in the format that its suffix names."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from profilecov.errors import InputError
@@ -12,7 +13,7 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 
 SUFFIXES = (".json", ".csv", ".npy", ".zip", ".yaml", ".yml")
-_HEPDATA_SUFFIXES = SUFFIXES[3:]
+HEPDATA_SUFFIXES = SUFFIXES[3:]
 
 
 def save(
@@ -37,13 +38,13 @@ def save(
             "What can be saved is a Covariance, a JointCovariance or the record of a run, "
             f"not {type(result).__name__}."
         )
-    if groups is not None and (joint is None or suffix not in _HEPDATA_SUFFIXES):
+    if groups is not None and (joint is None or suffix not in HEPDATA_SUFFIXES):
         raise InputError("`groups` applies only to a joint covariance saved as .zip or .yaml.")
 
     content: Any
     if suffix == ".json":
         content = to_json(json_file.to_document(result)) + "\n"
-    elif suffix in _HEPDATA_SUFFIXES:
+    elif suffix in HEPDATA_SUFFIXES:
         from profilecov.formats.hepdata import export as hepdata_export
 
         pack = hepdata_export.to_zip if suffix == ".zip" else hepdata_export.to_single_file
@@ -53,12 +54,11 @@ def save(
     write_atomically(path, content)
 
 
-def output_suffix(path: PathLike) -> str:
+def output_suffix(path: PathLike, suffixes: Sequence[str] = SUFFIXES) -> str:
     """The suffix of a file to be saved. Call it first to refuse a wrong one before long work."""
     suffix = os.path.splitext(label(path))[1].lower()
-    if suffix not in SUFFIXES:
-        raise InputError(
-            f"{label(path)}: the suffix chooses the format. Use .json, .csv, .npy, or, for "
-            "HEPData, .zip or .yaml."
-        )
+    if suffix not in suffixes:
+        every = ".json, .csv, .npy, or, for HEPData, .zip or .yaml"
+        choices = every if suffixes == SUFFIXES else " or ".join(suffixes)
+        raise InputError(f"{label(path)}: the suffix chooses the format. Use {choices}.")
     return suffix
