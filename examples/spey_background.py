@@ -18,7 +18,7 @@ def main():
 
     likelihood = pc.Likelihood(Path(__file__).with_name("workspace.json"))
     background = pc.from_pyhf_bins(likelihood, channels="control_region").profiled
-    bins = likelihood.model.channels["control_region"]
+    bins = likelihood.channels["control_region"]
     simplified = spey.get_backend("default.correlated_background")(
         signal_yields=200 * np.exp(-0.5 * (np.arange(len(bins)) - 6.0) ** 2),
         background_yields=background.values,

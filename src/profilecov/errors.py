@@ -27,6 +27,10 @@ class ZeroLikelihoodError(FitError):
     """No values of the free parameters give some bin a yield that its events allow."""
 
 
+class NonGaussianWarning(UserWarning):
+    """A covariance whose cross-check failed is used as a constraint."""
+
+
 class MissingExtraError(ProfileCovError, ImportError):
     """An optional dependency is not installed."""
 

@@ -8,7 +8,8 @@ from models import built, case, factor, pyhf_minuit, rich, sample, workspace
 import profilecov as pc
 from profilecov.checking import crosscheck as checking
 from profilecov.checking.migrad import Profiler
-from profilecov.histfactory.nll import Point
+from profilecov.histfactory.nll import NllPoint as Point
+from profilecov.inference.adapters import as_compiled
 
 
 @pytest.mark.parametrize("engine", ["compiled", "pyhf"])
@@ -78,7 +79,9 @@ def test_a_lower_minimum_elsewhere():
 )
 def test_a_corrupted_hessian_is_a_mismatch(monkeypatch, first, second, factor):
     likelihood = pc.Likelihood(rich(), asimov=True)
-    shared = [likelihood.names[index] for index in likelihood.model.rates.layout.shared]
+    shared = [
+        likelihood.names[index] for index in as_compiled(likelihood).model.rates.layout.shared
+    ]
     row, column, honest = shared.index(first), shared.index(second), Point.hessian
 
     def corrupted(self, **options):
@@ -94,7 +97,7 @@ def test_a_corrupted_hessian_is_a_mismatch(monkeypatch, first, second, factor):
 
 def test_a_likelihood_that_differs_from_pyhfs_is_a_mismatch():
     likelihood = pc.Likelihood(rich())
-    likelihood.model.rates.nominal[0] *= 1.001
+    as_compiled(likelihood).model.rates.nominal[0] *= 1.001
     assert pc.crosscheck(likelihood, verify=False).verdict == "gaussian"
     check = pc.crosscheck(likelihood)
     assert check.verdict == "mismatch"

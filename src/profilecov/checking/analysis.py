@@ -10,8 +10,8 @@ from profilecov.formats.own.record import Record
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD
 from profilecov.inference.adapters import as_fittable, joint_of
-from profilecov.inference.expansion import Patterns
-from profilecov.workspaces.documents import is_path, source_label
+from profilecov.inference.fittable import Patterns
+from profilecov.workspaces.documents import is_path
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +71,7 @@ def run(
         "engine": engine,
         "tolerance": tolerance,
     }
-    origin = source_label(source) or getattr(source, "label", None)
+    origin = fittable.label
     settings = {"source": origin, "threshold": threshold, **checking}
     for key, value in options.items():
         if is_path(value) or isinstance(value, bool):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.checking.migrad import Profiler, plain_minuit
+from profilecov.checking.migrad import Profiler
 from profilecov.checking.profiles import profile_covariance, scan_profile
 from profilecov.checking.verdict import CrossCheck, LowerMinimum
 from profilecov.display import progress_bar
@@ -15,12 +15,13 @@ from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.histfactory.nll import Point
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.blackbox.differences import rounding_noise
 from profilecov.inference.blackbox.function import BlackBox
-from profilecov.inference.expansion import Expansion, Patterns
-from profilecov.inference.likelihood import Likelihood
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.expansion import Expansion
+from profilecov.inference.fittable import Fittable, Patterns
+from profilecov.inference.minuit import plain_minuit
 
 ENGINES = ("compiled", "pyhf")
 # MIGRAD keeps a dense matrix over all parameters, and its cost grows with their cube.
@@ -72,15 +73,15 @@ def crosscheck(
             f"MIGRAD cannot profile {count} parameters; the limit is {MOST_PARAMETERS}. "
             "from_pyhf, and profilecov run --no-check, give the covariance without the check."
         )
-    solution = fittable.solve(chosen)
+    solution = fittable.expand(chosen)
 
     judge = fittable
-    if isinstance(fittable, BlackBox):
-        engine = "pyhf" if fittable.minuit is None else "minuit"
+    if fittable.engine != "compiled":
+        engine = fittable.engine
     elif engine == "pyhf":
         from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
 
-        judge = pyhf_black_box(fittable.to_pyhf(), fittable.data)
+        judge = pyhf_black_box(fittable.pyhf_model(), fittable.data)
 
     shown = engine != "compiled" if progress is None else progress
     fits = len(chosen) * (_FITS_BESIDE_SCAN + int(4 * span))
@@ -96,9 +97,9 @@ def crosscheck(
         numeric = None if matrix is None else Covariance(matrix, joint.values, joint.names)
         lower = _lower_minimum(profiler, solution, near_best)
         check = CrossCheck(joint, numeric, profiles, tolerance, engine, lower_minimum=lower)
-        if verify and isinstance(fittable, Likelihood):
+        if verify and (pyhf_nll := fittable.pyhf_nll()):
             points = [solution.roles.x, *(fit.x for fit in profiler.visited if fit.valid)]
-            difference, agrees = _against_pyhf(fittable, points)
+            difference, agrees = _against_pyhf(fittable, pyhf_nll, points)
             check = replace(check, pyhf_difference=difference, pyhf_agrees=agrees)
         if hesse:
             check = replace(check, hesse_errors=_hesse_errors(judge, solution))
@@ -147,13 +148,15 @@ def _lower_minimum(profiler: Profiler, solution: Expansion, first: int) -> Lower
     return LowerMinimum(2 * (floor - lowest.value), {names[i]: float(lowest.x[i]) for i in shown})
 
 
-def _against_pyhf(likelihood: Likelihood, points: list[Array]) -> tuple[float, bool]:
+def _against_pyhf(
+    likelihood: CompiledLikelihood, pyhf_nll: Callable[[Array], float], points: list[Array]
+) -> tuple[float, bool]:
     """The largest difference in −2 ln L from pyhf's, and whether rounding explains all of them."""
-    from profilecov.workspaces.built_model import pyhf_nll, pyhf_rounding
+    from profilecov.workspaces.built_model import pyhf_rounding
 
-    model = likelihood.to_pyhf()
-    ours = np.array([likelihood.nll(x) for x in points])
-    theirs = np.array([pyhf_nll(model, x, likelihood.data) for x in points])
+    exact = likelihood.objective.exact
+    ours = np.array([exact.at(x).value + exact.constant[0] for x in points])
+    theirs = np.array([pyhf_nll(x) for x in points])
     # Where events meet a yield of zero or less, neither has a number.
     defined = np.isfinite(ours) | np.isfinite(theirs)
     differences = np.abs(ours - theirs)[defined]
@@ -161,7 +164,7 @@ def _against_pyhf(likelihood: Likelihood, points: list[Array]) -> tuple[float, b
     return 2 * float(differences.max()), bool(np.all(differences <= allowed))
 
 
-def _hesse_errors(judge: Likelihood | BlackBox, solution: Expansion) -> Array:
+def _hesse_errors(judge: Fittable, solution: Expansion) -> Array:
     """The errors that users get from Minuit's defaults: their own if they ran it, else ours."""
     names = [solution.fit.names[index] for index in solution.pois]
     minuit = judge.minuit if isinstance(judge, BlackBox) else None
@@ -172,7 +175,7 @@ def _hesse_errors(judge: Likelihood | BlackBox, solution: Expansion) -> Array:
         def nll(x: Array) -> float:
             if isinstance(judge, BlackBox):
                 return judge.nll(x)
-            return Point(judge.objective, x).nll_as_pyhf_rounds_it()
+            return judge.objective.exact.at(x).nll_as_pyhf_rounds_it()
 
         minuit = plain_minuit(nll, None, solution.roles.x, solution.settings, free, labels)
         minuit.migrad().hesse()

@@ -1,93 +1,18 @@
-"""Minuit on a likelihood: as users would run it, and as a fast profiler."""
+"""MIGRAD as a fast profiler."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from iminuit import Minuit
-from scipy.optimize import OptimizeResult
 
-from profilecov.errors import FitError, InputError, require_memory
-from profilecov.fitting.curvature import invert_at, roles_at
-from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.surface import Surface
-from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.blackbox.differences import whitening
-from profilecov.inference.expansion import chosen
-from profilecov.workspaces.pyhf_json.parameters import Settings
+from profilecov.inference.minuit import FAR_UP, finite
 
-# Stands in for NaN and infinity, from which Minuit does not recover.
-_FAR_UP = 1e30
 _MOST_ROUNDS = 12
 _MOST_FAILURES = 3
-
-
-def _finite(value: float) -> float:
-    return value if np.isfinite(value) else _FAR_UP
-
-
-def plain_minuit(
-    nll: Callable[[Array], float],
-    gradient: Callable[[Array], Array] | None,
-    x: Array,
-    settings: Settings,
-    free: Array,
-    names: Sequence[str] | None = None,
-) -> Minuit:
-    """A `Minuit` with limits over the free parameters alone, the others staying at x."""
-    base = x.copy()
-
-    def whole(part: Array) -> Array:
-        point = base.copy()
-        point[free] = part
-        return point
-
-    def cost(part: Array) -> float:
-        return _finite(nll(whole(part)))
-
-    slope = None if gradient is None else lambda part: gradient(whole(part))[free]
-    minuit = Minuit(cost, base[free], grad=slope, name=names)
-    minuit.errordef = Minuit.LIKELIHOOD
-    minuit.limits = list(zip(settings.lower[free], settings.upper[free], strict=True))
-    return minuit
-
-
-def seeded_minuit(minimum: Minimum) -> Minuit:
-    """A `Minuit` at our minimum, holding the exact covariance wherever there is one."""
-    surface, roles = Surface.of(minimum.objective), roles_at(minimum, ())
-    free, constant = roles.movable, minimum.objective.constant
-    if not (count := int(free.sum())):
-        raise InputError("No parameter is free, so Minuit has nothing to do. Free at least one.")
-    require_memory(6 * count**2, f"Minuit on {count} parameters", "Use ProfiledCost instead.")
-    names = chosen(minimum.objective.model.names, free)
-    minuit = plain_minuit(
-        lambda x: surface.value(x) + constant,
-        surface.gradient,
-        roles.x,
-        minimum.settings,
-        free,
-        names,
-    )
-    with numerics():
-        minuit.errors = np.abs(minimum.hessian.diagonal()[free]).clip(1e-12) ** -0.5
-        try:
-            inverse = None if roles.at_bound[free].any() else invert_at(minimum, roles)
-        except FitError:
-            inverse = None
-        if inverse is None:
-            # Minuit cannot be handed a covariance at an active limit; it finds its own.
-            return minuit.migrad()
-        result = OptimizeResult(
-            x=roles.x[free],
-            fun=minimum.nll,
-            jac=np.zeros(count),
-            hess_inv=inverse.matrix()[np.ix_(free, free)],
-            success=True,
-            nfev=1,
-        )
-        # Posing as a SciPy method is the one public way to give Minuit a covariance.
-        return minuit.scipy(method=lambda *_, **__: result, hess=lambda *_: None)
 
 
 class _Migrad(Minuit):
@@ -170,17 +95,17 @@ class Profiler:
         if not moving.any():
             return start, bool(np.isfinite(self.surface.value(start)))
         surface, basis = self.surface, self.basis(moving)
-        offset = _finite(surface.value(start))
+        offset = finite(surface.value(start))
 
         def cost(u: Array) -> float:
             # Beyond its limits the function is continued by a mirror image of its last stretch.
             x = start + basis @ u
             edge = x.clip(surface.lower, surface.upper)
             if np.array_equal(x, edge):
-                return _finite(surface.value(x) - offset)
+                return finite(surface.value(x) - offset)
             mirrored = (2 * edge - x).clip(surface.lower, surface.upper)
             beyond = np.sum(((x - edge) / self._scales) ** 2)
-            return _finite(2 * surface.value(edge) - surface.value(mirrored) + beyond - offset)
+            return finite(2 * surface.value(edge) - surface.value(mirrored) + beyond - offset)
 
         count, gradient = basis.shape[1], surface.gradient
         if gradient is None:
@@ -197,4 +122,4 @@ class Profiler:
         calls = 2000 if gradient is not None else 200 * (count + 5)
         minuit.migrad(ncall=calls, iterate=1, use_simplex=False)
         x = start + basis @ np.array(minuit.values)
-        return x, bool(minuit.valid and minuit.fval < _FAR_UP)
+        return x, bool(minuit.valid and minuit.fval < FAR_UP)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -88,11 +89,11 @@ def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
 def _constrained(
     covariances: list[tuple[str, Any]], drop_missing: bool, asimov: bool, plain: Any
 ) -> Any:
-    model = plain.to_pyhf()
+    from profilecov.inference.likelihood import behind, compile_model, public
+
+    model, plain = plain.to_pyhf(), behind(plain)
     for path, loaded in covariances:
         with naming(path):
             model = pc.constrain(model, loaded, drop_missing=drop_missing)
     data = None if asimov else plain.data[: plain.model.bin_count]
-    constrained = pc.Likelihood(model, data=data, asimov=asimov)
-    constrained.label, constrained.poi = plain.label, plain.poi
-    return constrained
+    return public(replace(compile_model(model, data), label=plain.label, pois=plain.pois))

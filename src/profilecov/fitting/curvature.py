@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from profilecov.errors import FitError, listing, require_memory
-from profilecov.fitting.hessian import Arrow, Factorization
+from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.newton import softest_direction
+from profilecov.fitting.objective import Objective
+from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.nll import Point
-from profilecov.workspaces.pyhf_json.parameters import Settings
 
 # In units of a parameter's error with all others frozen.
 _ON_BOUND = 1e-5
@@ -57,7 +57,7 @@ class Inverse:
 
 
 def assign_roles(
-    hessian: Arrow, gradient: Array, x: Array, settings: Settings, kept: Sequence[int]
+    hessian: Hessian, gradient: Array, x: Array, settings: Settings, kept: Sequence[int]
 ) -> Roles:
     """Sort the parameters. Those in `kept` go on varying when they press against a bound."""
     free, diagonal = ~settings.fixed, np.abs(hessian.diagonal())
@@ -80,12 +80,12 @@ def assign_roles(
 
 
 def roles_at(minimum: Minimum, kept: Sequence[int]) -> Roles:
-    """`assign_roles` for a compiled likelihood."""
-    return assign_roles(minimum.hessian, minimum.point.gradient, minimum.x, minimum.settings, kept)
+    """`assign_roles` at a minimum."""
+    return assign_roles(minimum.hessian, minimum.gradient, minimum.x, minimum.settings, kept)
 
 
 def invert(
-    hessian: Arrow,
+    hessian: Hessian,
     gradient: Array,
     roles: Roles,
     names: Sequence[str],
@@ -107,25 +107,25 @@ def invert(
     return Inverse(local, shared, variances, roles.x - known.solve(gradient * roles.at_bound))
 
 
-def invert_at(minimum: Minimum, roles: Roles) -> Inverse:
-    """`invert` for a compiled likelihood, whose minimum can lack a Gaussian in further ways."""
-    objective, point = minimum.objective, minimum.point
-    names = objective.model.names
-    if len(minimum.zero_yields):
-        raise zero_yield_error(objective.describe(minimum.zero_yields[0]))
-    on_kink = objective.model.rates.kinked & roles.varying & (np.abs(roles.x) < _ON_KINK)
+def invert_at(objective: Objective, minimum: Minimum, roles: Roles) -> Inverse:
+    """`invert` at a minimum of `objective`, which can lack a Gaussian in further ways."""
+    names, known, point = objective.names, minimum.factorization, minimum.point
+    if minimum.edges:
+        raise zero_yield_error(minimum.edges[0])
+    on_kink = objective.kinked & roles.varying & (np.abs(roles.x) < _ON_KINK)
     if (on_kink := on_kink & ~roles.at_bound).any():
         raise FitError(
             f"The best fit has {listing(np.array(names)[on_kink])} on the kink that interpolation "
             "codes 0 and 1 have at zero, where no Hessian exists. Use pyhf's default interpolation."
         )
-    known = minimum.factorization if minimum.definite else None
-    inverse = invert(minimum.hessian, point.gradient, roles, names, known)
+    inverse = invert(minimum.hessian, minimum.gradient, roles, names, known)
 
-    if np.max(inverse.variances * minimum.hessian.diagonal()) > _SUSPECT:
+    if point is not None and np.max(inverse.variances * minimum.hessian.diagonal()) > _SUSPECT:
         # Beside a curved valley of equal likelihood, the little gradient that a fit leaves passes
         # for curvature. It goes with one more step, while real curvature stays.
-        closer = Point(point.objective, point.x - minimum.factorization.solve(point.gradient))
+        known = known or minimum.hessian.factorize(roles.varying & ~roles.at_bound)
+        assert known is not None
+        closer = point.moved(point.x - known.solve(point.gradient))
         again = invert(closer.hessian(), closer.gradient, roles, names)
         if not np.allclose(again.variances, inverse.variances, rtol=1e-2, atol=0):
             raise _no_covariance(minimum.hessian, roles, names)
@@ -141,7 +141,7 @@ def zero_yield_error(place: str) -> FitError:
     )
 
 
-def _no_covariance(hessian: Arrow, roles: Roles, names: Sequence[str]) -> FitError:
+def _no_covariance(hessian: Hessian, roles: Roles, names: Sequence[str]) -> FitError:
     metric = np.abs(hessian.diagonal())
     metric[metric <= _NOTHING] = 1.0
     for shift in 1e-11 * 4.0 ** np.arange(60):

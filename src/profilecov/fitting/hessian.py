@@ -1,4 +1,4 @@
-"""A Hessian whose per-bin parameters couple only within their bin, and its factorisation.
+"""A Hessian whose local parameters couple only within their bin, and its factorisation.
 
     H = [[D, C], [Cᵀ, A]],   D block-diagonal
 
@@ -6,6 +6,7 @@ Eliminating D leaves the Schur complement A − CᵀD⁻¹C, so the cost is line
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -26,17 +27,29 @@ class Layout:
     shared: Array
     slots: Array
 
+    @cached_property
+    def columns(self) -> Array:
+        """The position of each shared parameter among the shared ones."""
+        columns = np.zeros(self.count, dtype=int)
+        columns[self.shared] = np.arange(len(self.shared))
+        return columns
+
     def split(self, vector: Array, padding: float = 0) -> tuple[Array, Array]:
-        """A vector's shared and local parts."""
-        padded = np.empty(self.count + 1, vector.dtype)
+        """The shared and the local part of a vector, or of the rows of a matrix."""
+        padded = np.empty((self.count + 1, *vector.shape[1:]), vector.dtype)
         padded[:-1], padded[-1] = vector, padding
-        return vector[self.shared], padded[self.slots]
+        return padded.take(self.shared, 0), padded.take(self.slots, 0)
 
     def join(self, shared: Array, local: Array) -> Array:
-        """The inverse of `split`, also for the rows of a matrix."""
+        """The inverse of `split`."""
         joined = np.empty((self.count + 1, *shared.shape[1:]))
         joined[self.shared], joined[self.slots] = shared, local
         return joined[:-1]
+
+
+def rank_within(groups: Array) -> Array:
+    """For each entry of a sorted array, how many earlier ones have the same value."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)
 
 
 def diagonal_view(matrices: Array) -> Array:
@@ -45,16 +58,16 @@ def diagonal_view(matrices: Array) -> Array:
 
 
 @dataclass(eq=False)
-class Arrow:
-    """A (`corner`), C (`edge`, by bin and slot) and the `blocks` of D."""
+class Hessian:
+    """A (`corner`), C (`edge`, by bin and slot), and D (`local`, by bin)."""
 
     layout: Layout
     corner: Array
     edge: Array
-    blocks: Array
+    local: Array
 
     @classmethod
-    def from_dense(cls, matrix: Array) -> "Arrow":
+    def from_dense(cls, matrix: Array) -> "Hessian":
         """An ordinary symmetric matrix, with nothing to eliminate."""
         count = len(matrix)
         layout = Layout(count, np.arange(count), np.zeros((0, 0), dtype=int))
@@ -62,13 +75,13 @@ class Arrow:
 
     def diagonal(self) -> Array:
         """The diagonal, in the order of the parameters."""
-        return self.layout.join(diagonal_view(self.corner), diagonal_view(self.blocks))
+        return self.layout.join(diagonal_view(self.corner), diagonal_view(self.local))
 
     def add_to_diagonal(self, vector: Array) -> None:
         """Add a diagonal matrix, in place."""
         shared, local = self.layout.split(vector)
         diagonal_view(self.corner)[...] += shared
-        diagonal_view(self.blocks)[...] += local
+        diagonal_view(self.local)[...] += local
 
     def rows(self, chosen: Array) -> Array:
         """Some rows of the matrix."""
@@ -83,7 +96,7 @@ class Arrow:
         bins, places = np.nonzero(row_of[slots] >= 0)
         targets = row_of[slots[bins, places], None]
         rows[targets, shared] = self.edge[bins, places]
-        rows[targets, slots[bins]] = self.blocks[bins, places]
+        rows[targets, slots[bins]] = self.local[bins, places]
         return rows[:, :-1]
 
     def dense(self) -> Array:
@@ -99,15 +112,15 @@ class Arrow:
         """Factorise the free rows of H + diag(shift); None if that is not positive definite."""
         free_shared, free_local = self.layout.split(free, False)
         corner = self.corner.copy().T
-        blocks = self.blocks * (free_local[:, :, None] & free_local[:, None, :])
+        local = self.local * (free_local[:, :, None] & free_local[:, None, :])
         added = (~free_local).astype(float)
         if shift is not None:
             shared_shift, local_shift = self.layout.split(shift)
             diagonal_view(corner)[...] += shared_shift
             added += local_shift
-        diagonal_view(blocks)[...] += added
+        diagonal_view(local)[...] += added
 
-        whitening = _inverse_cholesky(blocks)
+        whitening = _inverse_cholesky(local)
         if whitening is None:
             return None
         whitening *= free_local[:, :, None]
@@ -129,11 +142,11 @@ def stacked_product(left: Array, right: Array) -> Array:
     return left * right if left.shape[2] == 1 else left @ right
 
 
-def _inverse_cholesky(blocks: Array) -> Array | None:
-    if blocks.shape[1] <= 1:
-        return blocks**-0.5 if (blocks > 0).all() else None
+def _inverse_cholesky(local: Array) -> Array | None:
+    if local.shape[1] <= 1:
+        return local**-0.5 if (local > 0).all() else None
     try:
-        return np.linalg.inv(np.linalg.cholesky(blocks))
+        return np.linalg.inv(np.linalg.cholesky(local))
     except np.linalg.LinAlgError:
         return None
 
@@ -148,15 +161,20 @@ class Factorization:
     coupling: Array
     cholesky: Array
 
-    def solve(self, vector: Array) -> Array:
-        """H⁻¹v over the free parameters, and zero for the others."""
-        shared, local = self.layout.split(np.where(self.free, vector, 0.0))
-        local = np.einsum("bij,bj->bi", self.whitening, local)
+    def solve(self, vectors: Array) -> Array:
+        """H⁻¹v for a vector or for each column: over the free parameters, and zero elsewhere."""
+        layout, columns = self.layout, vectors.reshape(len(vectors), -1)
+        shared, local = layout.split(np.where(self.free[:, None], columns, 0.0))
+        if local.size:
+            local = stacked_product(self.whitening, local)
+            shared -= self.coupling.T @ local.reshape(len(self.coupling), -1)
+            shared *= self.free[layout.shared, None]
         if shared.size:
-            reduced = (shared - local.ravel() @ self.coupling) * self.free[self.layout.shared]
-            shared = lapack.dpotrs(self.cholesky, reduced, lower=True)[0]
+            shared = lapack.dpotrs(self.cholesky, shared, lower=True)[0]
+        if local.size:
             local -= (self.coupling @ shared).reshape(local.shape)
-        return self.layout.join(shared, np.einsum("bij,bi->bj", self.whitening, local))
+            local = stacked_product(self.whitening.transpose(0, 2, 1), local)
+        return layout.join(shared, local).reshape(vectors.shape)
 
     def inverse_root(self) -> tuple[sparse.csr_array, Array]:
         """A sparse S and a dense U with H⁻¹ = S Sᵀ + U Uᵀ; rows that are not free are zero."""

@@ -1,114 +1,115 @@
-"""Lays a model's samples and modifiers out as the flat arrays of `Rates`."""
+"""Lays the samples of a description out as the flat arrays of `Rates`."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from profilecov.errors import InputError, require_memory
-from profilecov.fitting.hessian import Layout
+from profilecov.errors import require_memory
+from profilecov.fitting.hessian import Layout, rank_within
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.interpolation import Factors
-from profilecov.histfactory.rates import Rates, Shifts
-from profilecov.workspaces.pyhf_json.samples import PER_BIN_TYPES, Channel, Channels, Sample, place
+from profilecov.histfactory.description import Description, Sample
+from profilecov.histfactory.interpolation import REACHES, SHIFT_CODES, Factors
+from profilecov.histfactory.linear_map import linear_map
+from profilecov.histfactory.rates import Rates, ShiftArrays
 
 # Up and down variations that differ by less are symmetric: their kink is only rounding.
 _SYMMETRIC = 1e-12
+_FACTOR_CODES = tuple(REACHES)
 
 
-@dataclass(frozen=True)
-class Options:
-    """What a `pyhf.Model` can be built with; the defaults are pyhf's."""
+class _Template(NamedTuple):
+    """Some `bins` of a sample, the first of which is `first_bin` of the model."""
 
-    histosys_code: str = "code4p"
-    normsys_code: str = "code4"
-    sample_floor: float | None = None
-    bin_floor: float | None = None
+    sample: Sample
+    bins: slice
+    first_bin: int
+    plain: Sequence[str]
 
 
-@dataclass
-class _Blocks:
-    """Runs of cells that share their factors, with what each of them carries."""
+class _Modifiers(NamedTuple):
+    """The template, the quantity and the number of the code of each modifier of one kind."""
 
-    samples: list[tuple[Channel, Sample]] = field(default_factory=list)
-    bins: list[slice] = field(default_factory=list)
-    plain: list[list[int]] = field(default_factory=list)
-    # For each local modifier: its first cell, its first parameter and its number of bins.
-    local: list[tuple[int, int, int]] = field(default_factory=list)
-
-    def gather(self, kind: str, key: str) -> Iterable[Iterable[float]]:
-        """The per-bin numbers under `key` of each modifier of a type, block by block."""
-        for (channel, sample), bins in zip(self.samples, self.bins, strict=True):
-            numbers = map(itemgetter(key), sample.data[kind])
-            whole = bins.stop - bins.start == channel.size
-            yield chain.from_iterable(numbers if whole else map(itemgetter(bins), numbers))
-
-    def modifiers(self, kind: str, first_parameter: Mapping[str, int]) -> tuple[Array, Array]:
-        """The block and the parameter of each modifier of a type."""
-        names = [sample.names[kind] for _, sample in self.samples]
-        parameters = np.fromiter(map(first_parameter.__getitem__, chain.from_iterable(names)), int)
-        return np.repeat(np.arange(len(names)), list(map(len, names))), parameters
+    templates: Array
+    quantities: Array
+    codes: Array
 
 
 def compile_rates(
-    channels: Channels, slices: Mapping[str, slice], coupled: Iterable[int], options: Options
-) -> Rates:
-    """Compile the channels. `coupled` parameters share a constraint, so none of them is local."""
-    count = max(part.stop for part in slices.values())
-    first_parameter = {name: part.start for name, part in slices.items()}
-    blocks = _find_blocks(channels, slices, set(coupled))
-    sizes = np.array([bins.stop - bins.start for bins in blocks.bins])
-    pairs = list(zip(blocks.samples, blocks.bins, strict=True))
-    first_bins = np.array([channel.start + bins.start for (channel, _), bins in pairs])
-    cell_bin = _ranges(first_bins, sizes)
-    nominal = _floats(sample.nominal[bins] for (_, sample), bins in pairs)
-    slots, incidence, cell_group = _local_factors(blocks, cell_bin, channels.bin_count, count)
+    description: Description, index: Mapping[str, int], coupled: set[str]
+) -> tuple[Rates, Array, list[int]]:
+    """The rates, which quantities have a kink, and those that the rates need a copy of.
 
-    shift_block, shift_parameter = blocks.modifiers("histosys", first_parameter)
-    role = np.ones(count + 1, dtype=int)
-    role[shift_parameter], role[slots], role[count] = 0, 2, 2
-    shared = np.argsort(role, kind="stable")[: np.count_nonzero(role < 2)]
-    column_of = np.zeros(count, dtype=int)
-    column_of[shared] = np.arange(len(shared))
-    group_count = incidence.shape[0] * incidence.shape[1]
+    `coupled` quantities share a function or a constraint with others, so none of them is local.
+    """
+    templates, local_cells, local_quantities = _templates(description, index, coupled)
+    samples = [template.sample for template in templates]
+    sizes = np.array([template.bins.stop - template.bins.start for template in templates])
+    cell_bin = _ranges(np.array([template.first_bin for template in templates]), sizes)
+    nominal = _floats(template.sample.nominal[template.bins] for template in templates)
+
+    copies: list[int] = []
+    shifts = _modifiers([sample.shifts for sample in samples], index, SHIFT_CODES)
+    shifts = _one_use_each(shifts, len(index), copies)
+    scalings = _modifiers([sample.scalings for sample in samples], index, _FACTOR_CODES)
+    hi, lo = _floats(s.scalings.hi for s in samples), _floats(s.scalings.lo for s in samples)
+    acts = (hi != 1) | (lo != 1)
+    plain = _listed([template.plain for template in templates], index)
+    factors = _Modifiers(
+        np.concatenate([scalings.templates[acts], plain[0]]),
+        np.concatenate([scalings.quantities[acts], plain[1]]),
+        np.concatenate(
+            [scalings.codes[acts], np.full(len(plain[0]), _FACTOR_CODES.index("plain"))]
+        ),
+    )
+    factors, hi, lo = _one_use_each(factors, len(index), copies), hi[acts], lo[acts]
+
+    count = len(index) + len(copies)
+    slots, incidence, cell_group, cell_locals = _local_factors(
+        local_cells, local_quantities, cell_bin, count
+    )
+    layout, factor_columns = _layout(shifts.quantities, factors.quantities, slots, count)
+    group_count, width = incidence.shape[0] * incidence.shape[1], len(layout.shared)
     require_memory(
-        4 * len(shared) * (len(shared) + group_count + len(sizes)) + 6 * sizes[shift_block].sum(),
-        f"Fitting {len(shared)} parameters that act across {channels.bin_count} bins",
+        4 * width * (width + group_count + len(sizes)) + 6 * sizes[shifts.templates].sum(),
+        f"Fitting {width} parameters that act across {len(incidence)} bins",
         "Prune small systematics or merge bins.",
     )
 
-    kinked = np.zeros(count, dtype=bool)
-    shift_columns = column_of[shift_parameter]
-    shifts, lopsided = _shifts(
-        blocks, sizes, shift_block, shift_columns, nominal, cell_group, group_count, options
-    )
-    kinked[shift_parameter[lopsided]] = True
-    factors, factor_block = _factors(blocks, first_parameter, options.normsys_code)
-    if options.normsys_code == "code1":
-        lopsided = np.abs(factors.log_hi + factors.log_lo) > _SYMMETRIC
-        kinked[factors.parameters[: len(lopsided)][lopsided]] = True
+    kinked, shift_arrays = np.zeros(count, dtype=bool), None
+    if len(shifts.templates):
+        shift_arrays, lopsided = _shift_arrays(
+            templates, sizes, shifts, layout, nominal, cell_group, group_count
+        )
+        kinked[lopsided] = True
+    is_sharp = factors.codes[: len(hi)] == _FACTOR_CODES.index("code1")
+    kinked[factors.quantities[: len(hi)][is_sharp & (np.abs(np.log(hi * lo)) > _SYMMETRIC)]] = True
+    kinked[np.array(copies, dtype=int)[kinked[len(index) :]]] = True
+    columns = layout.columns[factors.quantities] - factor_columns.start
+    reach = np.zeros(factor_columns.stop - factor_columns.start)
+    reach[columns] = np.array(list(REACHES.values()))[factors.codes]
 
-    sample_count = len({sample.name for _, sample in channels})
-    return Rates(
-        layout=Layout(count, shared, slots),
-        nominal=nominal,
+    clipped = np.repeat([sample.clipped for sample in samples], sizes)[:, None]
+    rates = Rates(
+        layout=layout,
+        nominal=nominal[:, None],
         cell_bin=cell_bin,
-        cell_block=np.repeat(np.arange(len(sizes)), sizes),
+        cell_template=np.repeat(np.arange(len(sizes)), sizes),
         cell_group=cell_group,
-        block_count=len(sizes),
-        shifts=shifts,
-        factors=factors,
-        factor_block=factor_block,
-        factor_column=column_of[factors.parameters],
+        cell_locals=cell_locals,
+        shifts=shift_arrays,
+        factors=Factors.build(factors.templates, columns, hi, lo, reach, len(sizes)),
+        factor_columns=factor_columns,
         incidence=incidence,
-        kinked=kinked,
-        sample_floor=options.sample_floor,
-        bin_floor=options.bin_floor,
-        absent_samples=sample_count - np.bincount(cell_bin),
+        clipped=clipped if clipped.any() else None,
+        sample_floor=description.sample_floor,
+        bin_floor=description.bin_floor,
+        absent_samples=len({sample.name for sample in samples}) - np.bincount(cell_bin),
     )
+    return rates, kinked, copies
 
 
 def _floats(rows: Iterable[Iterable[float]], count: int = -1) -> Array:
@@ -123,60 +124,102 @@ def _ranges(starts: Array, sizes: Array) -> Array:
     return joined
 
 
-def _find_blocks(channels: Channels, slices: Mapping[str, slice], coupled: set[int]) -> _Blocks:
-    """One block per sample, or one per cell where a per-bin factor also acts in other bins."""
-    spanned: dict[str, set[str]] = {}
-    for channel, sample in channels:
-        for name in sample.names["shapefactor"]:
-            spanned.setdefault(name, set()).add(channel.name)
-
-    blocks, cell = _Blocks(), 0
-    staterror_start: dict[tuple[str, str], int] = {}
-    staterror_used: dict[str, int] = {}
-    for channel, sample in channels:
-        plain = [slices[name].start for name in sample.names["lumi"] + sample.names["normfactor"]]
-        wide = []
-        for kind in PER_BIN_TYPES:
-            for name in sample.names[kind]:
-                first, stop = slices[name].start, slices[name].stop
-                if kind == "staterror":
-                    # Shared between channels, it has parameters of its own in each.
-                    if (name, channel.name) not in staterror_start:
-                        staterror_start[name, channel.name] = staterror_used.get(name, first)
-                        staterror_used[name] = staterror_start[name, channel.name] + channel.size
-                    first = staterror_start[name, channel.name]
-                if first + channel.size > stop:
-                    raise InputError(
-                        f"{place(channel.name, sample.name, name)} has {channel.size} bins, but "
-                        f"{stop - first} parameters from an earlier channel; pyhf would scale the "
-                        "other bins by an unrelated parameter. Give it its own name."
-                    )
-                is_coupled = coupled and not coupled.isdisjoint(range(first, stop))
-                if is_coupled or len(spanned.get(name, ())) > 1:
-                    wide.append(first)
-                else:
-                    blocks.local.append((cell, first, channel.size))
-        for index in range(channel.size if wide else 1):
-            blocks.samples.append((channel, sample))
-            blocks.bins.append(slice(index, index + 1 if wide else channel.size))
-            blocks.plain.append(plain + [first + index for first in wide])
-        cell += channel.size
-    return blocks
+def _listed(names: Sequence[Sequence[str]], index: Mapping[str, int]) -> tuple[Array, Array]:
+    """For each name in some lists, the number of its list and its own."""
+    numbers = np.fromiter(map(index.__getitem__, chain.from_iterable(names)), int)
+    return np.repeat(np.arange(len(names)), list(map(len, names))), numbers
 
 
-def _rank_within(bins: Array) -> Array:
-    """How many earlier entries of a sorted array have the same value."""
-    return np.arange(len(bins)) - np.searchsorted(bins, bins)
+def _modifiers(kinds: Sequence[Any], index: Mapping[str, int], codes: Sequence[str]) -> _Modifiers:
+    templates, quantities = _listed([kind.quantities for kind in kinds], index)
+    numbers = {code: number for number, code in enumerate(codes)}
+    return _Modifiers(templates, quantities, _listed([kind.codes for kind in kinds], numbers)[1])
+
+
+def _one_use_each(modifiers: _Modifiers, count: int, copies: list[int]) -> _Modifiers:
+    """Give a quantity one code, and one modifier per template, by moving other uses to copies."""
+    templates, quantities, codes = modifiers
+    first_code = np.zeros(count, dtype=int)
+    first_code[quantities[::-1]] = codes[::-1]
+    places = np.sort(templates * count + quantities)
+    if np.array_equal(first_code[quantities], codes) and np.diff(places).all():
+        return modifiers
+    seen: Counter[tuple[int, int]] = Counter()
+    copy_of: dict[tuple[int, int, int], int] = {}
+    for row, (template, quantity, code) in enumerate(np.transpose(modifiers).tolist()):
+        use = (quantity, code, seen[template, quantity])
+        seen[template, quantity] += 1
+        if use[1:] != (first_code[quantity], 0):
+            if use not in copy_of:
+                copy_of[use] = count + len(copies)
+                copies.append(quantity)
+            quantities[row] = copy_of[use]
+    return modifiers
+
+
+def _placed_samples(description: Description) -> Iterator[tuple[Sample, int, int]]:
+    """Each sample, with its first bin and its first cell."""
+    first_bin = first_cell = 0
+    for channel in description.channels:
+        for sample in channel.samples:
+            yield sample, first_bin, first_cell
+            first_cell += len(sample.nominal)
+        first_bin += len(channel.samples[0].nominal)
+
+
+def _templates(
+    description: Description, index: Mapping[str, int], coupled: set[str]
+) -> tuple[list[_Template], Array, Array]:
+    """The templates, and the cell and the quantity of each local factor.
+
+    A sample is one template, unless a bin factor of it also acts elsewhere: then each cell is one.
+    """
+    placed = list(_placed_samples(description))
+    runs = [(names, *firsts) for sample, *firsts in placed for names in sample.bin_factors]
+    run, quantities = _listed([names for names, _, _ in runs], index)
+    bins, cells = np.array([firsts for _, *firsts in runs], dtype=int).reshape(-1, 2)[
+        run
+    ].T + rank_within(run)
+
+    acting = coupled.union(
+        *(
+            names
+            for s, _, _ in placed
+            for names in (s.factors, s.shifts.quantities, s.scalings.quantities)
+        )
+    )
+    is_wide = np.zeros(len(index), dtype=bool)
+    is_wide[[index[name] for name in acting]] = True
+    home = np.zeros(len(index), dtype=int)
+    home[quantities] = bins
+    is_wide[quantities[home[quantities] != bins]] = True
+    places = np.sort(cells * len(index) + quantities)
+    is_wide[places[1:][np.diff(places) == 0] % len(index)] = True
+    wide_runs = np.zeros(len(runs), dtype=bool)
+    while (spreading := is_wide[quantities] & ~wide_runs[run]).any():
+        wide_runs[run[spreading]] = True
+        is_wide[quantities[wide_runs[run]]] = True
+
+    templates, flags = [], iter(wide_runs.tolist())
+    for sample, first_bin, _ in placed:
+        wide, size = [names for names in sample.bin_factors if next(flags)], len(sample.nominal)
+        if not wide:
+            templates.append(_Template(sample, slice(0, size), first_bin, sample.factors))
+        for row, own in enumerate(zip(*wide, strict=True)):
+            templates.append(
+                _Template(sample, slice(row, row + 1), first_bin + row, [*sample.factors, *own])
+            )
+    is_local = ~wide_runs[run]
+    return templates, cells[is_local], quantities[is_local]
 
 
 def _local_factors(
-    blocks: _Blocks, cell_bin: Array, bin_count: int, count: int
-) -> tuple[Array, Array, Array]:
-    """Each bin's local parameters, which of them each group carries, and each cell's group."""
-    first_cells, first_parameters, sizes = np.array(blocks.local, dtype=int).reshape(-1, 3).T
-    cells, parameters = _ranges(first_cells, sizes), _ranges(first_parameters, sizes)
-    keys, entry_key = np.unique(cell_bin[cells] * count + parameters, return_inverse=True)
-    slot = _rank_within(keys // count)
+    cells: Array, quantities: Array, cell_bin: Array, count: int
+) -> tuple[Array, Array, Array, Array]:
+    """Each bin's local factors, which of them each group carries, each cell's group and factors."""
+    bin_count = cell_bin.max() + 1
+    keys, entry_key = np.unique(cell_bin[cells] * count + quantities, return_inverse=True)
+    slot = rank_within(keys // count)
     slots = np.full((bin_count, slot.max(initial=-1) + 1), count)
     slots[keys // count, slot] = keys % count
 
@@ -186,81 +229,95 @@ def _local_factors(
     is_first = np.ones(len(order), dtype=bool)
     is_first[1:] = np.diff(cell_bin[order]).astype(bool) | np.diff(carried[order], axis=0).any(1)
     group = np.empty(len(order), dtype=int)
-    group[order] = _rank_within(cell_bin[order][is_first])[np.cumsum(is_first) - 1]
+    group[order] = rank_within(cell_bin[order][is_first])[np.cumsum(is_first) - 1]
     incidence = np.zeros((bin_count, group.max() + 1, slots.shape[1]), dtype=bool)
     incidence[cell_bin, group] = carried
-    return slots, incidence, cell_bin * incidence.shape[1] + group
+
+    order = np.argsort(cells, kind="stable")
+    rank = rank_within(cells[order])
+    cell_locals = np.full((rank.max(initial=-1) + 1, len(cell_bin)), count)
+    cell_locals[rank, cells[order]] = quantities[order]
+    return slots, incidence, cell_bin * incidence.shape[1] + group, cell_locals
 
 
-def _shifts(
-    blocks: _Blocks,
-    block_sizes: Array,
-    block: Array,
-    column: Array,
+def _layout(shifting: Array, scaling: Array, slots: Array, count: int) -> tuple[Layout, slice]:
+    """The layout and the factors' place in it. Shifts come first, and overlap with the factors."""
+    shifts, scales = np.zeros((2, count + 1), dtype=bool)
+    shifts[shifting], scales[scaling] = True, True
+    role = np.where(shifts, scales, 3 - scales)
+    role[slots], role[count] = 4, 4
+    ends = np.cumsum(np.bincount(role, minlength=5)).tolist()
+    return Layout(count, np.argsort(role, kind="stable")[: ends[3]], slots), slice(ends[0], ends[2])
+
+
+def _shift_arrays(
+    templates: Sequence[_Template],
+    template_sizes: Array,
+    shifts: _Modifiers,
+    layout: Layout,
     nominal: Array,
     cell_group: Array,
     group_count: int,
-    options: Options,
-) -> tuple[Shifts, Array]:
-    """The histosys arrays, and which of the modifiers have a kink.
+) -> tuple[ShiftArrays, Array]:
+    """The arrays of the shifts, and the quantities to which they give a kink.
 
     The largest models have 10⁸ entries here, hence the narrow integers and the work in place.
     """
-    count, sizes = int(column.max(initial=-1)) + 1, block_sizes[block]
-    total = int(sizes.sum())
+    # In the order of their quantities, the runs of one basis function are one row.
+    order = np.argsort(layout.columns[shifts.quantities], kind="stable")
+    template, quantity, code = (column[order] for column in shifts)
+    column, sizes = layout.columns[quantity], template_sizes[template]
+    count, total = int(column[-1]) + 1, int(sizes.sum())
     index_type = np.int32 if 2 * max(total, group_count * count) < 2**31 else np.int64
-    first_cells = (np.cumsum(block_sizes) - block_sizes)[block].astype(index_type)
-    cells, starts = _ranges(first_cells, sizes), np.cumsum(sizes) - sizes
+    cells = _ranges(
+        (np.cumsum(template_sizes) - template_sizes)[template].astype(index_type), sizes
+    )
+
+    def gathered(side: str) -> Array:
+        listed: list[Sequence[float]] = []
+        for sample, bins, _, _ in templates:
+            whole = getattr(sample.shifts, side)
+            is_whole = bins.stop - bins.start == len(sample.nominal)
+            listed += whole if is_whole else [numbers[bins] for numbers in whole]
+        return _floats(map(listed.__getitem__, order.tolist()), total)
 
     entries = np.empty(2 * total)
     odd, even = entries[:total], entries[total:]
-    odd[:] = _floats(blocks.gather("histosys", "hi_data"), total)
-    even[:] = _floats(blocks.gather("histosys", "lo_data"), total)
+    odd[:] = gathered("hi")
+    even[:] = gathered("lo")
     odd -= even
     odd /= 2
     even -= nominal[cells]
     even += odd
-    lopsided = np.zeros(len(block), dtype=bool)
-    if options.histosys_code == "code0" and total:
-        lopsided = np.logical_or.reduceat(
+    starts, lopsided = np.cumsum(sizes) - sizes, code == SHIFT_CODES.index("code0")
+    if lopsided.any():
+        lopsided &= np.logical_or.reduceat(
             np.abs(even) > _SYMMETRIC * np.abs(nominal[cells]), starts
         )
 
+    used = entries != 0
+    run_sizes = np.add.reduceat(used, np.concatenate([starts, starts + total]), dtype=index_type)
+    cells = np.concatenate([cells[used[:total]], cells[used[total:]]])
+    del odd, even
+    entries = entries if used.all() else entries[used]
     run_basis = np.concatenate([column, column + count])
-    pointers = np.concatenate([starts, starts + total, [2 * total]]).astype(index_type)
-    by_run = sparse.csr_array(
-        (entries, np.tile(cells, 2), pointers), (len(run_basis), len(nominal))
+    basis_sizes = np.bincount(run_basis, run_sizes, 2 * count).astype(int)
+    rows = np.repeat(
+        np.concatenate([column, column + group_count * count]).astype(index_type), run_sizes
     )
-    del cells
-    by_run.eliminate_zeros()
-    first_rows = np.concatenate([column, column + group_count * count]).astype(index_type)
-    rows = np.repeat(first_rows, np.diff(by_run.indptr))
-    rows += (cell_group * count).astype(index_type)[by_run.indices]
-    shape = (max(2 * group_count * count, 1), len(nominal))
-    by_group = sparse.coo_array((by_run.data, (rows, by_run.indices)), shape)
-    run_block = np.tile(block, 2)
-    shifts = Shifts(options.histosys_code, count, run_block, run_basis, by_run, by_run.T, by_group)
-    return shifts, lopsided
-
-
-def _factors(
-    blocks: _Blocks, first_parameter: Mapping[str, int], code: str
-) -> tuple[Factors, Array]:
-    """The normsys that do something and the plain factors, with the block of each."""
-    block, parameters = blocks.modifiers("normsys", first_parameter)
-    data = list(chain.from_iterable(sample.data["normsys"] for _, sample in blocks.samples))
-    hi, lo = (np.fromiter(map(itemgetter(key), data), float, len(data)) for key in ("hi", "lo"))
-    if (wrong := ~((hi > 0) & (lo > 0))).any():
-        index = wrong.argmax()
-        channel, sample = blocks.samples[block[index]]
-        name = sample.names["normsys"][index - np.searchsorted(block, block[index])]
-        raise InputError(
-            f"{place(channel.name, sample.name, name)} has hi = {hi[index]:g} and lo = "
-            f"{lo[index]:g}, but a normsys is interpolated in their logarithms. Make both "
-            "positive, or use a histosys."
-        )
-    acts = (hi != 1) | (lo != 1)
-    plain = np.fromiter(chain.from_iterable(blocks.plain), int)
-    plain_block = np.repeat(np.arange(len(blocks.plain)), list(map(len, blocks.plain)))
-    factors = Factors.build(parameters[acts], hi[acts], lo[acts], plain, code)
-    return factors, np.concatenate([block[acts], plain_block])
+    rows += (cell_group * count).astype(index_type)[cells]
+    acts = run_sizes > 0
+    arrays = ShiftArrays(
+        codes={
+            SHIFT_CODES[number]: np.unique(column[code == number]) for number in np.unique(code)
+        },
+        count=count,
+        run_template=np.tile(template, 2)[acts],
+        run_basis=run_basis[acts],
+        by_run=linear_map(run_sizes[acts], cells, entries, len(nominal)),
+        by_basis=linear_map(basis_sizes, cells, entries, len(nominal)),
+        by_group=sparse.coo_array(
+            (entries, (rows, cells)), (2 * group_count * count, len(nominal))
+        ),
+    )
+    return arrays, quantity[lopsided]

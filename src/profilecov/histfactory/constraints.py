@@ -1,7 +1,7 @@
 """The constraint terms: which auxiliary datum measures which parameter, and how well."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.linalg import solve_triangular
 
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.description import Description, Normal, Poisson
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +23,13 @@ class Terms:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Multivariate:
     """One multivariate normal term, with covariance L Lᵀ."""
 
     parameters: Array
     data: Array
     cholesky: Array
+    label: str = ""
 
     @cached_property
     def whitening(self) -> Array:
@@ -49,12 +51,13 @@ class Block:
 class Constraints:
     """All constraint terms. Each term's `data` are positions in the auxiliary data.
 
-    `measured` gives the parameter behind each auxiliary datum.
+    `measured` gives the quantity behind each auxiliary datum. The `parameters` of a term may be
+    derived quantities too, which are counted on after the parameters.
     """
 
     normal: Terms
     poisson: Terms
-    blocks: tuple[Block, ...]
+    multivariate: tuple[Multivariate, ...]
     measured: Array
 
     @classmethod
@@ -65,9 +68,12 @@ class Constraints:
         sigmas: ArrayLike,
         poisson: Sequence[int],
         factors: ArrayLike,
+        order: Sequence[int] | None = None,
     ) -> "Constraints":
-        """pyhf's own terms, whose auxiliary data follow the order of the parameters."""
-        measured = np.array(sorted([*normal, *poisson]), dtype=int)
+        """Independent terms. By default the auxiliary data follow the order of the parameters."""
+        measured = np.array(sorted([*normal, *poisson]) if order is None else order, dtype=int)
+        position = np.zeros(len(names), dtype=int)
+        position[measured] = np.arange(len(measured))
 
         def terms(parameters: Sequence[int], given: ArrayLike, what: str) -> Terms:
             scales = np.array(given, dtype=float).ravel()
@@ -77,7 +83,7 @@ class Constraints:
                     f"'{what}'. Make it positive; to remove the uncertainty, fix the parameter."
                 )
             indices = np.array(parameters, dtype=int)
-            return Terms(indices, np.searchsorted(measured, indices), scales)
+            return Terms(indices, position[indices], scales)
 
         return cls(
             terms(normal, sigmas, "sigmas"), terms(poisson, factors, "factors"), (), measured
@@ -89,13 +95,13 @@ class Constraints:
         mean[self.poisson.data] *= self.poisson.scales
         return mean
 
-    def sample(self, x: Array, rng: np.random.Generator) -> Array:
-        """One random draw of the auxiliary data."""
-        data = self.expected(x)
-        data[self.normal.data] = rng.normal(data[self.normal.data], self.normal.scales)
-        data[self.poisson.data] = rng.poisson(data[self.poisson.data])
-        for block in self.blocks:
-            data[block.data] += block.cholesky @ rng.standard_normal(len(block.data))
+    def sample(self, x: Array, rng: np.random.Generator, count: int) -> Array:
+        """`count` random draws of the auxiliary data, as rows."""
+        data, normal = np.tile(self.expected(x), (count, 1)), self.normal
+        data[:, normal.data] += normal.scales * rng.standard_normal((count, len(normal.data)))
+        data[:, self.poisson.data] = rng.poisson(data[:, self.poisson.data])
+        for term in self.multivariate:
+            data[:, term.data] += rng.standard_normal((count, len(term.data))) @ term.cholesky.T
         return data
 
     def widths(self, count: int) -> Array:
@@ -103,6 +109,37 @@ class Constraints:
         widths = np.full(count, np.inf)
         widths[self.normal.parameters] = self.normal.scales
         widths[self.poisson.parameters] = self.poisson.scales**-0.5
-        for block in self.blocks:
-            widths[block.parameters] = np.linalg.norm(block.cholesky, axis=1)
+        for term in self.multivariate:
+            widths[term.parameters] = np.linalg.norm(term.cholesky, axis=1)
         return widths
+
+
+def compile_constraints(
+    description: Description, index: Mapping[str, int]
+) -> tuple[Constraints, Array]:
+    """The constraint terms of a description, and their auxiliary data."""
+    given = {p.name: p.constraint for p in description.parameters if p.constraint is not None}
+    given.update(description.function_constraints)
+    order = list(given) if description.auxdata_order is None else description.auxdata_order
+    normal = {index[name]: c.width for name, c in given.items() if isinstance(c, Normal)}
+    poisson = {index[name]: c.scale for name, c in given.items() if isinstance(c, Poisson)}
+    independent = Constraints.independent(
+        list(index),
+        list(normal),
+        list(normal.values()),
+        list(poisson),
+        list(poisson.values()),
+        [index[name] for name in order],
+    )
+    position = {name: number for number, name in enumerate(order)}
+    multivariate = tuple(
+        Multivariate(
+            np.array([index[name] for name in term.quantities]),
+            np.array([position[name] for name in term.quantities]),
+            np.asarray(term.cholesky, dtype=float),
+            term.label,
+        )
+        for term in description.multivariate
+    )
+    auxdata = np.array([given[name].datum for name in order], dtype=float)
+    return replace(independent, multivariate=multivariate), auxdata

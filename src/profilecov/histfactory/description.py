@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from profilecov.gaussian.arrays import Array
 
-# pyhf's codes. Its releases differ in code2 below −1: 0.7 has α (b − 2a), later ones (α + 1)(b − 2a).
+# pyhf's codes. Below −1, code2 is α (b − 2a) in pyhf 0.7 and later (α + 1)(b − 2a).
 ShiftCode: TypeAlias = Literal["code0", "code2", "code2-offset", "code4p"]
 ScalingCode: TypeAlias = Literal["code1", "code4"]
 

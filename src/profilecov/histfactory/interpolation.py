@@ -1,123 +1,241 @@
-"""pyhf's interpolation codes, with their first two derivatives."""
+"""pyhf's interpolation codes, with their first two derivatives. The last axis counts fits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder
 
+from profilecov.fitting.hessian import rank_within
 from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.linear_map import LinearMap, linear_map
 
-HISTOSYS_CODES = ("code0", "code2", "code4p")
-NORMSYS_CODES = ("code1", "code4")
+SHIFT_CODES = ("code0", "code2", "code2-offset", "code4p")
+# A factor is a polynomial where |x| is within this reach, and hi^x or lo^−x beyond.
+REACHES = {"code1": 0.0, "code4": 1.0, "plain": np.inf}
 # Where the fit looks for further minima.
 GRID = np.array([-2.5, -1.7, -1.1, -0.7, -0.3, 0.3, 0.7, 1.1, 1.7, 2.5])
 
 _POWERS = np.arange(7)
-
-
-def _with_derivatives(polynomial: Array) -> Array:
-    """Coefficients, by rising power, of a polynomial and its first two derivatives."""
-    return np.stack([np.append(polyder(polynomial, order), [0.0] * order) for order in range(3)])
-
-
-_CODE4P = _with_derivatives(np.array([0, 0, 15, 0, -10, 0, 3]) / 8)
-_DERIVATIVES = np.stack([_with_derivatives(unit) for unit in np.eye(7)], axis=1)
 # Maps the value, slope and curvature at α = 1, then at α = −1, to the coefficients of α … α⁶.
-_CODE4 = np.linalg.inv(np.vstack([(_DERIVATIVES @ end**_POWERS)[:, 1:] for end in (1.0, -1.0)]))
+_CODE4 = np.linalg.inv(
+    [
+        [polyder(unit, order) @ end ** _POWERS[: 7 - order] for unit in np.eye(7)[1:]]
+        for end in (1.0, -1.0)
+        for order in range(3)
+    ]
+)
 
 
-def histosys_basis(alpha: Array, code: str) -> Array:
-    """u(α) and v(α), where a histosys shifts a yield by u (hi − lo)/2 + v ((hi + lo)/2 − nominal).
+def shift_basis(alpha: Array, codes: Mapping[str, Array], order: int) -> Array:
+    """A derivative of u(α) and of v(α), stacked. `codes` gives the rows that have each code.
 
-    The result is indexed by derivative order (0 to 2), then u or v, then parameter.
+    A histosys shifts a yield by u (hi − lo)/2 + v ((hi + lo)/2 − nominal).
     """
-    basis = np.zeros((3, 2, len(alpha)))
-    size = np.abs(alpha)
-    basis[0, 0], basis[1, 0] = alpha, 1.0
-    basis[0, 1], basis[1, 1] = size, np.sign(alpha)
-    if code == "code4p":
-        np.copyto(basis[:, 1], _CODE4P @ np.vander(alpha, 7, increasing=True).T, where=size < 1)
-    elif code == "code2":
-        # pyhf's code2 jumps at ±1, and is reproduced as it is.
-        offset = np.where(alpha > 1, 1.0, 0.0)
-        basis[0, 0] -= offset
-        basis[0, 1] -= offset
-        basis[:, 1] *= 2
-        np.copyto(basis[:, 1], [alpha**2, 2 * alpha, np.full(len(alpha), 2.0)], where=size <= 1)
+    basis = np.empty((2, *alpha.shape))
+    for code, rows in codes.items():
+        chosen = rows if len(codes) > 1 else slice(None)
+        basis[0, chosen], basis[1, chosen] = _shift_functions(alpha[chosen], code, order)
     return basis
+
+
+def _shift_functions(alpha: Array, code: str, order: int) -> tuple[Array | float, Array | float]:
+    odd = (alpha, 1.0, 0.0)[order]
+    if code == "code0":
+        return odd, np.abs(alpha) if order == 0 else np.sign(alpha) * (order == 1)
+    near = np.minimum(np.maximum(alpha, -1.0), 1.0)
+    square = near * near
+    if code == "code4p":
+        # (15α² − 10α⁴ + 3α⁶)/8 meets |α| at ±1 with two derivatives.
+        if order == 0:
+            return odd, square * (1.875 + square * (0.375 * square - 1.25)) + np.abs(alpha - near)
+        if order == 1:
+            return odd, near * (3.75 + square * (2.25 * square - 5.0))
+        return odd, 3.75 + square * (11.25 * square - 15.0)
+    if order:
+        return odd, 2 * near if order == 1 else 2.0 * (alpha == near)
+    # pyhf's code2 jumps at ±1, and is reproduced as it is.
+    offset = near if code == "code2-offset" else np.maximum(near, 0.0)
+    inside = alpha == near
+    return np.where(inside, alpha, alpha - offset), np.where(
+        inside, square, 2 * np.abs(alpha - offset)
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """Factors f(x) of one parameter each: a polynomial where |x| < `reach`, else hi^x or lo^−x.
+    """The factors f(x) of whole templates, each of one quantity, whose `reach` it has.
 
-    A normsys of code4 has reach 1 and one of code1 reach 0. A plain factor x has infinite reach.
+    They stand in a table of `depth` rows, padded with ones, in which each template has some
+    columns. So a template's product needs no gathering. Flat arrays below follow that table, and
+    `quantity` counts only the quantities that factors have.
     """
 
-    parameters: Array
+    reach: Array
+    depth: int
+    column_template: Array
+    first_columns: Array
+    quantity: Array
     coefficients: Array
-    derivative_coefficients: Array
     log_hi: Array
     log_lo: Array
-    reach: Array
+    is_real: Array
 
     @classmethod
-    def build(cls, normsys: Array, hi: Array, lo: Array, plain: Array, code: str) -> "Factors":
-        """The factors of the `normsys` parameters, followed by those of the `plain` ones."""
-        count, parameters = len(normsys), np.concatenate([normsys, plain])
-        log_hi, log_lo = np.log(hi), np.log(lo)
-        up, down = hi * log_hi, lo * log_lo
-        coefficients = np.zeros((7, len(parameters)))
-        coefficients[0, :count] = coefficients[1, count:] = 1.0
-        coefficients[1:, :count] = _CODE4 @ [hi - 1, up, up * log_hi, lo - 1, -down, down * log_lo]
-        derivatives = _DERIVATIVES[1:, :, :6].transpose(2, 0, 1).reshape(12, 7) @ coefficients
-        reach = np.full(len(parameters), np.inf)
-        reach[:count] = 1.0 if code == "code4" else 0.0
-        return cls(parameters, coefficients, derivatives.reshape(6, 2, -1), log_hi, log_lo, reach)
+    def build(
+        cls, templates: Array, quantities: Array, hi: Array, lo: Array, reach: Array, count: int
+    ) -> "Factors":
+        """From the template and quantity of each factor. Those beyond `hi` and `lo` are plain."""
+        depth = int(np.clip(len(templates) // (4 * count), 1, 16))
+        widths = np.maximum(-(-np.bincount(templates, minlength=count) // depth), 1)
+        first_columns, width = np.cumsum(widths) - widths, int(widths.sum())
+        order = np.argsort(templates, kind="stable")
+        rank = np.empty_like(order)
+        rank[order] = rank_within(templates[order])
+        places = rank % depth * width + first_columns[templates] + rank // depth
+        scalings, plain = places[: len(hi)], places[len(hi) :]
+
+        size = depth * width
+        log_hi, log_lo, quantity = np.zeros(size), np.zeros(size), np.zeros(size, dtype=int)
+        log_hi[scalings], log_lo[scalings], quantity[places] = np.log(hi), np.log(lo), quantities
+        up, down = hi * log_hi[scalings], lo * log_lo[scalings]
+        ends = [hi - 1, up, up * log_hi[scalings], lo - 1, -down, down * log_lo[scalings]]
+        coefficients = np.zeros((size, 7))
+        coefficients[:, 0] = 1.0
+        coefficients[scalings, 1:], coefficients[plain, :2] = (_CODE4 @ ends).T, (0.0, 1.0)
+        is_real = np.zeros(size, dtype=bool)
+        is_real[places] = True
+        column_template = np.repeat(np.arange(count), widths)
+        return cls(
+            reach[:, None],
+            depth,
+            column_template,
+            first_columns,
+            quantity,
+            coefficients,
+            log_hi,
+            log_lo,
+            is_real,
+        )
 
     @cached_property
-    def on_grid(self) -> Array:
-        """Each normsys factor at every α of `GRID`, by factor."""
-        count = len(self.log_hi)
-        inside = self.coefficients[:, :count].T @ np.vander(GRID, 7, increasing=True).T
-        logs = np.where(GRID > 0, self.log_hi[:, None], -self.log_lo[:, None])
-        return np.where(np.abs(GRID) < self.reach[:count, None], inside, np.exp(logs * GRID))
+    def template(self) -> Array:
+        """The template of each entry of the table."""
+        return np.tile(self.column_template, self.depth)
 
-    def at(self, x: Array) -> "FactorValues":
-        """Evaluate every factor."""
-        argument = x[self.parameters]
-        values = _horner(self.coefficients, argument)
-        beyond = np.flatnonzero(np.abs(argument) >= self.reach)
-        far = argument[beyond]
-        exponents = np.where(far > 0, self.log_hi[beyond], -self.log_lo[beyond])
-        values[beyond] = np.exp(exponents * far)
-        return FactorValues(self, argument, values, beyond, exponents)
+    def _by_quantity(self, entries: Array) -> LinearMap:
+        """The matrix with row f of `entries` in the columns k × quantities + (that of f)."""
+        count, used = len(self.reach), entries != 0
+        columns = self.quantity[:, None] + count * np.arange(entries.shape[1])
+        return linear_map(used.sum(axis=1), columns[used], entries[used], count * entries.shape[1])
+
+    @cached_property
+    def from_powers(self) -> LinearMap:
+        """Maps x⁰ … x⁶ to each f."""
+        return self._by_quantity(self.coefficients)
+
+    @cached_property
+    def slopes_from_powers(self) -> tuple[LinearMap, LinearMap]:
+        """Maps x⁰ … x⁵ to each f′, and its transpose."""
+        matrix = self._by_quantity(self.coefficients[:, 1:] * _POWERS[1:])
+        return matrix, matrix.T
+
+    def _by_template(self, entries: Array) -> LinearMap:
+        """As `_by_quantity`, with the rows of each template added."""
+        count, order = len(self.reach), np.argsort(self.template, kind="stable")
+        entries, sizes = entries[order], np.bincount(self.template) * entries.shape[1]
+        columns = self.quantity[order, None] + count * np.arange(entries.shape[1])
+        return linear_map(sizes, columns.ravel(), entries.ravel(), count * entries.shape[1])
+
+    @cached_property
+    def exponents(self) -> tuple[LinearMap, LinearMap]:
+        """Maps the x above and below their reach to ln(each template's factors); its transpose."""
+        matrix = self._by_template(np.column_stack([self.log_hi, -self.log_lo]))
+        return matrix, matrix.T
+
+    @cached_property
+    def on_grid(self) -> tuple[LinearMap, LinearMap]:
+        """Sums by quantity: of f(`GRID`) weighted by factor, and of weights by template."""
+        reach = self.reach[self.quantity]
+        table = np.where(
+            np.abs(GRID) < reach,
+            self.coefficients @ np.vander(GRID, 7, increasing=True).T,
+            np.exp(np.where(GRID > 0, self.log_hi[:, None], -self.log_lo[:, None]) * GRID),
+        )
+        counted = self.is_real[:, None] & np.isfinite(reach)
+        return self._by_quantity(table * counted).T, self._by_template(counted * 1.0).T
 
 
-@dataclass(eq=False)
 class FactorValues:
-    """The factors at one point."""
+    """The factors at x, with a row for each of their quantities. `products` are by template."""
 
-    factors: Factors
-    argument: Array
-    values: Array
-    beyond: Array
-    exponents: Array
+    def __init__(self, factors: Factors, x: Array) -> None:
+        self._factors, self._x = factors, x
+        self._beyond = np.abs(x) >= factors.reach
+        self._any_beyond = bool(self._beyond.any())
+        # Beyond its reach a factor's polynomial is taken at zero, where it is 1.
+        self._powers = powers = np.empty((7, *x.shape))
+        powers[0], powers[1] = 1.0, np.where(self._beyond, 0.0, x) if self._any_beyond else x
+        np.multiply(powers[1], powers[1], out=powers[2])
+        np.multiply(powers[1:3], powers[2], out=powers[3:5])
+        np.multiply(powers[3:5], powers[2], out=powers[5:])
+        table = factors.from_powers @ powers.reshape(-1, x.shape[1])
+        self._table = table.reshape(factors.depth, -1, x.shape[1])
+        columns = np.multiply.reduce(self._table, axis=0)
+        self.products = np.multiply.reduceat(columns, factors.first_columns, axis=0)
+        if self._any_beyond:
+            far = x - powers[1]
+            sides = np.concatenate([np.maximum(far, 0.0), np.minimum(far, 0.0)])
+            self.products *= np.exp(factors.exponents[0] @ sides)
 
-    def relative_derivative(self, order: int) -> Array:
-        """f′/f or f″/f."""
-        ratio = _horner(self.factors.derivative_coefficients[: 7 - order, order - 1], self.argument)
-        ratio /= self.values
-        ratio[self.beyond] = self.exponents**order
-        return ratio
+    def _over_factors(self, sums: Array) -> Array:
+        """For each factor, its template's entry of `sums` divided by its polynomial."""
+        ratios = sums.take(self._factors.column_template, 0) / self._table
+        return ratios.reshape(-1, sums.shape[1])
 
+    def _moments(self, sums: Array) -> Array:
+        moments = self._factors.slopes_from_powers[1] @ self._over_factors(sums)
+        return moments.reshape(6, *self._x.shape)
 
-def _horner(coefficients: Array, x: Array) -> Array:
-    # In place, which takes half the time of numpy's polyval.
-    total = coefficients[-1] * x
-    for coefficient in coefficients[-2:0:-1]:
-        total += coefficient
-        total *= x
-    total += coefficients[0]
-    return total
+    def gradient(self, sums: Array) -> Array:
+        """Σ_templates sums × f′/f, by quantity."""
+        gradient = np.einsum("kij,kij->ij", self._powers[:6], self._moments(sums))
+        if self._any_beyond:
+            above, below = (self._factors.exponents[1] @ sums).reshape(2, *self._x.shape)
+            np.copyto(gradient, np.where(self._x > 0, above, below), where=self._beyond)
+        return gradient
+
+    @cached_property
+    def _exponents(self) -> Array:
+        """ln(f)/x for the factors beyond their reach, else zero."""
+        factors = self._factors
+        far = (self._x - self._powers[1]).take(factors.quantity, 0)
+        return (far > 0) * factors.log_hi[:, None] - (far < 0) * factors.log_lo[:, None]
+
+    def log_slopes(self) -> Array:
+        """f′/f for each factor, in a single fit."""
+        slopes = self._factors.slopes_from_powers[0] @ self._powers[:6].ravel()
+        slopes /= self._table.ravel()
+        if self._any_beyond:
+            beyond = self._beyond.ravel()[self._factors.quantity]
+            np.copyto(slopes, self._exponents.ravel(), where=beyond)
+        return slopes
+
+    def curvatures(self, sums: Array) -> Array:
+        """Σ_templates sums × f″/f by quantity, in a single fit."""
+        factors = self._factors
+        curvatures = _POWERS[1:6] @ (self._powers[:5] * self._moments(sums)[1:])[:, :, 0]
+        if self._any_beyond:
+            terms = sums.ravel()[factors.template] * self._exponents.ravel() ** 2
+            beyond = np.bincount(factors.quantity, terms, len(curvatures))
+            np.copyto(curvatures, beyond, where=self._beyond.ravel())
+        return curvatures
+
+    def changes_on_grid(self, sums: Array) -> Array:
+        """Σ_templates sums × (f(α)/f − 1), by α of `GRID` and quantity; zero for plain factors."""
+        factors, ratios = self._factors, self._over_factors(sums)
+        if self._any_beyond:
+            ratios *= np.exp(-self._exponents * self._x.take(factors.quantity, 0))
+        moved, carried = factors.on_grid
+        return (moved @ ratios).reshape(len(GRID), *self._x.shape) - carried @ sums

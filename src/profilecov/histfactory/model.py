@@ -1,19 +1,21 @@
 """A compiled model: rates, constraints, and the names by which messages refer to their parts."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from profilecov.errors import InputError, suggestion
+from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.compiler import Options, compile_rates
-from profilecov.histfactory.constraints import Constraints
+from profilecov.histfactory.compiler import compile_rates
+from profilecov.histfactory.constraints import Constraints, compile_constraints
+from profilecov.histfactory.derived import Copies, Derived, Link
+from profilecov.histfactory.description import Description
 from profilecov.histfactory.rates import Rates, Yields
-from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES, Channels
 
 # Asimov data made at a yield pressed against zero can lie this far below it.
 _ROUNDED_TO_ZERO = 1e-9
@@ -23,40 +25,68 @@ _ROUNDED_TO_ZERO = 1e-9
 class Model:
     """The likelihood of any data, as arrays. It refers to neither a document nor a pyhf model.
 
-    `channels` holds each channel's bins, `samples` each channel's sample names, and `per_bin`
-    marks the staterror and shapesys parameters.
+    Attributes
+    ----------
+    quantities
+        The names of the parameters, followed by those of the derived quantities.
+    channels, samples
+        Each channel's bins, and the names of its samples.
+    per_bin, kinked
+        Which parameters are a bin's own uncertainty, and which have a kink at zero.
+    auxdata
+        The auxiliary data that the model came with.
     """
 
-    names: tuple[str, ...]
+    quantities: tuple[str, ...]
     channels: Mapping[str, range]
     samples: Mapping[str, tuple[str, ...]]
     per_bin: Array
+    kinked: Array
     rates: Rates
+    derived: Derived
     constraints: Constraints
+    auxdata: Array
 
     @classmethod
-    def compile(
-        cls,
-        channels: Channels,
-        names: tuple[str, ...],
-        slices: Mapping[str, slice],
-        constraints: Constraints,
-        options: Options,
-    ) -> "Model":
-        """Compile the channels, given the parameters of each modifier name."""
-        per_bin = np.zeros(len(names), dtype=bool)
-        for _, sample in channels:
-            for name in chain.from_iterable(sample.names[kind] for kind in BIN_ERROR_TYPES):
-                per_bin[slices[name]] = True
-        coupled = [index for block in constraints.blocks for index in block.parameters.tolist()]
+    def compile(cls, description: Description) -> "Model":
+        """Lay a description out as arrays."""
+        parameters, functions = description.parameters, list(description.functions)
+        names = [*(p.name for p in parameters), *(name for f in functions for name in f.names)]
+        index = {name: position for position, name in enumerate(names)}
+        if len(index) < len(names):
+            repeated = [name for name, times in Counter(names).items() if times > 1]
+            raise InputError(f"{listing(repeated)} names two parameters. Rename one.")
+        coupled = {name for f in functions for name in (*f.inputs, *f.names)}
+        coupled.update(name for term in description.multivariate for name in term.quantities)
+        rates, kinked, copies = compile_rates(description, index, coupled)
+
+        def positions(listed: Iterable[str]) -> Array:
+            return np.array([index[name] for name in listed], dtype=int)
+
+        links = [Link(f, positions(f.inputs), positions(f.names)) for f in functions]
+        if copies:
+            inputs, sources = np.unique(copies, return_inverse=True)
+            again = Copies(
+                tuple(names[i] for i in copies), tuple(names[i] for i in inputs), tuple(sources)
+            )
+            links.append(Link(again, inputs, len(names) + np.arange(len(copies))))
+        sizes = [len(channel.samples[0].nominal) for channel in description.channels]
+        ends = pairwise(accumulate(sizes, initial=0))
         return cls(
-            names,
-            {c.name: range(c.start, c.start + c.size) for c in channels.channels},
-            {c.name: tuple(sample.name for sample in c.samples) for c in channels.channels},
-            per_bin,
-            compile_rates(channels, slices, coupled, options),
-            constraints,
+            tuple(names),
+            {c.name: range(*bins) for c, bins in zip(description.channels, ends, strict=True)},
+            {c.name: tuple(sample.name for sample in c.samples) for c in description.channels},
+            np.array([parameter.per_bin for parameter in parameters], dtype=bool),
+            kinked[: len(parameters)],
+            rates,
+            Derived(len(parameters), rates.layout, tuple(links)),
+            *compile_constraints(description, index),
         )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the parameters."""
+        return self.quantities[: self.derived.parameter_count]
 
     @property
     def bin_count(self) -> int:
@@ -66,13 +96,32 @@ class Model:
     @cached_property
     def widths(self) -> Array:
         """Each parameter's prior width; inf if it has no constraint."""
-        return self.constraints.widths(len(self.names))
+        return self.constraints.widths(len(self.quantities))[: len(self.names)]
+
+    @cached_property
+    def precisions(self) -> Array:
+        """1/σ² of each quantity's independent normal constraint, else zero, as a column."""
+        precisions, normal = np.zeros((self.rates.layout.count, 1)), self.constraints.normal
+        precisions[normal.parameters, 0] = normal.scales**-2.0
+        return precisions
 
     @cached_property
     def rate_sizes(self) -> Array:
         """The natural size of each Poisson term's rate: those of the bins, then of constraints."""
-        sizes = np.bincount(self.rates.cell_bin, np.abs(self.rates.nominal))
-        return np.concatenate([np.where(sizes > 0, sizes, 1.0), self.constraints.poisson.scales])
+        sizes = np.bincount(self.rates.cell_bin, np.abs(self.rates.nominal[:, 0]))
+        sizes = np.concatenate([np.where(sizes > 0, sizes, 1.0), self.constraints.poisson.scales])
+        return sizes[:, None]
+
+    @cached_property
+    def largest_samples(self) -> list[Array]:
+        """For each channel, the nominal yields of its largest sample."""
+        sizes = [len(bins) * len(self.samples[name]) for name, bins in self.channels.items()]
+        parts = np.split(self.rates.nominal, np.cumsum(sizes)[:-1])
+        tables = [
+            part.reshape(-1, len(bins))
+            for part, bins in zip(parts, self.channels.values(), strict=True)
+        ]
+        return [table[table.sum(axis=1).argmax()] for table in tables]
 
     def describe(self, position: int) -> str:
         """The bin or constraint that a position in the data belongs to."""
@@ -80,27 +129,19 @@ class Model:
             if position in bins:
                 return f"channel '{name}', bin {position - bins.start}"
         parameter = self.constraints.measured[position - self.bin_count]
-        return f"the constraint of '{self.names[parameter]}'"
+        return f"the constraint of '{self.quantities[parameter]}'"
 
     def expected_data(self, x: Array) -> Array:
         """The mean of the data: bins, then auxiliary data."""
-        return np.concatenate([Yields(self.rates, x).total, self.constraints.expected(x)])
+        quantities = self.derived.extend(x[:, None])
+        counts = Yields(self.rates, quantities).total[:, 0]
+        return np.concatenate([counts, self.constraints.expected(quantities[:, 0])])
 
-    def observed(self, by_channel: Mapping[str, Sequence[float]]) -> list[float]:
-        """The counts of each channel, joined in the model's order."""
-        counts: list[float] = []
-        for name, bins in self.channels.items():
-            if name not in by_channel:
-                raise InputError(
-                    f"Channel '{name}' has no observation. Add one. {suggestion(name, by_channel)}"
-                )
-            if len(by_channel[name]) != len(bins):
-                raise InputError(
-                    f"The observation of channel '{name}' has length {len(by_channel[name])}, but "
-                    f"its samples have length {len(bins)}. Give one count per bin."
-                )
-            counts += list(by_channel[name])
-        return counts
+    def linearized(self, x: Array, bins: Array, cells: Array | None = None) -> tuple[Array, Array]:
+        """The yields ν of some bins, optionally from some cells only, and ∂ν/∂x."""
+        quantities = self.derived.extend(x[:, None])
+        yields = Yields(self.rates, quantities, cells)
+        return yields.total[bins, 0], self.derived.chain(quantities, yields.jacobian(bins))
 
     def checked_data(self, given: Any, auxdata: Array) -> Array:
         """Data with auxiliary data: the given ones if it has them, else `auxdata`."""

@@ -1,54 +1,121 @@
-"""The negative log-likelihood of a compiled model on given data, with its derivatives."""
+"""The negative log-likelihood of a compiled model on given data, with its derivatives.
 
+It is written once, for many fits: the last axis of every array counts them.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from profilecov.fitting.hessian import Arrow
+from profilecov.fitting.hessian import Hessian
+from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.objective import Moves, Objective, Point, Points
+from profilecov.fitting.settings import Settings, of_fits
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.interpolation import GRID
 from profilecov.histfactory.model import Model
+from profilecov.histfactory.positive_yields import KNEE, above_zero
 from profilecov.histfactory.rates import Yields
+from profilecov.histfactory.suspects import suspect_moves
+
+# Minuit knows no limits on yields. A wall of this height keeps those of empty bins above −1e-5.
+WALL = 1e5
+_NEGATIVE = -1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class Nll(Objective):
     """−ln L less `constant`, its value for a model that matches every datum.
 
-    Without the constant, differences keep their digits at any number of events. `counts` are
-    those of the bins, then those of the Poisson constraints. With a `knee`, each Poisson term
-    goes on as a parabola where its rate is tiny beside its count, so that it is finite everywhere.
-    With a `wall`, a term with no events gains wall × ν²/2 where its rate ν is negative.
-    `unguarded` marks the terms with too few events to keep their own rate above zero.
+    Without the constant, differences keep their digits at any number of events.
+
+    Attributes
+    ----------
+    auxdata, counts
+        With a column for each fit, or one for all. The counts are those of the bins, then those
+        of the Poisson constraints.
+    knee
+        Unless this is None, each Poisson term goes on as a parabola where its rate is tiny beside
+        its count, so that it is finite everywhere.
+    wall
+        A term with no events gains wall × ν²/2 where its rate ν is negative.
+    unguarded
+        The terms with too few events to keep their own rate above zero.
     """
 
     model: Model
     auxdata: Array
     counts: Array
-    knee: float | None = None
+    knee: float | None = KNEE
     wall: float = 0.0
-    unguarded: Array | np.bool_ = np.False_
+    unguarded: Array | None = None
 
     @classmethod
-    def on(cls, model: Model, data: Array) -> "Objective":
-        """The exact objective for checked data."""
+    def on(cls, model: Model, data: Array) -> "Nll":
+        """The objective for checked data: one data set, or a row for each fit."""
+        data = np.ascontiguousarray(np.atleast_2d(data).T)
         observed, auxdata = data[: model.bin_count], data[model.bin_count :]
         counts = np.concatenate([observed, auxdata[model.constraints.poisson.data]])
         return cls(model, auxdata, counts)
 
-    def softened(self, knee: float) -> "Objective":
-        """This objective with a knee."""
-        return replace(self, knee=knee)
+    def at(self, x: Array) -> "NllPoint":
+        return NllPoint(self, x)
+
+    def at_many(self, x: Array) -> "NllPoints":
+        return NllPoints(self, x)
+
+    def of_fits(self, fits: Array | int) -> "Nll":
+        if self.counts.shape[1] == 1:
+            return self
+        fits = np.atleast_1d(fits)
+        return replace(self, auxdata=of_fits(self.auxdata, fits), counts=of_fits(self.counts, fits))
+
+    def confine(self, descend: Callable[[Objective, Array], Minimum], x: Array) -> Minimum:
+        return above_zero(self, descend, x)
+
+    def centred(self, x: Array) -> Array:
+        return np.where(self.model.precisions[: len(x)] > 0, self.centres[: len(x)], x)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model.names
+
+    @property
+    def widths(self) -> Array:
+        return self.model.widths
+
+    @property
+    def kinked(self) -> Array:
+        return self.model.kinked
+
+    @property
+    def size(self) -> int:
+        rates = self.model.rates
+        return len(rates.factors.quantity) + 2 * len(rates.nominal) + 8 * rates.layout.count
+
+    @property
+    def remedy(self) -> str:
+        if self.model.rates.smooth:
+            return super().remedy
+        return (
+            "Clipping and histosys code2 put kinks and jumps into the likelihood, where no "
+            "Hessian exists: build the model without them."
+        )
 
     @cached_property
-    def constant(self) -> float:
-        """What `Point.value` lacks to be −ln L."""
+    def exact(self) -> "Nll":
+        """The likelihood as it is, even where it is not finite."""
+        return replace(self, knee=None)
+
+    @cached_property
+    def constant(self) -> Array:
+        """What the values lack to be −ln L, by fit."""
         counts, constraints = self.counts, self.model.constraints
-        poisson = (counts - xlogy(counts, counts) + gammaln(counts + 1)).sum()
+        poisson = (counts - xlogy(counts, counts) + gammaln(counts + 1)).sum(axis=0)
         normal = np.log(np.sqrt(2 * np.pi) * constraints.normal.scales).sum()
-        return float(poisson + normal + sum(b.log_normalisation for b in constraints.blocks))
+        return poisson + normal + sum(term.log_normalisation for term in constraints.multivariate)
 
     @cached_property
     def empty(self) -> Array:
@@ -56,9 +123,13 @@ class Objective:
         return (self.counts == 0).astype(float)
 
     @cached_property
+    def filled(self) -> Array:
+        return 1 - self.empty
+
+    @cached_property
     def inverse_counts(self) -> Array:
         """1/n, or 0 where there are no events."""
-        return (1 - self.empty) / (self.counts + self.empty)
+        return self.filled / (self.counts + self.empty)
 
     @cached_property
     def knees(self) -> Array | float:
@@ -68,9 +139,17 @@ class Objective:
         return self.knee * np.minimum(1.0, self.model.rate_sizes / np.maximum(self.counts, 1.0))
 
     @cached_property
+    def floors(self) -> Array:
+        """The rates below which more than rounding has made them negative."""
+        return _NEGATIVE * np.minimum(self.model.rate_sizes, 1.0)
+
+    @cached_property
     def centres(self) -> Array:
-        """The data of the independent normal constraints."""
-        return self.auxdata[self.model.constraints.normal.data]
+        """By quantity, the datum of its independent normal constraint, else zero."""
+        normal = self.model.constraints.normal
+        centres = np.zeros((len(self.model.precisions), self.auxdata.shape[1]))
+        centres[normal.parameters] = self.auxdata[normal.data]
+        return centres
 
     def describe(self, term: int) -> str:
         """The bin or constraint behind a Poisson term."""
@@ -79,97 +158,163 @@ class Objective:
         return self.model.describe(int(position))
 
 
-class Point:
-    """The objective at one point. Each Poisson term is n (r − 1 − ln r) with r = ν/n, or ν."""
+class NllPoints(Points):
+    """The objective at x. Each Poisson term is n (r − 1 − ln r) with r = ν/n, or ν if n is 0."""
 
-    def __init__(self, objective: Objective, x: Array) -> None:
-        self.objective, self.x = objective, x
-        constraints = objective.model.constraints
-        self._yields = Yields(objective.model.rates, x)
-        poisson, normal = constraints.poisson, constraints.normal
-        self.rates = np.concatenate([self._yields.total, x[poisson.parameters] * poisson.scales])
+    def __init__(self, objective: Nll, x: Array) -> None:
+        model, self.objective = objective.model, objective
+        self.quantities = quantities = model.derived.extend(x)
+        self.yields, poisson = Yields(model.rates, quantities), model.constraints.poisson
+        rates = self.yields.total
+        if len(poisson.scales):
+            own = quantities.take(poisson.parameters, 0) * poisson.scales[:, None]
+            rates = np.concatenate([rates, own])
 
-        exact = self.rates * objective.inverse_counts + objective.empty
-        ratio = np.maximum(exact, objective.knees)
+        exact = rates * objective.inverse_counts + objective.empty
+        self._ratio = ratio = np.maximum(exact, objective.knees)
         terms = ratio - 1 - np.log(ratio)
-        self._slopes = 1 - (1 - objective.empty) / ratio
-        self._curvatures = objective.inverse_counts / ratio**2
+        self.rates, self.slopes = rates, 1 - objective.filled / ratio
         self.below_knee = exact < ratio
-        if self.below_knee.any():
+        self.any_below_knee = bool(self.below_knee.any())
+        if self.any_below_knee:
             depth = exact - ratio
-            terms += depth * (self._slopes + depth / (2 * ratio**2))
-            self._slopes += depth / ratio**2
-
-        self._pulls = (x[normal.parameters] - objective.centres) / normal.scales
-        self._block_pulls = [
-            block.whitening @ (x[block.parameters] - objective.auxdata[block.data])
-            for block in constraints.blocks
-        ]
-        squares = self._pulls @ self._pulls + sum(pulls @ pulls for pulls in self._block_pulls)
+            terms += depth * (self.slopes + depth / (2 * ratio**2))
+            self.slopes += depth / ratio**2
+        terms *= objective.counts
+        terms += objective.empty * rates
         if objective.wall:
-            sunk = np.minimum(self.rates, 0.0) * objective.empty
-            squares += objective.wall * (sunk @ sunk)
-            self._slopes += objective.wall * sunk
-            self._curvatures += objective.wall * (sunk < 0)
-        self._poisson = objective.counts @ terms + objective.empty @ self.rates
-        self.value = float(self._poisson + squares / 2)
+            sunk = np.minimum(rates, 0.0) * objective.empty
+            terms += objective.wall / 2 * sunk**2
+            self.slopes += objective.wall * sunk
 
-    def nll_as_pyhf_rounds_it(self) -> float:
-        """−ln L up to a constant, from ν − n ln ν + ln n!, whose rounding misleads HESSE."""
-        counts = self.objective.counts
-        poisson = -(xlogy(counts, self.rates) - self.rates - gammaln(counts + 1)).sum()
-        return float(poisson + (self.value - self._poisson))
+        offsets = quantities - objective.centres
+        self._pulling = offsets * model.precisions
+        squares = np.einsum("ij,ij->j", offsets, self._pulling)
+        for term in model.constraints.multivariate:
+            pulls = term.whitening @ (quantities[term.parameters] - objective.auxdata[term.data])
+            self._pulling[term.parameters] += term.whitening.T @ pulls
+            squares += np.einsum("ij,ij->j", pulls, pulls)
+        self._normal = squares / 2
+        self.values = terms.sum(axis=0) + self._normal
+
+    @cached_property
+    def _all_slopes(self) -> Array:
+        """Σ_bins (1 − n/ν) ∂ν plus the slopes of the constraints, along every quantity."""
+        model = self.objective.model
+        gradient, poisson = (
+            self.yields.gradient(self.slopes[: model.bin_count]),
+            model.constraints.poisson,
+        )
+        gradient += self._pulling
+        if len(poisson.scales):
+            gradient[poisson.parameters] += self.slopes[model.bin_count :] * poisson.scales[:, None]
+        return model.derived.pull_back(self.quantities, gradient)
+
+    @property
+    def gradients(self) -> Array:
+        return self._all_slopes[: len(self.objective.model.names)]
+
+    @cached_property
+    def _curvatures(self) -> Array:
+        """The second derivative of each Poisson term by its rate."""
+        objective = self.objective
+        curvatures = objective.inverse_counts / self._ratio**2
+        return (
+            curvatures + objective.wall * objective.empty * (self.rates < 0)
+            if objective.wall
+            else curvatures
+        )
+
+    @cached_property
+    def _prior_curvatures(self) -> Array:
+        """The second derivative of each quantity's independent constraint, if it has one."""
+        model, poisson = self.objective.model, self.objective.model.constraints.poisson
+        curvatures = np.repeat(model.precisions, len(self.values), axis=1)
+        curvatures[poisson.parameters] = (
+            self._curvatures[model.bin_count :] * poisson.scales[:, None] ** 2
+        )
+        return curvatures
+
+    def outside(self) -> Array:
+        is_false = self.below_knee | (self.rates < self.objective.floors)
+        return is_false.any(axis=0) | ~np.isfinite(self.values + self.gradients.sum(axis=0))
+
+    def own_curvatures(self) -> Array | None:
+        model = self.objective.model
+        return (
+            self._prior_curvatures[: len(model.names)]
+            if len(model.constraints.poisson.scales)
+            else None
+        )
+
+    def suspects(self, settings: Settings) -> Moves:
+        model = self.objective.model
+        changes = self.yields.changes_on_grid(self.slopes[: model.bin_count])
+        return suspect_moves(model, self.quantities, self.objective.centres, changes, settings)
+
+
+class NllPoint(NllPoints, Point):
+    """The objective of a single fit at one point."""
+
+    def __init__(self, objective: Nll, x: Array) -> None:
+        super().__init__(objective, x[:, None])
+        self.x, self.value = x, float(self.values[0])
 
     @cached_property
     def gradient(self) -> Array:
-        """Σ_bins (1 − n/ν) ∂ν, plus the slopes of the constraints."""
-        model = self.objective.model
-        normal, poisson = model.constraints.normal, model.constraints.poisson
-        gradient = self._yields.gradient(self._slopes[: model.bin_count])
-        gradient[normal.parameters] += self._pulls / normal.scales
-        gradient[poisson.parameters] += self._slopes[model.bin_count :] * poisson.scales
-        for block, pulls in zip(model.constraints.blocks, self._block_pulls, strict=True):
-            gradient[block.parameters] += pulls @ block.whitening
-        return gradient
+        return self.gradients[:, 0]
 
-    def gradient_change(self, rate_changes: Array) -> Array:
-        """Jᵀ diag(n/ν²) Δν: how the gradient would change if the bins' rates alone moved."""
-        bins = self.objective.model.bin_count
-        return self._yields.gradient(self._curvatures[:bins] * rate_changes[:bins])
-
-    def tangent_changes(self) -> Array:
-        """By parameter, the change of the bins' terms when it alone moves to each α of `GRID`.
-
-        The terms are convex in the yields and are taken along their tangents, so this is a lower
-        bound. It is zero for a parameter that is no α.
-        """
-        model = self.objective.model
-        changes = np.zeros((len(self.x), len(GRID)))
-        slopes = self._slopes[: model.bin_count]
-        changes[model.rates.layout.shared] = self._yields.changes_on_grid(slopes)
-        return changes
-
-    def _prior_curvatures(self) -> Array:
-        """The second derivative of each parameter's independent constraint, if it has one."""
-        model = self.objective.model
-        normal, poisson = model.constraints.normal, model.constraints.poisson
-        curvatures = np.zeros(len(self.x))
-        curvatures[normal.parameters] = normal.scales**-2.0
-        curvatures[poisson.parameters] = self._curvatures[model.bin_count :] * poisson.scales**2
-        return curvatures
-
-    def hessian(self, *, exact: bool = True) -> Arrow:
+    def hessian(self, *, exact: bool = True) -> Hessian:
         """Jᵀ diag(n/ν²) J + Σ_bins (1 − n/ν) ∂²ν + the curvature of the constraints.
 
         The inexact (Gauss-Newton) one lacks the middle term, and has no negative direction.
         """
         model = self.objective.model
-        slopes, curvatures = self._slopes[: model.bin_count], self._curvatures[: model.bin_count]
-        hessian = self._yields.hessian(slopes if exact else None, curvatures)
-        hessian.add_to_diagonal(self._prior_curvatures())
-        for block in model.constraints.blocks:
-            shared = hessian.layout.shared
-            order = np.argsort(shared)
-            columns = order[np.searchsorted(shared, block.parameters, sorter=order)]
-            hessian.corner[np.ix_(columns, columns)] += block.precision
-        return hessian
+        slopes, curvatures = self.slopes[: model.bin_count], self._curvatures[: model.bin_count]
+        hessian = self.yields.hessian(slopes if exact else None, curvatures)
+        hessian.add_to_diagonal(self._prior_curvatures[:, 0])
+        for term in model.constraints.multivariate:
+            columns = hessian.layout.columns[term.parameters]
+            hessian.corner[np.ix_(columns, columns)] += term.precision
+        return model.derived.reduce(self.quantities, hessian, self._all_slopes if exact else None)
+
+    def moved(self, x: Array) -> "NllPoint":
+        """The point at x; infinitely high if a rate plunges below its knee on the way.
+
+        The parabola below the knee is there to lead a bad start to positive rates. As a way out it
+        would be too cheap: a factor near zero makes any negative yield tiny.
+        """
+        trial, unguarded = NllPoint(self.objective, x), self.objective.unguarded
+        if trial.any_below_knee:
+            plunged = trial.below_knee & ~self.below_knee & (trial.rates < self.rates / 100)
+            if np.any(plunged if unguarded is None else plunged & ~unguarded):
+                trial.value = np.inf
+        return trial
+
+    def sinking(self) -> Array:
+        """The unguarded terms whose rate is negative."""
+        return (self.rates < self.objective.floors) & self.objective.unguarded
+
+    def escaped(self) -> bool:
+        return self.objective.unguarded is not None and bool(self.sinking().any())
+
+    def bending(self, step: Array) -> Callable[[Point, float], Array]:
+        """Jᵀ diag(n/ν²) Δν, for the Δν by which the yields leave their tangents along the step."""
+        model = self.objective.model
+        slopes = (
+            NllPoint(self.objective, self.x + 1e-6 * step).yields.total - self.yields.total
+        ) / 1e-6
+
+        def bend(trial: Point, length: float) -> Array:
+            assert isinstance(trial, NllPoint)
+            departures = trial.yields.total - self.yields.total - length * slopes
+            gradient = self.yields.gradient(self._curvatures[: model.bin_count] * departures)
+            return model.derived.pull_back(self.quantities, gradient)[: len(self.x), 0]
+
+        return bend
+
+    def nll_as_pyhf_rounds_it(self) -> float:
+        """−ln L up to a constant, from ν − n ln ν + ln n!, whose rounding misleads HESSE."""
+        counts = self.objective.counts
+        poisson = -(xlogy(counts, self.rates) - self.rates - gammaln(counts + 1)).sum()
+        return float(poisson + self._normal[0])

@@ -1,206 +1,258 @@
 """Expected yields from flat arrays, and their derivatives in closed form.
 
-A cell is one sample in one bin, and a block is the run of cells that one sample has in one
-channel. Each cell yields
+A cell is one sample in one bin, and a template is a run of cells that share their factors: as a
+rule, one sample in one channel. Each cell yields
 
-    y = (nominal + histosys shifts) × its block's factors × the per-bin factors of its group,
+    y = (nominal + shifts) × its template's factors × the local factors of its group,
 
-where a group is the cells of a bin that carry the same per-bin factors.
+where a group is the cells of a bin that carry the same local factors. The last axis counts fits.
 """
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from profilecov.fitting.hessian import Arrow, Layout, diagonal_view, stacked_product
+from profilecov.fitting.hessian import Hessian, Layout, diagonal_view, stacked_product
+from profilecov.fitting.objective import TINY
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.interpolation import GRID, Factors, histosys_basis
+from profilecov.histfactory.interpolation import GRID, Factors, FactorValues, shift_basis
+from profilecov.histfactory.linear_map import LinearMap, summing
 
-# A parameter at zero is moved here. No yield changes within rounding, and the product of the other
-# factors can still be had by division. It also tells the two sides of a kink apart.
-TINY = 2.0**-200
 _NO_YIELD = 1e-40
 
 
 @dataclass(frozen=True, eq=False)
-class Shifts:
-    """The histosys modifiers, as runs: the odd or even part of one modifier on one block.
+class ShiftArrays:
+    """The shifts of `count` quantities, as runs: the odd or even part of one on one template.
 
-    `by_run` is runs × cells. `by_group` holds the same numbers with a row for each group and
-    basis function, so that one product sums the Jacobian over samples.
+    The three matrices hold the same numbers, with a column for each cell. `by_run` has a row for
+    each run and `by_basis` for each basis function. `by_group` has one for each group and basis
+    function, so that one product sums the Jacobian over samples.
     """
 
-    code: str
+    codes: Mapping[str, Array]
     count: int
-    run_block: Array
+    run_template: Array
     run_basis: Array
-    by_run: sparse.csr_array
-    by_cell: sparse.csc_array
+    by_run: LinearMap
+    by_basis: LinearMap
     by_group: sparse.coo_array
+
+    @cached_property
+    def by_cell(self) -> LinearMap:
+        return self.by_basis.T
+
+    @cached_property
+    def run_place(self) -> Array:
+        """Each run's position in a flattened table of templates × quantities."""
+        return self.run_template * self.count + self.run_basis % self.count
 
 
 @dataclass(frozen=True, eq=False)
 class Rates:
     """All that is needed to compute the expected yields.
 
-    The histosys parameters come first among the shared ones. `factor_column` counts shared
-    parameters. `incidence` says, by bin, group and slot, which per-bin factors apply.
+    Attributes
+    ----------
+    factor_columns
+        Where the quantities of `factors` are among the shared ones. Those of `shifts` come first.
+    cell_locals
+        For each cell, its local factors in rows, padded with the number of quantities.
+    incidence
+        By bin, group and slot, which local factors apply.
+    clipped
+        The cells whose nominal + shifts stops at zero, if there are any.
     """
 
     layout: Layout
     nominal: Array
     cell_bin: Array
-    cell_block: Array
+    cell_template: Array
     cell_group: Array
-    block_count: int
-    shifts: Shifts
+    cell_locals: Array
+    shifts: ShiftArrays | None
     factors: Factors
-    factor_block: Array
-    factor_column: Array
+    factor_columns: slice
     incidence: Array
-    kinked: Array
+    clipped: Array | None
     sample_floor: float | None
     bin_floor: float | None
     absent_samples: Array
 
-    @cached_property
-    def cells_by_group(self) -> sparse.csc_array:
-        """The pattern that sums over the cells of each group; one entry per cell, by block."""
-        starts = np.searchsorted(self.cell_block, np.arange(self.block_count + 1))
-        shape = (self.incidence.shape[0] * self.incidence.shape[1], self.block_count)
-        return sparse.csc_array((self.nominal, self.cell_group, starts), shape)
+    @property
+    def template_count(self) -> int:
+        return len(self.factors.first_columns)
 
     @cached_property
-    def factor_order(self) -> tuple[Array, Array, Array]:
-        """The factors sorted by block, where each block starts, and the blocks that have any."""
-        order = np.argsort(self.factor_block, kind="stable")
-        blocks, starts = np.unique(self.factor_block[order], return_index=True)
-        return order, starts, blocks
+    def sum_by_bin(self) -> LinearMap:
+        return summing(self.cell_bin, len(self.incidence))
+
+    @cached_property
+    def first_cells(self) -> Array:
+        """Where each template starts, and where the last one ends."""
+        return np.searchsorted(self.cell_template, np.arange(self.template_count + 1))
+
+    @cached_property
+    def sum_by_local(self) -> LinearMap:
+        """Adds each cell to the local factors that it carries."""
+        count = self.layout.count
+        return sum(summing(row, count + 1) for row in self.cell_locals)[:count]  # type: ignore[index]
+
+    @cached_property
+    def cells_by_group(self) -> sparse.csc_array:
+        """The pattern that sums over the cells of each group; one entry per cell, by template."""
+        shape = (self.incidence.shape[0] * self.incidence.shape[1], self.template_count)
+        return sparse.csc_array((self.nominal.ravel(), self.cell_group, self.first_cells), shape)
 
     @cached_property
     def factor_place(self) -> Array:
-        """Each factor's position in a flattened table of blocks × shared parameters."""
-        return self.factor_block * len(self.layout.shared) + self.factor_column
+        """Each factor's position in a flattened table of templates × shared quantities."""
+        factors, width = self.factors, len(self.layout.shared)
+        places = factors.template * width + factors.quantity + self.factor_columns.start
+        return np.where(factors.is_real, places, self.template_count * width)
 
     @property
     def smooth(self) -> bool:
         """Whether kinks at α = 0 are the only places without a gradient."""
-        return self.shifts.code != "code2" and self.sample_floor is None and self.bin_floor is None
+        jumps = self.shifts is not None and any("code2" in code for code in self.shifts.codes)
+        return not jumps and self.sample_floor is None and self.bin_floor is None
 
 
 class Yields:
-    """The expected yields at one point, optionally of some cells only."""
+    """The expected yields (`total`) at x, by bin and fit, optionally of some cells only."""
 
     def __init__(self, rates: Rates, x: Array, chosen_cells: Array | None = None) -> None:
         self._rates = rates
-        x = np.where(np.abs(x) < TINY, TINY, x)
-        shared, self._gamma = rates.layout.split(x, 1.0)
+        # With no factor at exactly zero, the product of the others can be had by division.
+        self._padded = np.ones((len(x) + 1, x.shape[1]))
+        self._padded[:-1] = np.where(np.abs(x) < TINY, TINY, x)
+        shared = self._padded.take(rates.layout.shared, 0)
 
         shifts, shifted = rates.shifts, rates.nominal
-        if shifts.count:
-            self._basis = histosys_basis(shared[: shifts.count], shifts.code).reshape(3, -1)
-            shifted = shifted + shifts.by_cell @ self._basis[0][shifts.run_basis]
-
-        self._factors = rates.factors.at(x)
-        order, starts, blocks = rates.factor_order
-        norm = np.ones(rates.block_count)
-        if len(order):
-            norm[blocks] = np.multiply.reduceat(self._factors.values[order], starts)
-        per_bin = np.where(rates.incidence, self._gamma[:, None, :], 1.0).prod(axis=2)
+        if shifts:
+            self._alpha = shared[: shifts.count]
+            self._basis = shift_basis(self._alpha, shifts.codes, 0)
+            shifted = shifts.by_cell @ self._basis.reshape(-1, x.shape[1]) + shifted
+        self._factors = None
+        if len(rates.factors.reach):
+            self._factors = FactorValues(rates.factors, shared[rates.factor_columns])
+            scale = self._factors.products.take(rates.cell_template, 0)
+        else:
+            scale = np.ones((len(shifted), x.shape[1]))
+        for row in rates.cell_locals:
+            scale *= self._padded.take(row, 0)
 
         # From here on, a cell that is clipped or not chosen has scale zero, and so no derivative.
-        self._scale = norm[rates.cell_block] * per_bin.ravel()[rates.cell_group]
-        cells = shifted * self._scale
-        if rates.sample_floor is not None:
-            self._scale *= cells > rates.sample_floor
-            cells = np.maximum(cells, rates.sample_floor)
+        if rates.clipped is not None:
+            scale *= (shifted >= 0) | ~rates.clipped
         if chosen_cells is not None:
-            self._scale *= chosen_cells
-            cells *= chosen_cells
-        total: Array = np.bincount(rates.cell_bin, cells)
-        if chosen_cells is None and rates.sample_floor is not None:
-            total += max(rates.sample_floor, 0.0) * rates.absent_samples
-        if chosen_cells is None and rates.bin_floor is not None:
-            self._scale *= (total >= rates.bin_floor)[rates.cell_bin]
-            total = np.maximum(total, rates.bin_floor)
-        self._cells = shifted * self._scale
+            scale *= chosen_cells[:, None]
+        self._scale, self._cells = scale, shifted * scale
+        if rates.sample_floor is None and rates.bin_floor is None:
+            total = rates.sum_by_bin @ self._cells
+        else:
+            total = self._floored(chosen_cells)
         total[np.abs(total) < _NO_YIELD] = 0.0
-        self.total = total
+        self.total: Array = total
+
+    def _floored(self, chosen_cells: Array | None) -> Array:
+        rates, cells, counts = self._rates, self._cells, np.True_
+        if rates.sample_floor is not None:
+            counts, cells = cells > rates.sample_floor, np.maximum(cells, rates.sample_floor)
+        total = rates.sum_by_bin @ (
+            cells if chosen_cells is None else cells * chosen_cells[:, None]
+        )
+        if chosen_cells is None and rates.sample_floor is not None:
+            total += max(rates.sample_floor, 0.0) * rates.absent_samples[:, None]
+        if chosen_cells is None and rates.bin_floor is not None:
+            counts = counts & (total >= rates.bin_floor)[rates.cell_bin]
+            total = np.maximum(total, rates.bin_floor)
+        self._scale, self._cells = self._scale * counts, self._cells * counts
+        return total
+
+    def _weighted(self, weights: Array) -> tuple[Array, Array, Array]:
+        """w y for each cell, its sum over each template, and w ∂y/∂(nominal) for each cell."""
+        by_cell = weights.take(self._rates.cell_bin, 0)
+        cells = by_cell * self._cells
+        by_cell *= self._scale
+        return cells, np.add.reduceat(cells, self._rates.first_cells[:-1], axis=0), by_cell
 
     @cached_property
-    def _log_slopes(self) -> Array:
-        return self._factors.relative_derivative(1)
+    def _basis_slopes(self) -> Array:
+        assert self._rates.shifts
+        return shift_basis(self._alpha, self._rates.shifts.codes, 1)
+
+    def gradient(self, weights: Array) -> Array:
+        """Σ_bins w ∂ν/∂x."""
+        rates, shifts = self._rates, self._rates.shifts
+        cells, sums, scales = self._weighted(weights)
+        shared = np.zeros((len(rates.layout.shared), cells.shape[1]))
+        if self._factors:
+            shared[rates.factor_columns] = self._factors.gradient(sums)
+        if shifts:
+            odd, even = (shifts.by_basis @ scales).reshape(self._basis.shape)
+            shared[: shifts.count] += odd + even * self._basis_slopes[1]
+        if len(rates.cell_locals):
+            gradient = rates.sum_by_local @ cells / self._padded[:-1]
+        else:
+            gradient = np.empty((rates.layout.count, cells.shape[1]))
+        gradient[rates.layout.shared] = shared
+        return gradient
+
+    def changes_on_grid(self, weights: Array) -> Array:
+        """Σ_bins w Δν when one α alone moves to each value of `GRID`, by value and quantity."""
+        rates, shifts = self._rates, self._rates.shifts
+        _, sums, scales = self._weighted(weights)
+        changes = np.zeros((len(GRID), len(rates.layout.shared), sums.shape[1]))
+        if self._factors:
+            changes[:, rates.factor_columns] = self._factors.changes_on_grid(sums)
+        if shifts:
+            parts = (shifts.by_basis @ scales).reshape(self._basis.shape)
+            there = shift_basis(np.tile(GRID, (shifts.count, 1)), shifts.codes, 0)
+            changes[:, : shifts.count] += (
+                there.transpose(1, 2, 0) @ parts.transpose(1, 0, 2)
+            ).transpose(1, 0, 2)
+            changes[:, : shifts.count] -= (parts * self._basis).sum(axis=0)
+        return changes
+
+    # What follows is for a single fit.
 
     @cached_property
     def _groups(self) -> Array:
         """The yield of each group, by bin."""
         bins, groups, _ = self._rates.incidence.shape
-        return np.bincount(self._rates.cell_group, self._cells, bins * groups).reshape(bins, groups)
+        sums = np.bincount(self._rates.cell_group, self._cells.ravel(), bins * groups)
+        return sums.reshape(bins, groups)
 
     @cached_property
     def _local_log_slopes(self) -> Array:
         """∂ ln(group's yield)/∂γ, by bin, slot and group."""
-        return self._rates.incidence.transpose(0, 2, 1) / self._gamma[:, :, None]
+        return self._rates.incidence.transpose(0, 2, 1) / self._padded[self._rates.layout.slots]
 
     @cached_property
     def _local_jacobian(self) -> Array:
         return np.einsum("bsg,bg->bs", self._local_log_slopes, self._groups)
 
-    def _weighted_sums(self, weights: Array) -> tuple[Array, Array]:
-        """Σ w y over each block, and Σ w ∂y/∂(basis function) over each run."""
-        rates, by_cell = self._rates, weights[self._rates.cell_bin]
-        blocks = np.bincount(rates.cell_block, by_cell * self._cells)
-        runs = rates.shifts.by_run @ (by_cell * self._scale) if rates.shifts.count else blocks[:0]
-        return blocks, runs
-
-    def _summed_derivative(self, order: int, ratios: Array, blocks: Array, runs: Array) -> Array:
-        """Σ w ∂ⁿν/∂xⁿ for each shared parameter, acting through one modifier at a time."""
-        rates, shifts = self._rates, self._rates.shifts
-        total = np.zeros(len(rates.layout.shared))
-        total += np.bincount(rates.factor_column, blocks[rates.factor_block] * ratios, len(total))
-        if shifts.count:
-            parts = np.bincount(shifts.run_basis, runs, 2 * shifts.count) * self._basis[order]
-            total[: shifts.count] += parts[: shifts.count] + parts[shifts.count :]
-        return total
-
-    def gradient(self, weights: Array) -> Array:
-        """Σ_bins w ∂ν/∂x."""
-        shared = self._summed_derivative(1, self._log_slopes, *self._weighted_sums(weights))
-        return self._rates.layout.join(shared, weights[:, None] * self._local_jacobian)
-
-    def changes_on_grid(self, weights: Array) -> Array:
-        """Σ_bins w Δν when one α alone moves to each value of `GRID`, by shared parameter."""
-        rates, shifts = self._rates, self._rates.shifts
-        blocks, runs = self._weighted_sums(weights)
-        count = len(rates.factors.log_hi)
-        sums, columns = blocks[rates.factor_block[:count]], rates.factor_column[:count]
-        shape = (len(rates.layout.shared), count)
-        entries = (sums / self._factors.values[:count], columns, np.arange(count + 1))
-        changes = sparse.csc_array(entries, shape) @ rates.factors.on_grid
-        changes -= np.bincount(columns, sums, len(changes))[:, None]
-        if shifts.count:
-            parts = np.bincount(shifts.run_basis, runs, 2 * shifts.count).reshape(2, -1)
-            now = (parts * self._basis[0].reshape(2, -1)).sum(axis=0)
-            changes[: shifts.count] += parts.T @ histosys_basis(GRID, shifts.code)[0] - now[:, None]
-        return changes
-
     def _group_jacobian(self) -> tuple[Array, Array]:
-        """∂(group's yield)/∂(shared x) by bin and group, and ∂ ln(block's factors)/∂(shared x)."""
-        rates, shifts = self._rates, self._rates.shifts
-        log_slopes = np.zeros((rates.block_count, len(rates.layout.shared)))
-        log_slopes.ravel()[rates.factor_place] = self._log_slopes
-        summing = copy.copy(rates.cells_by_group)
-        summing.data = self._cells
-        jacobian = summing @ log_slopes
-        if shifts.count:
-            parts = np.reshape(shifts.by_group @ self._scale, (2, len(jacobian), shifts.count))
-            parts *= self._basis[1].reshape(2, 1, -1)
-            parts[0] += parts[1]
-            jacobian[:, : shifts.count] += parts[0]
-        return jacobian.reshape(*rates.incidence.shape[:2], log_slopes.shape[1]), log_slopes
+        """∂(group's yield)/∂(shared x) by bin and group, and ∂ ln(template's factors)/∂x."""
+        rates, shifts, width = self._rates, self._rates.shifts, len(self._rates.layout.shared)
+        log_slopes = np.zeros(rates.template_count * width + 1)
+        if self._factors:
+            log_slopes[rates.factor_place] = self._factors.log_slopes()
+        log_slopes = log_slopes[:-1].reshape(rates.template_count, width)
+        summed = copy.copy(rates.cells_by_group)
+        summed.data = self._cells.ravel()
+        jacobian = summed @ log_slopes
+        if shifts:
+            odd, even = np.reshape(shifts.by_group @ self._scale.ravel(), (2, -1, shifts.count))
+            even *= self._basis_slopes[1, :, 0]
+            odd += even
+            jacobian[:, : shifts.count] += odd
+        return jacobian.reshape(*rates.incidence.shape[:2], width), log_slopes
 
     def jacobian(self, bins: Array) -> Array:
         """∂ν/∂x for the given bins."""
@@ -210,45 +262,43 @@ class Yields:
         jacobian[np.arange(len(bins))[:, None], layout.slots[bins]] = self._local_jacobian[bins]
         return jacobian[:, :-1]
 
-    def hessian(self, weights: Array | None, curvatures: Array) -> Arrow:
+    def hessian(self, weights: Array | None, curvatures: Array) -> Hessian:
         """Jᵀ diag(curvatures) J + Σ_bins w ∂²ν; without weights, the first term alone."""
         rates, shifts = self._rates, self._rates.shifts
         by_group, log_slopes = self._group_jacobian()
         jacobian = by_group.sum(axis=1)
-        jacobian *= np.sqrt(curvatures)[:, None]
+        jacobian *= np.sqrt(curvatures)
         corner = jacobian.T @ jacobian
 
-        local = curvatures[:, None, None] * self._local_jacobian[:, :, None]
-        blocks = local * self._local_jacobian[:, None, :]
+        curved = curvatures[:, :, None] * self._local_jacobian[:, :, None]
+        local = curved * self._local_jacobian[:, None, :]
         if weights is None:
-            mixing = np.repeat(local, by_group.shape[1], axis=2)
-            return Arrow(rates.layout, corner, stacked_product(mixing, by_group), blocks)
+            mixing = np.repeat(curved, by_group.shape[1], axis=2)
+            return Hessian(rates.layout, corner, stacked_product(mixing, by_group), local)
 
-        weighted = weights[:, None, None] * self._local_log_slopes
-        edge = stacked_product(local + weighted, by_group)
-        if blocks.shape[1] > 1:
-            pairs = (weighted * self._groups[:, None, :]) @ self._local_log_slopes.transpose(
-                0, 2, 1
-            )
-            diagonal_view(pairs)[...] = 0.0  # A yield is linear in each per-bin factor.
-            blocks += pairs
+        weighted = weights[:, :, None] * self._local_log_slopes
+        edge = stacked_product(curved + weighted, by_group)
+        if local.shape[1] > 1:
+            pairs = (weighted * self._groups[:, None, :]) @ self._local_log_slopes.swapaxes(1, 2)
+            diagonal_view(pairs)[...] = 0.0  # A yield is linear in each local factor.
+            local += pairs
 
-        # Two different modifiers of one block: factor with factor, and factor with shift.
-        block_sums, run_sums = self._weighted_sums(weights)
-        partner = log_slopes * (block_sums / 2)[:, None]
-        own = self._summed_derivative(2, self._factors.relative_derivative(2), block_sums, run_sums)
-        if shifts.count:
-            places = shifts.run_block * shifts.count + shifts.run_basis % shifts.count
-            slopes = run_sums * self._basis[1][shifts.run_basis]
-            shifting = np.bincount(places, slopes, rates.block_count * shifts.count)
-            shifting = shifting.reshape(rates.block_count, shifts.count)
-            partner[:, : shifts.count] += shifting
-            own[: shifts.count] += 2 * np.einsum(
-                "kj,kj->j", log_slopes[:, : shifts.count], shifting
-            )
+        # Two different modifiers of one template: factor with factor, and factor with shift.
+        _, sums, scales = self._weighted(weights)
+        partner, own = log_slopes * (sums / 2), np.zeros(len(corner))
+        if self._factors:
+            own[rates.factor_columns] = self._factors.curvatures(sums)
+        if shifts:
+            count, runs = shifts.count, shifts.by_run @ scales.ravel()
+            slopes = runs * self._basis_slopes.ravel()[shifts.run_basis]
+            shifting = np.bincount(shifts.run_place, slopes, len(sums) * count).reshape(-1, count)
+            partner[:, :count] += shifting
+            bends = shift_basis(self._alpha, shifts.codes, 2)[1, :, 0]
+            own[:count] += np.bincount(shifts.run_basis, runs, 2 * count)[count:] * bends
+            own[:count] += 2 * np.einsum("kj,kj->j", log_slopes[:, :count], shifting)
         pairs = log_slopes.T @ partner
         # On the diagonal the product pairs each factor with itself, where f″ belongs instead.
         diagonal_view(pairs)[...] = own / 2
         corner += pairs
         corner += pairs.T
-        return Arrow(rates.layout, corner, edge, blocks)
+        return Hessian(rates.layout, corner, edge, local)

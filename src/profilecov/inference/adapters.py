@@ -1,5 +1,6 @@
 """Joint covariances from pyhf models and iminuit fits."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,36 +8,43 @@ from profilecov.errors import InputError, UnsupportedModelError, listing
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.inference.blackbox.function import BlackBox
-from profilecov.inference.expansion import Patterns
-from profilecov.inference.likelihood import Likelihood
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.fittable import Fittable, Patterns
+from profilecov.inference.likelihood import Likelihood, behind
 
 
-def as_likelihood(source: Any, **options: Any) -> Likelihood:
-    """`source` if it is a `Likelihood`, else the likelihood of `source` with these options."""
-    if not isinstance(source, Likelihood):
-        return Likelihood(source, **options)
+def as_compiled(source: Any, **options: Any) -> CompiledLikelihood:
+    """The compiled likelihood of `source`, with these options."""
+    if not isinstance(source, Likelihood | CompiledLikelihood):
+        return behind(Likelihood(source, **options))
+    compiled = behind(source) if isinstance(source, Likelihood) else source
     data = options.pop("data", None)
     if options.pop("asimov", False):
         if data is not None:
             raise InputError("Give either data or asimov, not both.")
-        data = source.expected_data(source.inits)
+        data = compiled.expected_data(compiled.settings.inits)
     _refuse(options, "Likelihood")
-    return source if data is None else source.with_data(data)
+    return compiled if data is None else compiled.with_data(data)
 
 
-def as_fittable(source: Any, **options: Any) -> Likelihood | BlackBox:
+def as_fittable(source: Any, **options: Any) -> Fittable:
     """The compiled likelihood of `source` where there is one, else its bare function."""
     if isinstance(source, BlackBox):
         return source
-    if hasattr(source, "migrad"):
+    if _is_minuit(source):
         _refuse(options, "Minuit")
         return BlackBox.from_minuit(source)
     try:
-        return as_likelihood(source, **options)
+        return as_compiled(source, **options)
     except UnsupportedModelError:
         from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
 
         return pyhf_black_box(source, options.get("data"))
+
+
+def _is_minuit(source: Any) -> bool:
+    # Whoever has a Minuit has imported iminuit; the others need not wait for it.
+    return "iminuit" in sys.modules and isinstance(source, sys.modules["iminuit"].Minuit)
 
 
 def _refuse(options: Mapping[str, Any], kind: str) -> None:
@@ -73,12 +81,12 @@ def from_minuit(
     `priors` lists the normal constraint terms inside the cost as {name: (centre, width)}, or is
     {} if it has none. Only `breakdown`, pulls and `combine` need to know.
     """
-    if not hasattr(minuit, "migrad"):
+    if not _is_minuit(minuit):
         raise InputError(f"from_minuit takes an iminuit.Minuit, not a {type(minuit).__name__}.")
     return joint_of(BlackBox.from_minuit(minuit, priors), pois)
 
 
-def joint_of(fittable: Likelihood | BlackBox, pois: Patterns) -> JointCovariance:
+def joint_of(fittable: Fittable, pois: Patterns) -> JointCovariance:
     """Fit, and split the Hessian into B and θ."""
     with numerics():
-        return fittable.solve(fittable.choose(pois)).joint()
+        return fittable.expand(fittable.choose(pois)).joint()

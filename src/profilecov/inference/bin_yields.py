@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import InputError, listing, naming, require_memory
+from profilecov.fitting.objective import TINY
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
@@ -12,10 +13,11 @@ from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import matching
 from profilecov.gaussian.square_root import SquareRoot
 from profilecov.histfactory.model import Model
-from profilecov.histfactory.rates import TINY, Yields
-from profilecov.inference.adapters import as_likelihood
-from profilecov.inference.expansion import Patterns, chosen, describe_priors
-from profilecov.inference.likelihood import Likelihood
+from profilecov.inference.adapters import as_compiled
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.expansion import chosen
+from profilecov.inference.fittable import Patterns
+from profilecov.inference.priors import describe_priors
 
 
 def from_pyhf_bins(
@@ -43,7 +45,7 @@ def from_pyhf_bins(
     """
     if hasattr(source, "logpdf") and not postfit and options.get("data") is None:
         options["asimov"] = True  # Nothing is fitted, so any data will do.
-    likelihood = as_likelihood(source, **options)
+    likelihood = as_compiled(source, **options)
     model = likelihood.model
     with naming(likelihood.label), numerics():
         bins, names = _chosen_bins(model, channels)
@@ -55,17 +57,17 @@ def from_pyhf_bins(
         )
 
         def linearized(x: Array, varying: Array) -> tuple[Covariance, Array]:
-            yields = Yields(model.rates, x, cells)
-            shifts = yields.jacobian(bins)
-            if (on_kink := model.rates.kinked & (x == 0)).any():
-                other_side = Yields(model.rates, np.where(on_kink, -TINY, x), cells)
-                shifts = (shifts + other_side.jacobian(bins)) / 2
+            yields, shifts = model.linearized(x, bins, cells)
+            if (on_kink := model.kinked & (x == 0)).any():
+                shifts = (
+                    shifts + model.linearized(np.where(on_kink, -TINY, x), bins, cells)[1]
+                ) / 2
             shifts[np.abs(shifts) < 1e-40] = 0.0
-            return _counting(yields.total[bins], names, counting_noise), shifts[:, varying]
+            return _counting(yields, names, counting_noise), shifts[:, varying]
 
         if not postfit:
             return _prefit(likelihood, linearized)
-        solution = likelihood.solve([])
+        solution = likelihood.expand([])
         notes = [
             "Post-fit yields are correlated with the data: this gives no valid χ² of the data."
         ]
@@ -104,10 +106,10 @@ def _counting(yields: Array, names: tuple[str, ...], noise: bool) -> Covariance:
     return Covariance._computed(np.diag(yields * noise + 0.0), yields, names)
 
 
-def _prefit(likelihood: Likelihood, linearized: Any) -> JointCovariance:
-    model, x, free = likelihood.model, likelihood.inits, ~likelihood.fixed
+def _prefit(likelihood: CompiledLikelihood, linearized: Any) -> JointCovariance:
+    model, x, free = likelihood.model, likelihood.settings.inits.copy(), ~likelihood.settings.fixed
     varying = free & np.isfinite(model.widths)
-    auxdata = likelihood.objective.auxdata
+    auxdata = likelihood.data[model.bin_count :]
     for _ in range(2):  # A Poisson term's curvature is wanted at its centre, known after one pass.
         priors = describe_priors(model.constraints, auxdata, x, model.names, varying, model.per_bin)
         x[varying] = priors.centres

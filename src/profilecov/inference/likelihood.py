@@ -1,51 +1,63 @@
 """The compiled likelihood of a workspace, with its data."""
 
-import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from profilecov.errors import InputError, naming
-from profilecov.fitting.curvature import Roles, invert_at, roles_at
-from profilecov.fitting.minimum import Minimum, minimize
-from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array, read_only, vector
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.names import positions
-from profilecov.histfactory.compiler import Options
-from profilecov.histfactory.model import Model
-from profilecov.histfactory.nll import Objective, Point
-from profilecov.inference.expansion import (
-    Expansion,
-    Patterns,
-    choose_pois,
-    describe_priors,
-    record_fit,
-    require_used,
-)
-from profilecov.workspaces import documents as sources
-from profilecov.workspaces.pyhf_json.parameters import Settings, collect_parameters
+from profilecov.histfactory.nll import NllPoint
+from profilecov.inference.compiled import CompiledLikelihood, in_range
+from profilecov.workspaces import documents
+from profilecov.workspaces.pyhf_json.describing import describe
 from profilecov.workspaces.pyhf_json.patching import Specification, specify
-from profilecov.workspaces.pyhf_json.samples import Sample, read_channels
+from profilecov.workspaces.pyhf_json.samples import Sample
 
 if TYPE_CHECKING:
     from iminuit import Minuit
 
 
-@contextmanager
-def _in_range() -> Iterator[None]:
-    try:
-        with np.errstate(over="raise", invalid="raise"):
-            yield
-    except ArithmeticError as error:
-        raise InputError(
-            "A number is too large or too small to compute with. Correct it."
-        ) from error
+def compile_specification(
+    specification: Specification,
+    data: Any = None,
+    asimov: bool = False,
+    label: str | None = None,
+    known: dict[int, Sample] | None = None,
+) -> CompiledLikelihood:
+    """The likelihood of a patched workspace, some of whose samples may have been read before."""
+    with in_range():
+        description = describe(specification, known, observed=data is None and not asimov)
+    is_scalar = any(
+        p.name == specification.poi and "[" not in p.name for p in description.parameters
+    )
+    builder = partial(_pyhf_model, specification, specification.poi if is_scalar else None)
+    return CompiledLikelihood.from_description(
+        description, data, asimov=asimov, label=label, pyhf_model=builder
+    )
+
+
+def _pyhf_model(specification: Specification, poi: str | None) -> Any:
+    import pyhf
+
+    spec = {"channels": specification.channels, "parameters": specification.settings}
+    with documents.no_garbage_collection():
+        return pyhf.Model(spec, poi_name=poi, validate=False)
+
+
+def compile_model(model: Any, data: Any = None) -> CompiledLikelihood:
+    """The likelihood of a `pyhf.Model` on the given data, or without any on its Asimov data."""
+    from profilecov.workspaces.built_model import compile_built, settings_of
+
+    compiled, settings, poi = compile_built(model), settings_of(model), model.config.poi_name
+    data = compiled.expected_data(settings.inits) if data is None else data
+    data = read_only(compiled.checked_data(data, np.array(model.config.auxdata, dtype=float)))
+    return CompiledLikelihood(compiled, data, settings, (poi,) * bool(poi), None, lambda: model)
 
 
 class Likelihood:
@@ -83,109 +95,74 @@ class Likelihood:
             raise InputError("Give either data or asimov, not both.")
         if patch_name is not None and patchset is None:
             raise InputError("patch_name (--patch-name) needs a patchset (--patchset).")
-        self.label = sources.source_label(source)
+        label = documents.source_label(source)
         if hasattr(source, "logpdf"):
             if measurement is not None or patches or patchset is not None:
                 raise InputError("A measurement or patch applies to a workspace, not to a Model.")
             if data is None and not asimov:
                 raise InputError("A pyhf.Model holds no data. Give data=, or asimov=True.")
-            self._adopt(source, data)
+            self._compiled = compile_model(source, data)
             return
-        with sources.no_garbage_collection():
-            workspace = sources.read_workspace(source)
-            patches = sources.read_patches(patches)
+        with documents.no_garbage_collection():
+            workspace = documents.read_workspace(source)
+            patches = documents.read_patches(patches)
             if patchset is not None:
-                entries = sources.read_patchset(patchset, workspace)
-                patches.insert(0, sources.named_patch(entries, patch_name))
-            with naming(self.label):
-                self._compile(specify(workspace, measurement, patches), data, asimov, None)
-
-    @classmethod
-    def _of(
-        cls, specification: Specification, asimov: bool, known: dict[int, Sample]
-    ) -> "Likelihood":
-        """The likelihood of a specification, some of whose samples were read before."""
-        likelihood = cls.__new__(cls)
-        likelihood.label = None
-        likelihood._compile(specification, None, asimov, known)
-        return likelihood
-
-    def _compile(
-        self, specification: Specification, data: Any, asimov: bool, known: dict[int, Sample] | None
-    ) -> None:
-        with _in_range():
-            channels = read_channels(specification.channels, known)
-            found = collect_parameters(channels, specification.settings)
-            self.model = Model.compile(
-                channels, found.names, found.slices, found.constraints, Options()
-            )
-        self.settings, self.poi = found.settings, specification.poi or None
-        self._origin: Any = specification
-        if data is None and not asimov:
-            data = self.model.observed(specification.observations)
-        self._set_data(data, found.auxdata)
-
-    def _adopt(self, model: Any, data: Any) -> None:
-        from profilecov.workspaces.built_model import compile_built, settings_of
-
-        self.model, self.settings = compile_built(model), settings_of(model)
-        self.poi, self._origin = model.config.poi_name, model
-        self._set_data(data, np.array(model.config.auxdata, dtype=float))
-
-    def _set_data(self, data: Any, auxdata: Array) -> None:
-        """Take the given data, or without any the Asimov data."""
-        data = self.expected_data(self.inits) if data is None else data
-        self._data = read_only(self.model.checked_data(data, auxdata))
-        self.objective = Objective.on(self.model, self._data)
+                entries = documents.read_patchset(patchset, workspace)
+                patches.insert(0, documents.named_patch(entries, patch_name))
+            with naming(label):
+                specification = specify(workspace, measurement, patches)
+                self._compiled = compile_specification(specification, data, asimov, label)
 
     @property
     def names(self) -> tuple[str, ...]:
         """Every parameter, in pyhf's order."""
-        return self.model.names
+        return self._compiled.names
+
+    @property
+    def poi(self) -> str | None:
+        """The measurement's parameter of interest, or its first."""
+        return next(iter(self._compiled.pois), None)
+
+    @property
+    def channels(self) -> dict[str, range]:
+        """The positions of each channel's bins in the data."""
+        return dict(self._compiled.model.channels)
 
     @property
     def inits(self) -> Array:
         """Where a fit starts."""
-        return self.settings.inits.copy()
+        return self._compiled.settings.inits.copy()
 
     @property
     def bounds(self) -> Array:
         """A row (lower, upper) for each parameter."""
-        return np.column_stack([self.settings.lower, self.settings.upper])
+        return np.column_stack([self._compiled.settings.lower, self._compiled.settings.upper])
 
     @property
     def fixed(self) -> Array:
         """Whether each parameter is fixed."""
-        return self.settings.fixed.copy()
+        return self._compiled.settings.fixed.copy()
 
     @property
     def data(self) -> Array:
         """The counts, then the auxiliary data."""
-        return self._data
+        return self._compiled.data
 
     def with_data(self, data: ArrayLike) -> "Likelihood":
         """The same model on other data, without compiling it again."""
-        other = copy.copy(self)
-        other._set_data(data, self.objective.auxdata)
-        return other
+        return public(self._compiled.with_data(data))
 
-    def detached(self) -> "Likelihood":
-        """A copy without the document or pyhf model it came from: small enough to send."""
-        other = copy.copy(self)
-        other._origin = other.label = None
-        return other
-
-    def _at(self, x: ArrayLike, read: Callable[[Point], Any]) -> Any:
+    def _at(self, x: ArrayLike, read: Callable[[NllPoint], Any]) -> Any:
         # NaN passes through, as minimisers expect.
         point = np.asarray(x, dtype=float)
         if point.shape != (len(self.names),):
             raise InputError(f"Give {len(self.names)} parameters, not the shape {point.shape}.")
         with numerics():
-            return read(Point(self.objective, point))
+            return read(self._compiled.objective.exact.at(point))
 
     def nll(self, x: ArrayLike) -> float:
         """−ln L, constants included: pyhf's −`logpdf`."""
-        return self._at(x, lambda point: point.value) + self.objective.constant
+        return self._at(x, lambda point: point.value + float(point.objective.constant[0]))
 
     def gradient(self, x: ArrayLike) -> Array:
         """The gradient of −ln L."""
@@ -197,71 +174,44 @@ class Likelihood:
 
     def expected_data(self, x: ArrayLike) -> Array:
         """The expected counts, then the expected auxiliary data."""
-        return self.model.expected_data(vector(x, self.names, "The parameters"))
+        return self._compiled.model.expected_data(vector(x, self.names, "The parameters"))
 
     def sample(self, x: ArrayLike, rng: np.random.Generator) -> Array:
         """One toy at the parameters x: Poisson counts, then thrown auxiliary data."""
-        x = vector(x, self.names, "The parameters")
-        means = self.with_data(self.model.expected_data(x)).data[: self.model.bin_count]
-        return np.concatenate([rng.poisson(means), self.model.constraints.sample(x, rng)])
+        return self._compiled.sample(vector(x, self.names, "The parameters"), rng, 1)[0]
 
     def fit(self, *, fixed: Mapping[str, float] | None = None) -> Fit:
         """The minimum, found by damped Newton steps. `fixed` holds further parameters still."""
-        settings = self.settings
+        settings = self._compiled.settings
         if fixed:
             held = positions(fixed, self.names, "the model")
             settings = settings.fixing(held, vector(fixed, list(fixed), "The fixed values"))
-        minimum = self.minimize(settings)
-        return self._record(minimum, roles_at(minimum, ()))
-
-    def minimize(self, settings: Settings) -> Minimum:
-        """The bare minimum under the given settings, for the layers above."""
-        with naming(self.label):
-            return minimize(self.objective, settings)
-
-    def _record(self, minimum: Minimum, roles: Roles) -> Fit:
-        fit = record_fit(self.names, minimum.nll, minimum.settings, roles)
-        return replace(fit, zero_yields=tuple(map(self.objective.describe, minimum.zero_yields)))
-
-    def choose(self, pois: Patterns) -> list[int]:
-        """The positions of the parameters of interest."""
-        with naming(self.label):
-            return choose_pois(pois, self.poi, self.names, self.settings)
-
-    def solve(self, pois: list[int]) -> Expansion:
-        """Fit and invert the Hessian, for the layers above."""
-        with naming(self.label), numerics():
-            minimum = self.minimize(self.settings)
-            roles = roles_at(minimum, pois)
-            require_used(pois, roles, self.names)
-            inverse, model = invert_at(minimum, roles), self.model
-            auxdata = self.objective.auxdata
-            priors = describe_priors(
-                model.constraints, auxdata, roles.x, self.names, roles.varying, model.per_bin
-            )
-        fit = self._record(minimum, roles)
-        return Expansion(fit, self.settings, pois, roles, minimum.hessian, inverse, priors)
-
-    def surface(self) -> Surface:
-        """−ln L less its constant, continued to wherever Minuit may step."""
-        return Surface.of(self.objective)
+        return self._compiled.record(self._compiled.minimize(settings))
 
     def minuit(self) -> "Minuit":
         """A `Minuit` at the minimum, over the free parameters, ready for MINOS and contours."""
-        from profilecov.checking.migrad import seeded_minuit
+        from profilecov.inference.minuit import seeded_minuit
 
-        return seeded_minuit(self.minimize(self.settings))
+        return seeded_minuit(self._compiled, self._compiled.minimize())
 
     def to_pyhf(self) -> Any:
         """The `pyhf.Model` that this likelihood reproduces."""
-        if not isinstance(self._origin, Specification):
-            return self._origin
-        import pyhf
-
-        spec = {"channels": self._origin.channels, "parameters": self._origin.settings}
-        poi = self.poi if self.poi in self.names and "[" not in self.poi else None
-        with sources.no_garbage_collection():
-            return pyhf.Model(spec, poi_name=poi, validate=False)
+        if self._compiled.pyhf_model is None:
+            raise InputError("pyhf cannot express this likelihood.")
+        return self._compiled.pyhf_model()
 
     def __repr__(self) -> str:
-        return f"<Likelihood of {self.model.bin_count} bins and {len(self.names)} parameters>"
+        bins = self._compiled.model.bin_count
+        return f"<Likelihood of {bins} bins and {len(self.names)} parameters>"
+
+
+def public(compiled: CompiledLikelihood) -> Likelihood:
+    """The face that users see of a compiled likelihood."""
+    likelihood = Likelihood.__new__(Likelihood)
+    likelihood._compiled = compiled
+    return likelihood
+
+
+def behind(likelihood: Likelihood) -> CompiledLikelihood:
+    """The inverse of `public`."""
+    return likelihood._compiled

@@ -12,7 +12,7 @@ from pyhf.tensor.common import _TensorViewer, _tensorviewer_from_sizes
 
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.constraints import Block, Constraints, Terms
+from profilecov.histfactory.constraints import Constraints, Multivariate, Terms
 from profilecov.workspaces.built_model import constraints_of
 
 
@@ -25,7 +25,7 @@ class ConstrainedModel(pyhf.Model):
 
     def __init__(self, model: Any, parameters: Array, centre: Array, cholesky: Array) -> None:
         old, names = constraints_of(model), model.config.par_names
-        for block in old.blocks:
+        for block in old.multivariate:
             if (twice := np.intersect1d(block.parameters, parameters)).size:
                 raise InputError(
                     f"{listing(names[index] for index in twice)} already has a multivariate "
@@ -46,11 +46,11 @@ class ConstrainedModel(pyhf.Model):
             indices = terms.parameters[stays]
             return Terms(indices, np.searchsorted(measured, indices), terms.scales[stays])
 
-        blocks = [*((b.parameters, b.cholesky) for b in old.blocks), (parameters, cholesky)]
+        blocks = [*((b.parameters, b.cholesky) for b in old.multivariate), (parameters, cholesky)]
         terms = Constraints(
             kept(old.normal),
             kept(old.poisson),
-            tuple(Block(p, np.searchsorted(measured, p), factor) for p, factor in blocks),
+            tuple(Multivariate(p, np.searchsorted(measured, p), factor) for p, factor in blocks),
             measured,
         )
         auxdata = np.array(config.suggested_init(), dtype=float)
@@ -92,7 +92,11 @@ class _ConstraintModel:
         self.terms = terms
         # cabinetry's goodness of fit reads the Poisson sets' factors from here.
         self.constraints_poisson = SimpleNamespace(batched_factors=np.array([factors]))
-        used = [terms.normal.data, terms.poisson.data, *(block.data for block in terms.blocks)]
+        used = [
+            terms.normal.data,
+            terms.poisson.data,
+            *(block.data for block in terms.multivariate),
+        ]
         self._placeholders = np.setdiff1d(np.arange(len(terms.measured)), np.concatenate(used))
         self._viewer = _TensorViewer([p.tolist() for p in (*used, self._placeholders) if len(p)])
 
@@ -112,7 +116,9 @@ class _ConstraintModel:
         if len(terms.poisson.data):
             factors = tensors.astensor(terms.poisson.scales)
             pdfs.append(Independent(Poisson(values(terms.poisson.parameters) * factors)))
-        pdfs += [_MultivariateNormal(values(block.parameters), block) for block in terms.blocks]
+        pdfs += [
+            _MultivariateNormal(values(block.parameters), block) for block in terms.multivariate
+        ]
         if len(self._placeholders):
             pdfs.append(_Placeholder(values(terms.measured[self._placeholders])))
         return Simultaneous(pdfs, self._viewer)
@@ -138,7 +144,7 @@ class _Placeholder:
 
 
 class _MultivariateNormal:
-    def __init__(self, mean: Any, block: Block) -> None:
+    def __init__(self, mean: Any, block: Multivariate) -> None:
         self._mean, self._block = mean, block
 
     def expected_data(self) -> Any:

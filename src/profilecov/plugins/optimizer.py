@@ -9,12 +9,12 @@ from scipy.optimize import OptimizeResult
 
 from profilecov.errors import FitError, InputError
 from profilecov.fitting.curvature import invert_at, roles_at
-from profilecov.fitting.minimum import Minimum, minimize
+from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.nll import Objective
+from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.workspaces.built_model import as_array, compile_built
-from profilecov.workspaces.pyhf_json.parameters import Settings
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,10 @@ class _Result(OptimizeResult):
     @property
     def minuit(self) -> Any:
         """A `Minuit` at the minimum, over the free parameters, for scripts that go on to MINOS."""
-        from profilecov.checking.migrad import seeded_minuit
+        from profilecov.inference.minuit import seeded_minuit
 
         if "minuit" not in self:
-            self["minuit"] = seeded_minuit(vars(self)["minimum"])
+            self["minuit"] = seeded_minuit(*vars(self)["fitted"])
         return self["minuit"]
 
 
@@ -67,18 +67,20 @@ class Optimizer:
             return self._delegate(problem, options, "the objective is not pyhf's twice_nll")
         try:
             model = compile_built(pdf)
-            compiled = Objective.on(model, model.checked_data(as_array(data), np.zeros(0)))
             settings = _settings(model.names, init_pars, par_bounds, fixed_vals or [])
+            compiled = CompiledLikelihood(
+                model, model.checked_data(as_array(data), np.zeros(0)), settings
+            )
         except InputError as error:
             return self._delegate(problem, options, str(error))
         try:
-            minimum = minimize(compiled, settings)
+            minimum = compiled.minimize()
         except FitError as error:
             if not model.rates.smooth:
                 return self._delegate(problem, options, str(error))
             failure = OptimizeResult(x=settings.inits, success=False, message=str(error))
             raise pyhf.exceptions.FailedMinimization(failure) from error
-        return _returns(minimum, *(options.get(flag, False) for flag in _FLAGS))
+        return _returns(compiled, minimum, *(options.get(flag, False) for flag in _FLAGS))
 
     def _delegate(self, problem: tuple[Any, ...], options: dict[str, Any], reason: str) -> Any:
         log.info("Using pyhf's own optimizer: %s", reason)
@@ -101,15 +103,20 @@ def _settings(names: tuple[str, ...], inits: Any, bounds: Any, fixed_vals: Any) 
 
 
 def _returns(
-    minimum: Minimum, uncertainties: bool, correlations: bool, value: bool, result_object: bool
+    compiled: CompiledLikelihood,
+    minimum: Minimum,
+    uncertainties: bool,
+    correlations: bool,
+    value: bool,
+    result_object: bool,
 ) -> Any:
     tensor = pyhf.tensorlib.astensor
     result = _Result(x=tensor(minimum.x), fun=tensor(2 * minimum.nll), success=True, status=0)
     result.update(message="Optimization terminated successfully.", unc=None, corr=None)
-    result.__dict__["minimum"] = minimum
+    result.__dict__["fitted"] = compiled, minimum
     if uncertainties or correlations or result_object:
         errors, correlation = _errors(
-            minimum, correlations or result_object, uncertainties or correlations
+            compiled, minimum, correlations or result_object, uncertainties or correlations
         )
         result.update(unc=tensor(errors), corr=None if correlation is None else tensor(correlation))
         if uncertainties:
@@ -124,7 +131,9 @@ def _returns(
     return returns if len(returns) > 1 else returns[0]
 
 
-def _errors(minimum: Minimum, correlations: bool, warn: bool) -> tuple[Array, Array | None]:
+def _errors(
+    compiled: CompiledLikelihood, minimum: Minimum, correlations: bool, warn: bool
+) -> tuple[Array, Array | None]:
     """Errors and correlations: zero for fixed parameters, NaN where no covariance exists.
 
     A parameter pressed against a bound is held there for the errors of the others. Its own error
@@ -134,11 +143,11 @@ def _errors(minimum: Minimum, correlations: bool, warn: bool) -> tuple[Array, Ar
     errors, inverse = np.where(free, np.nan, 0.0), None
     try:
         with numerics():
-            inverse = invert_at(minimum, roles)
+            inverse = invert_at(compiled.objective, minimum, roles)
             errors[roles.varying] = np.sqrt(inverse.variances[roles.varying])
             errors[roles.unused] = np.inf
             for index in np.flatnonzero(roles.held).tolist():
-                released = invert_at(minimum, roles_at(minimum, [index]))
+                released = invert_at(compiled.objective, minimum, roles_at(minimum, [index]))
                 errors[index] = np.sqrt(released.variances[index])
     except FitError as error:
         if warn:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import FitError, ZeroLikelihoodError
-from profilecov.fitting.minimum import Minimum, nearest_minimum
+from profilecov.fitting.minimum import Minimum
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.names import renamed
-from profilecov.inference.adapters import as_likelihood
-from profilecov.inference.expansion import Patterns
+from profilecov.inference.adapters import as_compiled
+from profilecov.inference.fittable import Patterns
 from profilecov.plugins.cost_sums import Term
 
 
@@ -30,14 +30,19 @@ class ProfiledCost(Term):
         rename: Mapping[str, str] | None = None,
         **options: Any,
     ) -> None:
-        likelihood = as_likelihood(source, **options)
+        likelihood = as_compiled(source, **options)
+        self._likelihood = likelihood
         self._pois = likelihood.choose(pois)
         self._best = self._latest = likelihood.minimize(likelihood.settings)
         self._weights = np.abs(self._best.hessian.diagonal()[self._pois])
         names = [likelihood.names[index] for index in self._pois]
         names = list(renamed(names, rename or {}))
         self.best_fit = dict(zip(names, self._best.x[self._pois].tolist(), strict=True))
-        limits = map(tuple, likelihood.bounds[self._pois].tolist())
+        limits = zip(
+            likelihood.settings.lower[self._pois].tolist(),
+            likelihood.settings.upper[self._pois].tolist(),
+            strict=True,
+        )
         super().__init__(dict(zip(names, limits, strict=True)), 0)
 
     def _profile(self, args: Sequence[Any]) -> Minimum | None:
@@ -52,11 +57,10 @@ class ProfiledCost(Term):
         nearest = min(self._best, self._latest, key=distance)
         if np.array_equal(nearest.x[self._pois], wanted):
             return nearest
-        guide = None if nearest is self._best else nearest.factorization
-        for start, hint in ((nearest.x, guide), (None, None)):
+        for start in (nearest.x, None):
             try:
                 settings = self._best.settings.fixing(self._pois, wanted, start)
-                self._latest = nearest_minimum(self._best.objective, settings, hint)
+                self._latest = self._likelihood.minimize(settings, search=False)
                 break
             except ZeroLikelihoodError:
                 return None
@@ -71,4 +75,4 @@ class ProfiledCost(Term):
 
     def _grad(self, args: Sequence[Any]) -> Array:
         minimum = self._profile(args)
-        return np.zeros(self.npar) if minimum is None else 2 * minimum.point.gradient[self._pois]
+        return np.zeros(self.npar) if minimum is None else 2 * minimum.gradient[self._pois]

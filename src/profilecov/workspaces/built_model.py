@@ -1,24 +1,43 @@
 """Compiles a `pyhf.Model` as its user built it, or refuses it by name."""
 
 import threading
-from dataclasses import astuple
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyhf
 
 from profilecov.errors import UnsupportedModelError, listing
+from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.compiler import Options
 from profilecov.histfactory.constraints import Constraints
-from profilecov.histfactory.interpolation import HISTOSYS_CODES, NORMSYS_CODES
+from profilecov.histfactory.description import (
+    Datum,
+    Description,
+    MultivariateNormal,
+    Normal,
+    Parameter,
+    Poisson,
+)
 from profilecov.histfactory.model import Model
-from profilecov.histfactory.nll import Objective, Point
-from profilecov.workspaces.pyhf_json.parameters import Settings
-from profilecov.workspaces.pyhf_json.samples import read_channels
+from profilecov.histfactory.nll import Nll
+from profilecov.workspaces.pyhf_json.describing import describe_channels
+from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES, read_channels
 from profilecov.workspaces.pyhf_json.schema import validated
+
+HISTOSYS_CODES = ("code0", "code2", "code4p")
+NORMSYS_CODES = ("code1", "code4")
+
+
+class _Build(NamedTuple):
+    """What a `pyhf.Model` was built with."""
+
+    histosys_code: Any
+    normsys_code: Any
+    sample_floor: float | None
+    bin_floor: float | None
+
 
 _compiled: WeakKeyDictionary[Any, tuple[tuple[Any, ...], Model]] = WeakKeyDictionary()
 _lock = threading.Lock()
@@ -39,7 +58,7 @@ def pyhf_nll(model: Any, x: Array, data: Array) -> float:
 def pyhf_rounding(counts: Array, nll: float) -> float:
     """How far pyhf's value may be off through rounding: it subtracts terms of size n ln n."""
     epsilon = 2e-16 if pyhf.tensorlib.precision == "64b" else 1e-7
-    return 1e-9 * abs(nll) + 50 * epsilon * float(abs(nll) + counts @ np.log(counts + np.e))
+    return 1e-9 * abs(nll) + 50 * epsilon * float(abs(nll) + np.sum(counts * np.log(counts + np.e)))
 
 
 def settings_of(model: Any) -> Settings:
@@ -76,12 +95,38 @@ def _constraint_scales(built: Any) -> tuple[Array, Array]:
     )
 
 
+def describe_built(model: Any) -> Description:
+    """The description of a model, with the constraints that its `logpdf` uses."""
+    config, options, settings = model.config, _options(model), settings_of(model)
+    names, terms = config.par_names, constraints_of(model)
+    data = dict(zip(terms.measured.tolist(), config.auxdata, strict=True))
+    constraints: dict[int, Any] = {index: Datum(datum) for index, datum in data.items()}
+    for kind, own in ((Normal, terms.normal), (Poisson, terms.poisson)):
+        for index, scale in zip(own.parameters.tolist(), own.scales.tolist(), strict=True):
+            constraints[index] = kind(data[index], scale)
+    sets = {name: names[config.par_slice(name)] for name in config.par_order}
+    per_bin = {p for name, kind in config.modifiers if kind in BIN_ERROR_TYPES for p in sets[name]}
+    columns = zip(names, *(array.tolist() for array in vars(settings).values()), strict=True)
+    channels = read_channels(validated({"channels": model.spec["channels"]}, "model")["channels"])
+    return Description(
+        describe_channels(channels, sets, options.histosys_code, options.normsys_code),
+        [Parameter(*row, constraints.get(i), row[0] in per_bin) for i, row in enumerate(columns)],
+        (config.poi_name,) * bool(config.poi_name),
+        multivariate=[
+            MultivariateNormal(term.label, [names[i] for i in term.parameters], term.cholesky)
+            for term in terms.multivariate
+        ],
+        sample_floor=options.sample_floor,
+        bin_floor=options.bin_floor,
+    )
+
+
 def compile_built(model: Any) -> Model:
     """The compiled form of a model. It is kept for as long as the model lives unchanged."""
     options = _options(model)
     parts = (model.main_model.nominal_rates, *_constraint_scales(model.constraint_model))
     fingerprint = (
-        astuple(options),
+        options,
         id(model.constraint_model),
         id(vars(model).get("logpdf")),
         *(id(applier) for applier in model.main_model.modifiers_appliers.values()),
@@ -92,12 +137,8 @@ def compile_built(model: Any) -> Model:
     if known is not None and known[0] == fingerprint:
         return known[1]
 
-    config = model.config
-    channels = read_channels(validated({"channels": model.spec["channels"]}, "model")["channels"])
-    slices = {name: config.par_slice(name) for name in config.par_order}
-    names = tuple(config.par_names)
     try:
-        compiled = Model.compile(channels, names, slices, constraints_of(model), options)
+        compiled = Model.compile(describe_built(model))
     except (LookupError, TypeError) as error:
         raise _changed() from error
     _compare(compiled, model)
@@ -106,7 +147,7 @@ def compile_built(model: Any) -> Model:
     return compiled
 
 
-def _options(model: Any) -> Options:
+def _options(model: Any) -> _Build:
     if not isinstance(model, pyhf.Model):
         raise UnsupportedModelError(f"A {type(model).__name__} is not a pyhf.Model.")
     if model.batch_size is not None:
@@ -131,7 +172,7 @@ def _options(model: Any) -> Options:
             raise UnsupportedModelError(f"The {kind} interpolation '{name}' cannot be compiled.")
         return name
 
-    return Options(
+    return _Build(
         code("histosys", HISTOSYS_CODES),
         code("normsys", NORMSYS_CODES),
         main.clip_sample_data,
@@ -159,7 +200,7 @@ def _compare(compiled: Model, model: Any) -> None:
     with numerics():
         data = compiled.expected_data(x)
         data = 0.7 * np.where(np.arange(len(data)) < compiled.bin_count, data.clip(0), data)
-        objective = Objective.on(compiled, data)
-        ours, theirs = Point(objective, x).value + objective.constant, pyhf_nll(model, x, data)
+        objective = Nll.on(compiled, data).exact
+        ours, theirs = objective.at(x).value + objective.constant[0], pyhf_nll(model, x, data)
     if not abs(ours - theirs) <= pyhf_rounding(objective.counts, ours):
         raise _changed()

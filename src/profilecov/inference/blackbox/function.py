@@ -8,22 +8,18 @@ import numpy as np
 
 from profilecov.errors import FitError, InputError
 from profilecov.fitting.curvature import assign_roles, direction_names, invert
-from profilecov.fitting.hessian import Arrow
+from profilecov.fitting.hessian import Hessian
+from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.names import positions
 from profilecov.histfactory.constraints import Constraints
 from profilecov.inference.blackbox.differences import axis_scales, expand, rounding_noise, whitening
-from profilecov.inference.expansion import (
-    Expansion,
-    Patterns,
-    choose_pois,
-    describe_priors,
-    record_fit,
-    require_used,
-)
-from profilecov.workspaces.pyhf_json.parameters import Settings
+from profilecov.inference.expansion import Expansion, record_fit
+from profilecov.inference.fittable import Patterns, choose_pois, require_used
+from profilecov.inference.priors import describe_priors
 
 _MOST_PASSES = 12
 _WORST_ERROR = 0.01
@@ -37,10 +33,19 @@ class BlackBox:
     names: tuple[str, ...]
     settings: Settings
     nll: Callable[[Array], float]
-    poi: str | None = None
+    pois: tuple[str, ...] = ()
     constraints: tuple[Constraints, Array, Array] | None = None
     check_minimum: Callable[[Array], None] = lambda x: None
     minuit: Any = None
+    label: str | None = None
+    data_ids: frozenset[str] = frozenset()
+
+    @property
+    def engine(self) -> str:
+        return "pyhf" if self.minuit is None else "minuit"
+
+    def pyhf_nll(self) -> None:
+        """There is no second account of this likelihood."""
 
     @classmethod
     def from_minuit(cls, minuit: Any, priors: Mapping[str, Any] | None = None) -> "BlackBox":
@@ -63,7 +68,7 @@ class BlackBox:
 
     def choose(self, pois: Patterns) -> list[int]:
         """The positions of the parameters of interest."""
-        return choose_pois(pois, self.poi, self.names, self.settings)
+        return choose_pois(pois, self.pois, self.names, self.settings)
 
     def surface(self) -> Surface:
         """The function within its limits."""
@@ -71,14 +76,14 @@ class BlackBox:
         upper = np.where(self.settings.fixed, self.settings.inits, self.settings.upper)
         return Surface(self.nll, None, lower, upper)
 
-    def solve(self, pois: list[int]) -> Expansion:
+    def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
         """Fit with MIGRAD, then refine with Newton steps on the numeric Hessian."""
         with numerics():
             x = self._migrad()
             self.check_minimum(x)
             free = ~self.settings.fixed
             x, gradient, hessian, errors = _refine(self.surface(), x, free, pois, self.names)
-            arrow = Arrow.from_dense(hessian)
+            arrow = Hessian.from_dense(hessian)
             roles = assign_roles(arrow, gradient, x, self.settings, pois)
             require_used(pois, roles, self.names)
             inverse = invert(arrow, gradient, roles, self.names)
@@ -97,10 +102,11 @@ class BlackBox:
         if self.constraints is not None:
             terms, auxdata, per_bin = self.constraints
             priors = describe_priors(terms, auxdata, roles.x, self.names, roles.varying, per_bin)
-        return Expansion(fit, self.settings, pois, roles, arrow, inverse, priors)
+        minimum = Minimum(self.settings, roles.x, fit.twice_nll / 2, gradient, arrow)
+        return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids)
 
     def _migrad(self) -> Array:
-        from profilecov.checking.migrad import plain_minuit  # The compiled path needs no iminuit.
+        from profilecov.inference.minuit import plain_minuit  # The compiled path needs no iminuit.
 
         x, free = self.settings.inits.copy(), ~self.settings.fixed
         if not np.isfinite(self.nll(x)):

@@ -7,8 +7,8 @@ import pyhf
 
 from profilecov.errors import InputError
 from profilecov.fitting.curvature import zero_yield_error
-from profilecov.fitting.surface import WALL
 from profilecov.gaussian.arrays import Array, numbers
+from profilecov.histfactory.nll import WALL
 from profilecov.inference.blackbox.function import BlackBox
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
@@ -52,4 +52,6 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
                 per_bin[config.par_slice(name)] = True
         constraints = (constraints_of(model), data[config.nmaindata :], per_bin)
     names = tuple(config.par_names)
-    return BlackBox(names, settings, nll, config.poi_name, constraints, check_minimum)
+    return BlackBox(
+        names, settings, nll, (config.poi_name,) * bool(config.poi_name), constraints, check_minimum
+    )

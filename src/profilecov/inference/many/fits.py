@@ -12,9 +12,10 @@ from profilecov.display import progress_bar
 from profilecov.errors import FitError, InputError, ProfileCovError, naming
 from profilecov.formats.text import Json
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.adapters import as_likelihood
-from profilecov.inference.expansion import Patterns
-from profilecov.inference.likelihood import Likelihood
+from profilecov.inference.adapters import as_compiled
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.fittable import Patterns
+from profilecov.inference.likelihood import Likelihood, behind, compile_specification, public
 from profilecov.inference.many.table import FitRow, FitTable
 from profilecov.workspaces import documents as sources
 from profilecov.workspaces.pyhf_json.patching import specify
@@ -58,10 +59,10 @@ def fit_many(
     if toys is not None:
         if toys < 1 or seed < 0:
             raise InputError("The number of toys must be positive, and the seed not negative.")
-        likelihood = as_likelihood(source, patchset=patchset, **options)
-        likelihood = adjust(likelihood) if adjust else likelihood
+        likelihood = as_compiled(source, patchset=patchset, **options)
+        likelihood = behind(adjust(public(likelihood))) if adjust else likelihood
         task = partial(
-            _fit_toys, likelihood.detached(), likelihood.choose(pois), likelihood.fit().values
+            _fit_toys, likelihood.detached(), likelihood.choose(pois), likelihood.minimize().x
         )
         seeds = np.random.SeedSequence(seed).spawn(toys)
         jobs = [(f"toy {number}", stream) for number, stream in enumerate(seeds)]
@@ -92,17 +93,17 @@ def _collect(future: Any, chunk: Sequence[tuple[str, Any]]) -> list[FitRow]:
         return [FitRow(label, problem=f"The worker failed: {error!r}") for label, _ in chunk]
 
 
-def _fit_row(label: str, build: Callable[[], Likelihood], pois: Patterns) -> FitRow:
+def _fit_row(label: str, build: Callable[[], CompiledLikelihood], pois: Patterns) -> FitRow:
     errors, problem = {}, None
     try:
         likelihood = build()
         indices = likelihood.choose(pois)
         try:
-            solution = likelihood.solve(indices)
+            solution = likelihood.expand(indices)
             fit, variances = solution.fit, solution.inverse.variances
             errors = {fit.names[index]: math.sqrt(variances[index]) for index in indices}
         except FitError as error:
-            fit, problem = likelihood.fit(), str(error)
+            fit, problem = likelihood.record(likelihood.minimize()), str(error)
     except ProfileCovError as error:
         return FitRow(label, problem=str(error))
     values = {fit.names[index]: float(fit.values[index]) for index in indices}
@@ -110,10 +111,10 @@ def _fit_row(label: str, build: Callable[[], Likelihood], pois: Patterns) -> Fit
 
 
 def _fit_toys(
-    likelihood: Likelihood, pois: list[int], truth: Array, jobs: Sequence[tuple[str, Any]]
+    likelihood: CompiledLikelihood, pois: list[int], truth: Array, jobs: Sequence[tuple[str, Any]]
 ) -> list[FitRow]:
-    def toy(seed: np.random.SeedSequence) -> Likelihood:
-        return likelihood.with_data(likelihood.sample(truth, np.random.default_rng(seed)))
+    def toy(seed: np.random.SeedSequence) -> CompiledLikelihood:
+        return likelihood.with_data(likelihood.sample(truth, np.random.default_rng(seed), 1)[0])
 
     names = [likelihood.names[index] for index in pois]
     return [_fit_row(label, partial(toy, seed), names) for label, seed in jobs]
@@ -141,10 +142,10 @@ class _PatchFitter:
     def __call__(self, jobs: Sequence[tuple[str, Any]]) -> list[FitRow]:
         known = {id(document): sample for document, sample in self._background}
 
-        def patched(patches: list[Any]) -> Likelihood:
+        def patched(patches: list[Any]) -> CompiledLikelihood:
             specification = specify(self._workspace, self._measurement, patches)
-            likelihood = Likelihood._of(specification, self._asimov, known)
-            return self._adjust(likelihood) if self._adjust else likelihood
+            likelihood = compile_specification(specification, None, self._asimov, None, known)
+            return behind(self._adjust(public(likelihood))) if self._adjust else likelihood
 
         return [_fit_row(label, partial(patched, patches), self._pois) for label, patches in jobs]
 

@@ -15,7 +15,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
-from profilecov.inference.adapters import as_likelihood
+from profilecov.inference.adapters import as_compiled
 from profilecov.inference.profile.tracing import trace
 from profilecov.plugins.profiled_cost import ProfiledCost
 from profilecov.report.plots.style import (
@@ -131,8 +131,10 @@ def _numeric_contour(
     source: Any, gaussian: Covariance, best: Array, level: float
 ) -> tuple[Array, Array]:
     """The closed contour of the profile likelihood, and the bounds of its two parameters."""
-    likelihood = as_likelihood(source)
-    bounds = likelihood.bounds[positions(gaussian.names, likelihood.names, "the source")]
+    likelihood = as_compiled(source)
+    bounds = np.column_stack([likelihood.settings.lower, likelihood.settings.upper])[
+        positions(gaussian.names, likelihood.names, "the source")
+    ]
     cost = ProfiledCost(likelihood, gaussian.names)
     if np.any(np.abs(list(cost.best_fit.values()) - best) > 0.05 * gaussian.errors):
         raise InputError(

@@ -1,17 +1,23 @@
 """The parameters that a model's modifiers call for, in pyhf's order and with pyhf's defaults."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from profilecov.errors import InputError, listing
 from profilecov.formats.text import Json
-from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.constraints import Constraints
+from profilecov.histfactory.description import Constraint, Normal, Parameter, Poisson
 from profilecov.workspaces.pyhf_json.patching import by_name
-from profilecov.workspaces.pyhf_json.samples import MODIFIER_TYPES, PER_BIN_TYPES, Channels, place
+from profilecov.workspaces.pyhf_json.samples import (
+    BIN_ERROR_TYPES,
+    MODIFIER_TYPES,
+    PER_BIN_TYPES,
+    Channels,
+    place,
+)
 
 _ALPHA = {"inits": [0.0], "bounds": [(-5.0, 5.0)], "auxdata": [0.0]}
 _FREE_FACTOR = {"inits": [1.0], "bounds": [(0.0, 10.0)]}
@@ -25,44 +31,6 @@ _SCALAR_DEFAULTS: dict[str, Json] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Settings:
-    """Where a fit starts, and where it may go."""
-
-    inits: Array
-    lower: Array
-    upper: Array
-    fixed: Array
-
-    @classmethod
-    def checked(cls, names: tuple[str, ...], inits: Any, bounds: Any, fixed: Any) -> "Settings":
-        """Settings from lists in pyhf's form. A bound of None is no bound."""
-        try:
-            start = np.array(inits, dtype=float).reshape(len(names))
-            lower, upper = np.array(bounds, dtype=float).reshape(len(names), 2).T
-            held = np.array(fixed, dtype=bool).reshape(len(names))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"Each of the {len(names)} parameters needs one start value and two bounds."
-            ) from error
-        lower = np.where(np.isnan(lower), -np.inf, lower)
-        upper = np.where(np.isnan(upper), np.inf, upper)
-        if (wrong := ~np.isfinite(start) | (lower > upper)).any():
-            index = wrong.argmax()
-            raise InputError(
-                f"Parameter '{names[index]}' starts at {start[index]} with bounds "
-                f"[{lower[index]}, {upper[index]}]. Give a finite start, and the lower bound first."
-            )
-        start = np.where(held, start, np.clip(start, lower, upper))
-        return cls(start, lower, upper, held | (lower == upper))
-
-    def fixing(self, parameters: Any, values: Any, start: Array | None = None) -> "Settings":
-        """These settings with more parameters fixed, and optionally another start."""
-        inits, fixed = np.array(self.inits if start is None else start), self.fixed.copy()
-        inits[parameters], fixed[parameters] = values, True
-        return Settings(inits, self.lower, self.upper, fixed)
-
-
 @dataclass
 class _ParameterSet:
     kind: str
@@ -70,19 +38,10 @@ class _ParameterSet:
     fixed: list[bool] = field(default_factory=lambda: [False])
 
 
-@dataclass(frozen=True, eq=False)
-class Parameters:
-    """Every parameter of a workspace. `slices` gives those of each modifier name."""
-
-    names: tuple[str, ...]
-    slices: dict[str, slice]
-    settings: Settings
-    constraints: Constraints
-    auxdata: Array
-
-
-def collect_parameters(channels: Channels, settings: list[Json]) -> Parameters:
-    """The parameters of the channels, with a measurement's settings applied."""
+def collect_parameters(
+    channels: Channels, settings: list[Json]
+) -> tuple[list[Parameter], dict[str, list[str]]]:
+    """The parameters with a measurement's settings applied, and those of each modifier's name."""
     sets = _default_sets(channels)
     if not sets:
         raise InputError("No sample has a modifier, so no parameter is free. Add a normfactor.")
@@ -95,33 +54,31 @@ def collect_parameters(channels: Channels, settings: list[Json]) -> Parameters:
             "Add a parameter 'lumi' with auxdata, sigmas, inits and bounds."
         )
 
-    names: list[str] = []
-    slices = {}
-    normal: list[int] = []
-    poisson: list[int] = []
-    sigmas: list[float] = []
+    parameters: list[Parameter] = []
+    members = {}
     for name, entry in sets.items():
-        start, size = len(names), len(entry.fixed)
-        slices[name] = slice(start, start + size)
-        names += [f"{name}[{i}]" for i in range(size)] if entry.kind in PER_BIN_TYPES else [name]
-        if "factors" in entry.values:
-            poisson += range(start, start + size)
-        elif "auxdata" in entry.values:
-            normal += range(start, start + size)
-            sigmas += entry.values.get("sigmas", [1.0])
-
-    def column(key: str) -> list[Any]:
-        return list(chain.from_iterable(entry.values.get(key, ()) for entry in sets.values()))
-
-    labels = tuple(names)
-    fixed = list(chain.from_iterable(entry.fixed for entry in sets.values()))
-    return Parameters(
-        labels,
-        slices,
-        Settings.checked(labels, column("inits"), column("bounds"), fixed),
-        Constraints.independent(labels, normal, sigmas, poisson, column("factors")),
-        np.array(column("auxdata"), dtype=float),
-    )
+        values, size = entry.values, len(entry.fixed)
+        members[name] = (
+            [f"{name}[{i}]" for i in range(size)] if entry.kind in PER_BIN_TYPES else [name]
+        )
+        constraints: Iterable[Constraint | None] = repeat(None)
+        if "factors" in values:
+            constraints = map(Poisson, values["auxdata"], values["factors"])
+        elif "auxdata" in values:
+            constraints = map(Normal, values["auxdata"], values.get("sigmas", [1.0]))
+        lower, upper = zip(*values["bounds"], strict=True)
+        per_bin = repeat(entry.kind in BIN_ERROR_TYPES)
+        parameters += map(
+            Parameter,
+            members[name],
+            values["inits"],
+            lower,
+            upper,
+            entry.fixed,
+            constraints,
+            per_bin,
+        )
+    return parameters, members
 
 
 def _default_sets(channels: Channels) -> dict[str, _ParameterSet]:

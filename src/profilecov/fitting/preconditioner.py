@@ -1,0 +1,109 @@
+"""The inverse Hessian of a known minimum, as a first guess at that of each fit near it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from profilecov.fitting.hessian import Factorization, Hessian
+from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.objective import Points
+from profilecov.gaussian.arrays import Array
+
+_LARGEST_DENSE = 700
+
+
+class Preconditioner:
+    """C ≈ H⁻¹ over the `free` parameters, positive definite whatever the Hessian H is."""
+
+    def __init__(self, near: Minimum, free: Array, widths: Array) -> None:
+        self.free, self._near, self._widths = free, near, widths
+        self._columns_solved = 0
+
+    @classmethod
+    def of(cls, near: Minimum, free: Array, widths: Array) -> "Preconditioner":
+        """The preconditioner of a minimum, which keeps the last few."""
+        known, key = near.preconditioners, free.tobytes()
+        if (found := known.get(key)) is None:
+            if len(known) > 3:
+                known.clear()
+            found = known[key] = cls(near, free, widths)
+        return found
+
+    @cached_property
+    def _metric(self) -> Array:
+        sizes = np.maximum(np.abs(self._near.x), 1.0)
+        return np.where(np.isinf(self._widths), sizes, self._widths) ** -2.0
+
+    @cached_property
+    def _diagonal(self) -> Array:
+        return np.abs(self._near.hessian.diagonal()) + 1e-6 * self._metric
+
+    @cached_property
+    def factorization(self) -> Factorization:
+        """That of H, with as little added to its diagonal as makes it positive definite."""
+        near, free, metric = self._near, self.free, self._metric
+        if near.factorization is not None and np.array_equal(near.factorization.free, free):
+            return near.factorization
+        # Only along what could not move may a minimum curve downwards.
+        stuck = near.settings.fixed | near.settings.blocked(near.x, -near.gradient)
+        shifts = [amount * stuck * self._diagonal for amount in (0, 2, 100)]
+        for shift in (*shifts, *(shifts[-1] + 4.0**power * metric for power in range(-3, 40, 2))):
+            if (found := near.hessian.factorize(free, shift + 1e-6 * metric)) is not None:
+                return found
+        found = Hessian.from_dense(np.diag(metric)).factorize(free)
+        assert found is not None
+        return found
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return np.ascontiguousarray(self.factorization.solve(np.eye(len(self.free))))
+
+    def _is_dense(self, columns: int) -> bool:
+        """Whether enough has been asked of C for the whole matrix to pay."""
+        self._columns_solved += columns + 20
+        return len(self.free) <= min(self._columns_solved, _LARGEST_DENSE)
+
+    def times(self, vectors: Array) -> Array:
+        """C v for each column."""
+        if self._is_dense(vectors.shape[1]):
+            return self._matrix @ vectors
+        return self.factorization.solve(vectors)
+
+    def columns(self, parameters: Array) -> Array:
+        """Some columns of C."""
+        if self._is_dense(len(parameters)):
+            return self._matrix.take(parameters, 1)
+        units = np.zeros((len(self.free), len(parameters)))
+        units[parameters, np.arange(len(parameters))] = 1.0
+        return self.factorization.solve(units)
+
+    def response(self, held: Array, moves: Array) -> Array:
+        """The shortest step in the metric H that has the given `moves` along the `held` parameters.
+
+        For the held set A of each column this is C_·A (C_AA)⁻¹ moves_A.
+        """
+        held = held & self.free[:, None]
+        involved = np.flatnonzero(held.any(axis=1))
+        if not len(involved):
+            return np.zeros(moves.shape)
+        held, columns = held[involved], self.columns(involved)
+        inner, wanted = columns[involved], np.where(held, moves[involved], 0.0)
+        most = held.sum(axis=0).max()
+        if most == 1:
+            return columns @ (wanted / inner.diagonal()[:, None])
+        # Each fit's system is padded to one size with the unit matrix.
+        chosen = np.argsort(~held.T, axis=1, kind="stable")[:, :most]
+        fits = np.arange(len(chosen))[:, None]
+        is_real = held[chosen, fits]
+        systems = inner[chosen[:, :, None], chosen[:, None, :]]
+        systems = np.where(is_real[:, :, None] & is_real[:, None, :], systems, np.eye(most))
+        wanted[chosen, fits] = np.linalg.solve(systems, wanted[chosen, fits][:, :, None])[:, :, 0]
+        return columns @ wanted
+
+    def scales(self, points: Points) -> Array | float:
+        """The s for which diag(s) C diag(s) suits the fits at `points` better than C does."""
+        own, point = points.own_curvatures(), self._near.point
+        if own is None or point is None or (there := point.own_curvatures()) is None:
+            return 1.0
+        diagonal = self._diagonal[:, None]
+        return np.sqrt(diagonal / np.maximum(diagonal - there + own, 1e-2 * diagonal))

@@ -1,0 +1,162 @@
+"""The lowest minimum that can be found: of one fit, or of many near a known minimum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from profilecov.fitting.batch import nearest_minima
+from profilecov.fitting.minimum import NO_MINIMA, Minima, Minimum
+from profilecov.fitting.nearest import nearest_minimum
+from profilecov.fitting.objective import Objective, Points
+from profilecov.fitting.preconditioner import Preconditioner
+from profilecov.fitting.rivals import batches, rival_starts
+from profilecov.fitting.settings import Settings
+from profilecov.fitting.threads import numerics
+from profilecov.gaussian.arrays import Array
+
+_MOST_MOVES = 6
+_LOWER = 1e-6
+# Two minima are one if no parameter differs by this many times its error with all others frozen.
+_SAME_PLACE = 0.1
+
+
+def minimize(objective: Objective, settings: Settings, *, search: bool = True) -> Minimum:
+    """Descend from the start, then from wherever a lower minimum may lie, and keep the lowest."""
+    with numerics():
+        best = nearest_minimum(objective, settings)
+        if not search:
+            return best
+        guess = Preconditioner.of(best, ~settings.fixed, objective.widths)
+        lowest = best.as_row()
+        met = _move_lower(objective, lowest, settings.columns(), guess, best.point)
+        if not met:
+            return best
+        others = Minima.joined([best.as_row(), *met])
+        evaluations = best.evaluations + others.evaluations
+        if lowest.nll[0] < best.nll:
+            best = nearest_minimum(objective, replace(settings, inits=lowest.x[0]))
+            evaluations += best.evaluations
+        rivals = _distinct(others, best)
+    return replace(best, settings=settings, rivals=rivals, evaluations=evaluations)
+
+
+def refit(
+    objective: Objective,
+    near: Minimum,
+    parameters: Array,
+    values: Array,
+    settings: Settings,
+    *,
+    starts: Array | None = None,
+    search: bool = True,
+) -> Minima:
+    """A fit for each row of `values`, with the `parameters` of that row, or of all, held there.
+
+    Unless `starts` has a row for each, a fit starts where the Hessian of `near` predicts its end.
+    """
+    values = np.asarray(values, dtype=float)
+    parameters = np.asarray(parameters, dtype=int)
+    if not len(values):
+        return Minima(np.zeros((0, len(near.x))), np.zeros(0), np.zeros((0, len(near.x))))
+    always = settings.fixed.copy()
+    if parameters.ndim == 1:
+        always[parameters] = True
+    parameters = np.broadcast_to(parameters, values.shape)
+    guess, parts = Preconditioner.of(near, ~always, objective.widths), []
+    with numerics():
+        for fits in batches(objective, len(values)):
+            x = np.repeat(near.x[:, None], len(fits), 1) if starts is None else starts[fits].T
+            inits = np.repeat(settings.inits[:, None], len(fits), 1)
+            fixed = np.repeat(settings.fixed[:, None], len(fits), 1)
+            places = parameters[fits].T, np.arange(len(fits))
+            inits[places], fixed[places] = values[fits].T, True
+            if starts is None:
+                x += _following(near, inits - x, fixed, always, guess)
+            cold = Settings(inits, settings.lower[:, None], settings.upper[:, None], fixed)
+            warm = replace(cold, inits=np.where(fixed, inits, cold.clip(x)))
+            own = objective.of_fits(fits)
+            minima = nearest_minima(own, warm, guess)
+            if np.isnan(minima.nll).any():
+                minima = _retried(own, minima, cold, guess)
+            met = _move_lower(own, minima, cold, guess) if search else []
+            evaluations = minima.evaluations + sum(part.evaluations for part in met)
+            parts.append(replace(minima, evaluations=evaluations))
+    return parts[0] if len(parts) == 1 else Minima.joined(parts)
+
+
+def _following(
+    near: Minimum, moves: Array, fixed: Array, always: Array, guess: Preconditioner
+) -> Array:
+    """How the free parameters follow the `moves` of the fixed ones, to first order."""
+    step = np.zeros(moves.shape)
+    if len(moving := np.flatnonzero(always & moves.any(axis=1))):
+        step -= guess.times(near.hessian.rows(moving).T @ moves[moving])
+    stuck = near.settings.blocked(near.x, -near.gradient)[:, None]
+    step += guess.response(fixed | stuck, np.where(fixed, moves, 0.0) - step)
+    # Far from the known minimum a linear prediction overshoots, which a plain start does not.
+    room = np.where(step > 0, near.settings.upper[:, None], near.settings.lower[:, None])
+    return np.where(
+        np.abs(step) < np.abs(room - near.x[:, None]), step, (room - near.x[:, None]) / 2
+    )
+
+
+def _retried(objective: Objective, minima: Minima, cold: Settings, guess: Preconditioner) -> Minima:
+    """`minima`, with each failed fit done again from the model's own start."""
+    failed = np.flatnonzero(np.isnan(minima.nll))
+    again = nearest_minima(objective.of_fits(failed), cold.of_fits(failed), guess)
+    order = np.arange(len(minima))
+    order[failed] = len(minima) + np.arange(len(failed))
+    both = Minima.joined([minima, again])
+    return replace(both.rows(order), evaluations=both.evaluations)
+
+
+def _move_lower(
+    objective: Objective,
+    minima: Minima,
+    settings: Settings,
+    guess: Preconditioner,
+    points: Points | None = None,
+) -> list[Minima]:
+    """Overwrite each of the `minima` by any lower rival of it. Returns all that the search met."""
+    met, fits = [], np.flatnonzero(np.isfinite(minima.nll))
+    for _ in range(_MOST_MOVES):
+        if not len(fits):
+            break
+        own, x = objective.of_fits(fits), minima.x[fits].T.copy()
+        points = points or own.at_many(x)
+        starts, owners = rival_starts(own, x, points, settings.of_fits(fits), guess)
+        if not len(owners):
+            break
+        owners, points = fits[owners], None
+        found = Minima.joined(
+            [
+                nearest_minima(
+                    objective.of_fits(owners[part]),
+                    replace(settings.of_fits(owners[part]), inits=starts.take(part, 1)),
+                    guess,
+                )
+                for part in batches(objective, len(owners))
+            ]
+        )
+        met.append(found)
+        lower = np.flatnonzero(found.nll < minima.nll[owners] - _LOWER)
+        lower = lower[np.argsort(found.nll[lower], kind="stable")]
+        fits, first = np.unique(owners[lower], return_index=True)
+        minima.x[fits], minima.nll[fits] = found.x[lower[first]], found.nll[lower[first]]
+        minima.gradient[fits] = found.gradient[lower[first]]
+    return met
+
+
+def _distinct(minima: Minima, best: Minimum) -> Minima:
+    """The minima that are neither `best` nor a repeat of another, lowest first."""
+    units = np.sqrt(np.abs(best.hessian.diagonal()))
+    places, kept = [(best.x, best.nll)], []
+    for row in np.argsort(minima.nll)[: np.isfinite(minima.nll).sum()].tolist():
+        x, nll = minima.x[row], minima.nll[row]
+        if not any(
+            abs(nll - level) < 1e-3 and np.max(np.abs(x - other) * units) < _SAME_PLACE
+            for other, level in places
+        ):
+            places.append((x, nll))
+            kept.append(row)
+    return minima.rows(np.array(kept)) if kept else NO_MINIMA

@@ -1,0 +1,96 @@
+"""The chain rule: from derivatives by all quantities to derivatives by the parameters.
+
+The likelihood takes a derived quantity y = f(x) as if it were one more parameter. With J = ∂f/∂x,
+its gradient g and Hessian H then become g_x + Jᵀg_y and [1 Jᵀ] H [1; J] + Σ_k (g_y)_k ∂²f_k.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from profilecov.fitting.hessian import Hessian, Layout
+from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.description import Functions
+
+
+class Link(NamedTuple):
+    """Functions, with the positions of their inputs and outputs among the quantities."""
+
+    functions: Functions
+    inputs: Array
+    outputs: Array
+
+    def jacobian(self, quantities: Array) -> Array:
+        """∂f/∂x at one point, by output and input."""
+        points = np.repeat(quantities[self.inputs], len(self.outputs), axis=1)
+        return self.functions.slopes(points, np.eye(len(self.outputs))).T
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Other quantities over again, for one that acts in two ways or twice on a sample."""
+
+    names: tuple[str, ...]
+    inputs: tuple[str, ...]
+    sources: tuple[int, ...]
+
+    def values(self, x: Array) -> Array:
+        return x[list(self.sources)]
+
+    def slopes(self, x: Array, weights: Array) -> Array:
+        return np.eye(len(x))[:, list(self.sources)] @ weights
+
+    def curvature(self, x: Array, weights: Array) -> Array:
+        return np.zeros((len(x), len(x)))
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """The quantities that follow the `parameter_count` parameters, in `layout`."""
+
+    parameter_count: int
+    layout: Layout
+    links: tuple[Link, ...]
+
+    def extend(self, x: Array) -> Array:
+        """All quantities, from the parameters."""
+        if not self.links:
+            return x
+        quantities = np.empty((self.layout.count, x.shape[1]))
+        quantities[: len(x)] = x
+        for functions, inputs, outputs in self.links:
+            quantities[outputs] = functions.values(quantities[inputs])
+        return quantities
+
+    def pull_back(self, quantities: Array, gradient: Array) -> Array:
+        """Add, in place, to the slope along each quantity those through what derives from it."""
+        for functions, inputs, outputs in reversed(self.links):
+            gradient[inputs] += functions.slopes(quantities[inputs], gradient[outputs])
+        return gradient
+
+    def chain(self, quantities: Array, jacobian: Array) -> Array:
+        """At one point, the derivatives by the parameters, from rows of those by all quantities."""
+        jacobian = jacobian.copy()
+        for link in reversed(self.links):
+            jacobian[:, link.inputs] += jacobian[:, link.outputs] @ link.jacobian(quantities)
+        return jacobian[:, : self.parameter_count]
+
+    def reduce(self, quantities: Array, hessian: Hessian, gradient: Array | None) -> Hessian:
+        """The Hessian by the parameters; without the pulled-back gradient, less the last term."""
+        if not self.links:
+            return hessian
+        layout, corner, edge = self.layout, hessian.corner, hessian.edge
+        for link in reversed(self.links):
+            inputs, outputs = layout.columns[link.inputs], layout.columns[link.outputs]
+            jacobian = link.jacobian(quantities)
+            edge[:, :, inputs] += edge[:, :, outputs] @ jacobian
+            corner[:, inputs] += corner[:, outputs] @ jacobian
+            corner[inputs] += jacobian.T @ corner[outputs]
+            if gradient is not None:
+                x, weights = quantities[link.inputs, 0], gradient[link.outputs, 0]
+                corner[np.ix_(inputs, inputs)] += link.functions.curvature(x, weights)
+        count = self.parameter_count
+        kept = np.flatnonzero(layout.shared < count)
+        reduced = Layout(count, layout.shared[kept], np.minimum(layout.slots, count))
+        return Hessian(reduced, corner[np.ix_(kept, kept)], edge.take(kept, 2), hessian.local)

@@ -1,0 +1,221 @@
+"""A compiled model with its data and settings: what every fit of a workspace runs on."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from profilecov.errors import FitError, InputError, naming
+from profilecov.fitting import search as searching
+from profilecov.fitting.curvature import Roles, invert_at, roles_at
+from profilecov.fitting.minimum import Minima, Minimum
+from profilecov.fitting.settings import Settings
+from profilecov.fitting.surface import Surface
+from profilecov.fitting.threads import numerics
+from profilecov.gaussian.arrays import Array, read_only
+from profilecov.gaussian.fit import Fit
+from profilecov.gaussian.priors import Priors
+from profilecov.histfactory.description import Description
+from profilecov.histfactory.model import Model
+from profilecov.histfactory.nll import WALL, Nll
+from profilecov.inference.expansion import Expansion, record_fit
+from profilecov.inference.fittable import Patterns, choose_pois, require_used
+from profilecov.inference.priors import describe_priors
+
+
+@contextmanager
+def in_range() -> Iterator[None]:
+    """Turn an overflow in reading or compiling a model into an error about the input."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            yield
+    except ArithmeticError as error:
+        raise InputError(
+            "A number is too large or too small to compute with. Correct it."
+        ) from error
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledLikelihood:
+    """A `Fittable` with closed-form derivatives.
+
+    Attributes
+    ----------
+    data
+        The counts, then the auxiliary data.
+    pyhf_model
+        Builds the `pyhf.Model` that this likelihood reproduces, if there is one.
+    constraint_ids
+        Identifiers of the data that its constraints contain.
+    """
+
+    model: Model
+    data: Array
+    settings: Settings
+    pois: tuple[str, ...] = ()
+    label: str | None = None
+    pyhf_model: Callable[[], Any] | None = None
+    constraint_ids: frozenset[str] = frozenset()
+    engine = "compiled"
+
+    @classmethod
+    def from_description(
+        cls,
+        description: Description,
+        data: ArrayLike | None = None,
+        *,
+        asimov: bool = False,
+        label: str | None = None,
+        pyhf_model: Callable[[], Any] | None = None,
+    ) -> "CompiledLikelihood":
+        """Compile a description. Its data are those given, expected at the start, or observed."""
+        with in_range():
+            model = Model.compile(description)
+        _, inits, lower, upper, fixed, *_ = zip(*description.parameters, strict=True)
+        settings = Settings.checked(model.names, inits, np.array([lower, upper], float).T, fixed)
+        if asimov:
+            data = model.expected_data(settings.inits)
+        elif data is None:
+            for channel in description.channels:
+                if channel.observed is None:
+                    raise InputError(f"Channel '{channel.name}' has no observation. Give data.")
+            data = list(chain.from_iterable(c.observed for c in description.channels))  # type: ignore[misc]
+        checked = read_only(model.checked_data(data, model.auxdata))
+        return cls(
+            model, checked, settings, description.pois, label, pyhf_model, description.data_ids
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model.names
+
+    @cached_property
+    def objective(self) -> Nll:
+        """−ln L on the data."""
+        return Nll.on(self.model, self.data)
+
+    @cached_property
+    def data_ids(self) -> frozenset[str]:
+        """A digest for each channel, and those of the constraints.
+
+        A digest covers the name, the counts and the largest sample. So another signal on the same
+        events is recognised, but not another experiment that happens to count as many.
+        """
+        model, digests = self.model, set(self.constraint_ids)
+        for (name, bins), largest in zip(
+            model.channels.items(), model.largest_samples, strict=True
+        ):
+            content = name.encode(errors="replace") + self.data[bins.start : bins.stop].tobytes()
+            digests.add(hashlib.blake2b(content + largest.tobytes(), digest_size=8).hexdigest())
+        return frozenset(digests)
+
+    def with_data(self, data: ArrayLike) -> "CompiledLikelihood":
+        """The same model on other counts, with or without auxiliary data."""
+        checked = self.model.checked_data(data, self.data[self.model.bin_count :])
+        return replace(self, data=read_only(checked))
+
+    def detached(self) -> "CompiledLikelihood":
+        """A copy without the document or pyhf model it came from: small enough to send."""
+        return replace(self, label=None, pyhf_model=None)
+
+    def expected_data(self, x: Array) -> Array:
+        """The expected counts, then the expected auxiliary data. Rounding leaves none negative."""
+        with numerics():
+            return self.model.checked_data(self.model.expected_data(x), np.zeros(0))
+
+    def sample(self, x: Array, rng: np.random.Generator, count: int) -> Array:
+        """A row for each of `count` toys at the parameters x: counts, then auxiliary data."""
+        model = self.model
+        counts = rng.poisson(self.expected_data(x)[: model.bin_count], (count, model.bin_count))
+        quantities = model.derived.extend(x[:, None])[:, 0]
+        return np.hstack([counts, model.constraints.sample(quantities, rng, count)])
+
+    def choose(self, pois: Patterns) -> list[int]:
+        with naming(self.label):
+            return choose_pois(pois, self.pois, self.names, self.settings)
+
+    def minimize(self, settings: Settings | None = None, *, search: bool = True) -> Minimum:
+        with naming(self.label):
+            return searching.minimize(self.objective, settings or self.settings, search=search)
+
+    def refit(
+        self,
+        near: Minimum,
+        parameters: Array,
+        values: Array,
+        *,
+        starts: Array | None = None,
+        settings: Settings | None = None,
+        search: bool = True,
+        data: Array | None = None,
+    ) -> Minima:
+        """As for any `Fittable`. `data` gives each fit a row of its own."""
+        objective = self.objective if data is None else Nll.on(self.model, data)
+        return searching.refit(
+            objective,
+            near,
+            parameters,
+            values,
+            settings or self.settings,
+            starts=starts,
+            search=search,
+        )
+
+    def record(self, minimum: Minimum, roles: Roles | None = None) -> Fit:
+        """The public record of a minimum."""
+        fit = record_fit(self.names, minimum.nll, minimum.settings, roles or roles_at(minimum, ()))
+        return replace(fit, zero_yields=minimum.edges) if minimum.edges else fit
+
+    def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
+        with naming(self.label), numerics():
+            minimum = minimum or self.minimize()
+            roles = roles_at(minimum, pois)
+            try:
+                require_used(pois, roles, self.names)
+                inverse = invert_at(self.objective, minimum, roles)
+            except FitError as error:
+                if not self.data[: self.model.bin_count].any():
+                    raise FitError(
+                        "No events were observed in any bin, so the likelihood has no peak and "
+                        "there is no covariance. Set an upper limit instead, with upper_limit "
+                        "(profilecov upper-limit)."
+                    ) from error
+                raise
+            priors, constrained = self._priors(roles)
+        fit = self.record(minimum, roles)
+        return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids, constrained)
+
+    def _priors(self, roles: Roles) -> tuple[Priors, dict[str, Array]]:
+        """The constraint terms, and ∂y/∂x for each derived quantity y that has one."""
+        model, count = self.model, len(self.names)
+        x, varying, per_bin, slopes = roles.x, roles.varying, model.per_bin, {}
+        if len(derived := model.constraints.measured[model.constraints.measured >= count]):
+            quantities = model.derived.extend(x[:, None])
+            rows = model.derived.chain(
+                quantities, 1.0 * (derived[:, None] == np.arange(len(quantities)))
+            )
+            x = quantities[: len(model.quantities), 0]
+            varying, per_bin = (np.pad(mask, (0, len(x) - count)) for mask in (varying, per_bin))
+            varying[derived] = (rows * roles.varying).any(axis=1)
+            slopes = {
+                model.quantities[i]: row for i, row in zip(derived, rows, strict=True) if varying[i]
+            }
+        auxdata, names = self.data[model.bin_count :], model.quantities[: len(x)]
+        return describe_priors(model.constraints, auxdata, x, names, varying, per_bin), slopes
+
+    def surface(self) -> Surface:
+        return Surface.of(replace(self.objective, wall=WALL))
+
+    def pyhf_nll(self) -> Callable[[Array], float] | None:
+        if self.pyhf_model is None:
+            return None
+        from profilecov.workspaces.built_model import pyhf_nll
+
+        model = self.pyhf_model()
+        return lambda x: pyhf_nll(model, x, self.data)

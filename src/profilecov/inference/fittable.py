@@ -1,0 +1,120 @@
+"""Whatever can be fitted: a compiled likelihood, or a function that we can only call."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
+
+from profilecov.errors import FitError, InputError, listing, suggestion
+from profilecov.fitting.curvature import Roles
+from profilecov.fitting.minimum import Minima, Minimum
+from profilecov.fitting.settings import Settings
+from profilecov.fitting.surface import Surface
+from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.names import matching
+from profilecov.inference.expansion import Expansion, chosen
+
+Patterns: TypeAlias = str | Iterable[str] | None
+
+
+class Fittable(Protocol):
+    """A likelihood with its data, as every function that fits one sees it.
+
+    Attributes
+    ----------
+    label
+        The file to name in messages, if there is one.
+    pois
+        The names or patterns of the default parameters of interest.
+    engine
+        Whose likelihood it is: "compiled", "pyhf" or "minuit".
+    data_ids
+        Identifiers of the data that it contains.
+    """
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def label(self) -> str | None: ...
+
+    @property
+    def pois(self) -> tuple[str, ...]: ...
+
+    @property
+    def engine(self) -> str: ...
+
+    @property
+    def data_ids(self) -> frozenset[str]: ...
+
+    def choose(self, pois: Patterns) -> list[int]:
+        """The positions of the parameters of interest."""
+
+    def minimize(self, settings: Settings | None = None, *, search: bool = True) -> Minimum:
+        """The lowest minimum that can be found; without `search`, the nearest."""
+
+    def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
+        """The Gaussian at a minimum, by default the best fit."""
+
+    def refit(
+        self,
+        near: Minimum,
+        parameters: Array,
+        values: Array,
+        *,
+        starts: Array | None = None,
+        settings: Settings | None = None,
+        search: bool = True,
+    ) -> Minima:
+        """A fit near a known minimum for each row of `values`, with `parameters` held there.
+
+        `parameters` has the positions for all rows, or a row of them for each. Values may lie
+        beyond the bounds. `starts` has a row of all parameters for each fit.
+        """
+
+    def surface(self) -> Surface:
+        """The function, for Minuit."""
+
+    def pyhf_nll(self) -> Callable[[Array], float] | None:
+        """pyhf's own −ln L, where that is an independent account of this likelihood."""
+
+
+def choose_pois(
+    pois: Patterns, default: Sequence[str], names: Sequence[str], settings: Settings
+) -> list[int]:
+    """The positions of B: the given names or patterns, else the model's own POI."""
+    if settings.fixed.all():
+        raise InputError("No parameter is free, so there is nothing to measure. Free at least one.")
+    fixed = set(chosen(names, settings.fixed))
+    if pois is None:
+        if not default:
+            raise InputError(
+                "The model names no parameter of interest. Choose some with pois (--poi), from "
+                f"{listing(chosen(names, ~settings.fixed))}."
+            )
+        for name in default:
+            if name not in names and f"{name}[0]" not in names:
+                raise InputError(
+                    f"The measurement's POI '{name}' is on no sample, as in a background-only "
+                    "workspace. Apply a signal patch, or choose other parameters with pois "
+                    "(--poi). " + suggestion(name, chosen(names, ~settings.fixed))
+                )
+        pois = [name for name in default if name not in fixed] or default
+    found = matching(pois, names, skip=fixed)
+    if not found:
+        raise InputError("Name at least one parameter of interest.")
+    if frozen := [names[index] for index in found if names[index] in fixed]:
+        raise InputError(
+            f"{listing(frozen)} is fixed, so it has no error. Free it, or measure something else."
+        )
+    return found
+
+
+def require_used(pois: Sequence[int], roles: Roles, names: Sequence[str]) -> None:
+    """Refuse to measure a parameter that the likelihood does not depend on."""
+    if idle := [names[index] for index in pois if roles.unused[index]]:
+        raise FitError(
+            f"Nothing depends on {listing(idle)}: the likelihood is flat along it. Check that its "
+            "samples have a yield, or measure another parameter."
+        )
