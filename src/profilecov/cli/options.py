@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -51,8 +52,35 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON in pl
 output = click.option(
     "-o", "--output", metavar="FILE", help="Save as .json, .csv, .npy, or HEPData .zip or .yaml."
 )
-threshold = click.option(
-    "--threshold", type=float, help="The largest stability number Z to accept.  [default: 4]"
+
+
+def _switch_off(ctx: click.Context, _: click.Parameter, off: bool) -> None:
+    ctx.meta["no_regularize"] = off
+
+
+def _threshold(ctx: click.Context, _: click.Parameter, given: float | None) -> float | None:
+    if not ctx.meta.get("no_regularize"):
+        return given
+    if given is not None:
+        raise click.UsageError("Give either --threshold or --no-regularize, not both.")
+    return math.inf
+
+
+threshold = bundle(
+    click.option(
+        "--threshold",
+        type=float,
+        callback=_threshold,
+        help="The largest stability number Z to accept.  [default: 4]",
+    ),
+    click.option(
+        "--no-regularize",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_switch_off,
+        help="Leave the covariance as it is.",
+    ),
 )
 
 regularizing = bundle(

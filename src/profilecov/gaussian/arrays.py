@@ -11,6 +11,9 @@ from profilecov.gaussian.names import positions
 
 Array: TypeAlias = NDArray[Any]
 
+# The asymmetry, as a difference of correlations, that six printed digits can leave.
+_ASYMMETRY = 1e-5
+
 
 def read_only(array: Array) -> Array:
     """Lock an array that nothing else refers to."""
@@ -47,3 +50,25 @@ def vector(given: Any, names: Sequence[str], what: str) -> Array:
             f"but the shape is {array.shape}."
         )
     return array
+
+
+def symmetric(square: Array, names: Sequence[str]) -> Array:
+    """`square` made exactly symmetric, if its variances and its asymmetry allow."""
+    variances = np.diag(square)
+    for row in np.flatnonzero(variances < 0)[:1]:
+        raise InputError(
+            f"The variance of '{names[row]}' is {variances[row]:g}, but a variance cannot be "
+            "negative. Correct that entry."
+        )
+    if np.array_equal(square, square.T):
+        return square
+    scales = np.maximum(np.outer(np.sqrt(variances), np.sqrt(variances)), np.abs(square))
+    asymmetry = np.abs(square - square.T) / np.where(scales > 0, scales, np.inf)
+    if asymmetry.max() > _ASYMMETRY:
+        row, column = sorted(np.unravel_index(asymmetry.argmax(), asymmetry.shape))
+        raise InputError(
+            f"The covariance is not symmetric: entry ('{names[row]}', '{names[column]}') is "
+            f"{square[row, column]:.8g}, but ('{names[column]}', '{names[row]}') is "
+            f"{square[column, row]:.8g}. Correct it, or fill in the other half of a triangle."
+        )
+    return (square + square.T) / 2

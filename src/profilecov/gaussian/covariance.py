@@ -1,23 +1,27 @@
 """An immutable, labelled covariance matrix with its central values."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
 from profilecov.display import Table, Tabular, rounded
-from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array, numbers, read_only, vector
+from profilecov.errors import InputError, listing
+from profilecov.gaussian.arrays import Array, numbers, read_only, symmetric, vector
+from profilecov.gaussian.bounds import checked_bounds, holding, pressing_rows, slope_of, unbounded
+from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.names import labels, matching, positions, renamed
-from profilecov.gaussian.propagation import Transform, linearize
+from profilecov.gaussian.origin import Origin
+from profilecov.gaussian.propagation import Derivation, Transform, derive
 from profilecov.gaussian.regularization import eigenvalues
-from profilecov.gaussian.regularization.blocks import Blocks, block_rows
-from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
+from profilecov.gaussian.regularization.blocks import Blocks
+from profilecov.gaussian.regularization.report import Regularization
 from profilecov.gaussian.spectrum import (
     Spectrum,
     cholesky_factor,
@@ -25,9 +29,24 @@ from profilecov.gaussian.spectrum import (
     require_variances,
 )
 
-# The asymmetry, as a difference of correlations, that six printed digits can leave.
-_ASYMMETRY = 1e-5
+if TYPE_CHECKING:
+    from profilecov.gaussian.joint import JointCovariance
+
 _MOST_CORRELATIONS = 8
+
+
+class _State(NamedTuple):
+    matrix: Array
+    values: Array | None
+    names: tuple[str, ...]
+    regularization: Regularization | None = None
+    # None where it is the values.
+    centre: Array | None = None
+    bounds: Array | None = None
+    errors_known: bool = True
+    check: CheckSummary | None = None
+    origin: Origin = Origin()
+    joint: "JointCovariance | None" = None
 
 
 class Covariance(Tabular):
@@ -37,21 +56,22 @@ class Covariance(Tabular):
     ----------
     matrix
         Square, and symmetric up to rounding. It may be singular or slightly indefinite;
-        what needs its inverse then says so.
+        what needs its inverse then says so. A `Covariance` gives all that is not given here.
     values
-        In the order of the rows, or by name. Zero by default.
+        The best fit, in the order of the rows or by name. Without them there is no χ².
     names
         By default x0, x1 and so on.
-    regularization
-        The report of the regularisation that made `matrix`, when restoring one.
+    centre
+        The centre of the Gaussian, if a bound keeps the best fit from it.
+    bounds
+        (low, high) for each row, or for some by name. None is no bound.
+    errors_known
+        False for a correlation matrix whose errors are unknown.
+    regularization, check, origin
+        For restoring a saved covariance.
     """
 
-    _matrix: Array
-    _values: Array
-    _names: tuple[str, ...]
-    _regularization: Regularization | None
-    # Straight from a fit, and so certain not to have been regularised.
-    _fitted = False
+    _state: _State
 
     def __init__(
         self,
@@ -59,33 +79,60 @@ class Covariance(Tabular):
         values: ArrayLike | Mapping[str, float] | None = None,
         names: Iterable[str] | None = None,
         *,
+        centre: ArrayLike | Mapping[str, float] | None = None,
+        bounds: Any = None,
+        errors_known: bool = True,
         regularization: Regularization | None = None,
+        check: CheckSummary | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        square = numbers(matrix, "The covariance")
-        if square.ndim != 2 or square.shape[0] != square.shape[1] or not square.size:
-            raise InputError(f"A covariance is a square matrix, but the shape is {square.shape}.")
-        names = labels(names, len(square))
-        square = _symmetric(square, names)
-        centre = vector(np.zeros(len(square)) if values is None else values, names, "The values")
-        if regularization is not None and not np.array_equal(regularization.regularized, square):
+        if isinstance(matrix, Covariance):
+            new_names = labels(matrix.names if names is None else names, len(matrix))
+            state = matrix.rename(dict(zip(matrix.names, new_names, strict=True)))._state
+        else:
+            square = numbers(matrix, "The covariance")
+            if square.ndim != 2 or square.shape[0] != square.shape[1] or not square.size:
+                raise InputError(
+                    f"A covariance is a square matrix, but the shape is {square.shape}."
+                )
+            names = labels(names, len(square))
+            state = _State(symmetric(square, names), None, names)
+        if values is not None:
+            state = state._replace(
+                values=vector(values, state.names, "The values"),
+                centre=None,
+                check=None,
+                origin=replace(state.origin, data_ids=Origin.fresh().data_ids),
+                joint=None,
+            )
+        if centre is not None:
+            if state.values is None:
+                raise InputError("A centre needs values beside it: the best fit.")
+            state = state._replace(centre=vector(centre, state.names, "The centre"), joint=None)
+        if bounds is not None:
+            state = state._replace(bounds=bounds, joint=None)
+        if state.bounds is not None:
+            state = state._replace(bounds=checked_bounds(state.bounds, state.names, state.values))
+        if regularization and not np.array_equal(regularization.regularized, state.matrix):
             raise InputError("The regularisation report is for another matrix. Leave it out.")
-        self.__setstate__((square, centre, names, regularization))
+        self.__setstate__(
+            state._replace(
+                errors_known=bool(errors_known) and state.errors_known,
+                regularization=regularization or state.regularization,
+                check=check or state.check,
+                origin=origin or state.origin,
+            )
+        )
 
     @classmethod
-    def _computed(
-        cls,
-        matrix: Array,
-        values: Array,
-        names: tuple[str, ...],
-        regularization: Regularization | None = None,
-        *,
-        fitted: bool = False,
-    ) -> "Covariance":
+    def _computed(cls, *state: Any, **named: Any) -> "Covariance":
         """Adopt, without checks or copies, an exactly symmetric matrix that we computed."""
         covariance = cls.__new__(cls)
-        covariance.__setstate__((matrix, values, names, regularization))
-        vars(covariance)["_fitted"] = fitted
+        covariance.__setstate__(_State(*state, **named))
         return covariance
+
+    def _changed(self, **changes: Any) -> "Covariance":
+        return Covariance._computed(*self._state._replace(**changes))
 
     @classmethod
     def from_root(
@@ -98,17 +145,14 @@ class Covariance(Tabular):
         shifts = eigenvalues.checked_root(root)
         return cls(shifts @ shifts.T, values, names)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._matrix, self._values, self._names, self._regularization
+    def __getstate__(self) -> _State:
+        return self._state
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        matrix, values, names, report = state
-        vars(self).update(
-            _matrix=read_only(matrix),
-            _values=read_only(values),
-            _names=names,
-            _regularization=report,
-        )
+    def __setstate__(self, state: _State) -> None:
+        for array in (state.matrix, state.values, state.centre, state.bounds):
+            if array is not None:
+                read_only(array)
+        vars(self)["_state"] = state
 
     def __setattr__(self, name: str, value: object = None) -> None:
         raise AttributeError(f"A Covariance is immutable. Make a new one to change '{name}'.")
@@ -118,39 +162,145 @@ class Covariance(Tabular):
     @property
     def matrix(self) -> Array:
         """The covariance, exactly symmetric."""
-        return self._matrix
+        return self._state.matrix
 
     @property
-    def values(self) -> Array:
-        """The central values."""
-        return self._values
+    def values(self) -> Array | None:
+        """The best fit; None for a matrix that came alone."""
+        return self._state.values
+
+    @property
+    def centre(self) -> Array | None:
+        """The centre of the Gaussian. It differs from `values` only if they press on a bound."""
+        return self._state.values if self._state.centre is None else self._state.centre
+
+    @property
+    def bounds(self) -> Array:
+        """A row (low, high) for each quantity, infinite where there is no bound."""
+        bounds = self._state.bounds
+        return read_only(unbounded(len(self))) if bounds is None else bounds
+
+    @cached_property
+    def slope(self) -> Array:
+        """g = C⁻¹(values − centre): the gradient of −ln L at the best fit."""
+        values, centre = self._state.values, self._state.centre
+        if values is None or centre is None or np.array_equal(values, centre):
+            return read_only(np.zeros(len(self)))
+        on_bound = (values[:, None] == self.bounds).any(axis=1)
+        return read_only(slope_of(self.matrix, values - centre, on_bound))
+
+    @property
+    def pressing(self) -> tuple[str, ...]:
+        """The quantities whose best fit presses against a bound."""
+        if self._state.values is None or self._state.centre is None:
+            return ()
+        mask = pressing_rows(self._state.values, self.slope, self.bounds)
+        return tuple(compress(self.names, mask))
 
     @property
     def names(self) -> tuple[str, ...]:
         """The name of each row."""
-        return self._names
+        return self._state.names
+
+    @property
+    def errors_known(self) -> bool:
+        """False for a correlation matrix that came without errors."""
+        return self._state.errors_known
 
     @property
     def regularization(self) -> Regularization | None:
         """What `regularize` did to make this covariance, if it did."""
-        return self._regularization
+        return self._state.regularization
+
+    @property
+    def check(self) -> CheckSummary | None:
+        """What a cross-check found, if there was one."""
+        return self._state.check
+
+    @property
+    def origin(self) -> Origin:
+        """What the covariance was made from."""
+        return self._state.origin
+
+    @property
+    def data_ids(self) -> frozenset[str]:
+        """Identifiers of the data that it contains."""
+        return self.origin.data_ids
+
+    @property
+    def joint(self) -> "JointCovariance | None":
+        """The joint covariance that it came from, never regularised; None if there is none."""
+        return self._state.joint
+
+    def with_check(self, check: CheckSummary | None) -> "Covariance":
+        """The same covariance, carrying the summary of a cross-check."""
+        return self._changed(check=check)
+
+    def with_origin(self, **changes: Any) -> "Covariance":
+        """The same covariance with some fields of its `origin` replaced."""
+        return self._changed(origin=replace(self.origin, **changes))
+
+    def with_joint(self, joint: "JointCovariance | None") -> "Covariance":
+        """The same covariance, remembering the joint covariance that it came from."""
+        if joint and self.names not in (joint.names, joint.names + joint.nuisance_names):
+            raise InputError("The joint covariance is of other quantities than the covariance.")
+        return self._changed(joint=joint)
+
+    def with_matrix(self, matrix: Array, report: Regularization | None = None) -> "Covariance":
+        """The same measurement with a matrix computed from this one, and the same best fit.
+
+        The slope g at a bound is kept, so the centre becomes x − C g for the new C.
+        """
+        if len(matrix) != len(self):
+            raise InputError(f"The matrix has {len(matrix)} rows for {len(self)} quantities.")
+        values, centre = self._state.values, None
+        if values is not None and self.slope.any():
+            centre = self.centre if matrix is self.matrix else values - matrix @ self.slope
+        return self._changed(matrix=matrix, centre=centre, regularization=report)
+
+    def require_errors(self, purpose: str) -> None:
+        """Refuse `purpose` for a correlation matrix with unknown errors."""
+        if not self.errors_known:
+            raise InputError(
+                f"This correlation matrix came without central values or errors, which {purpose} "
+                "needs. Give `values` and `errors` when loading it."
+            )
+
+    def require_values(self, purpose: str) -> Array:
+        """The values, or an error that says how to supply them for `purpose`."""
+        self.require_errors(purpose)
+        if self._state.values is None:
+            raise InputError(
+                f"This covariance matrix came without central values, which {purpose} needs. "
+                "Give `values` when making or loading it."
+            )
+        return self._state.values
+
+    def require_constraint(self) -> Array:
+        """The centre, if the Gaussian around it has its minimum within `bounds` at `values`."""
+        values = self.require_values("a constraint")
+        if np.count_nonzero(self.slope) > len(self.pressing):
+            raise InputError(
+                "The best fit presses on a bound that is no limit on any one of these quantities, "
+                "so a fit to them would pass it. Use the quantities that they were derived from."
+            )
+        return values if self._state.centre is None else self._state.centre
 
     @property
     def unregularized(self) -> "Covariance":
         """The covariance that `regularize` made this one from; itself if there is none."""
-        if self._regularization is None:
-            return self
-        return Covariance._computed(self._regularization.original, self._values, self._names)
+        report = self.regularization
+        return self if report is None else self.with_matrix(report.original)
 
     @property
     def errors(self) -> Array:
         """The square roots of the diagonal."""
-        return np.sqrt(np.diag(self._matrix))
+        return np.sqrt(np.diag(self.matrix))
 
     @property
     def correlation(self) -> Array:
         """The matrix scaled to a unit diagonal. What has no variance is uncorrelated."""
-        correlation, exact = correlation_of(self._matrix), np.flatnonzero(self.errors == 0)
+        correlation, exact = correlation_of(self.matrix), np.flatnonzero(self.errors == 0)
         correlation[exact, :] = correlation[:, exact] = 0.0
         correlation[exact, exact] = 1.0
         return correlation
@@ -162,12 +312,12 @@ class Covariance(Tabular):
         It is 1 without correlations, and infinite for a singular or indefinite matrix. The
         larger it is, the more χ² depends on small errors in the correlations.
         """
-        require_variances(self._matrix, self._names, "has no stability number")
-        return Spectrum.of(self._matrix).stability
+        require_variances(self.matrix, self.names, "has no stability number")
+        return Spectrum.of(self.matrix).stability
 
     @cached_property
     def _cholesky(self) -> Array:
-        return read_only(cholesky_factor(self._matrix, self._names))
+        return read_only(cholesky_factor(self.matrix, self.names))
 
     def cholesky(self) -> Array:
         """The lower-triangular L with L Lᵀ = C. A singular or indefinite C is an error."""
@@ -186,39 +336,111 @@ class Covariance(Tabular):
         return linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
 
     def chi2(self, prediction: ArrayLike | Mapping[str, float]) -> float:
-        """(x − p)ᵀ C⁻¹ (x − p), for a prediction p in the order of the rows or by name."""
-        whitened = self.whiten(self._values - vector(prediction, self._names, "The prediction"))
+        """(c − p)ᵀ C⁻¹ (c − p), for the `centre` c and a prediction p in order or by name."""
+        self.require_values("a χ²")
+        whitened = self.whiten(self.centre - vector(prediction, self.names, "The prediction"))
         return float(whitened @ whitened)
 
+    def from_sources(self, sources: str | Iterable[str]) -> Array:
+        """The part of the matrix that is due to the named nuisance parameters."""
+        if self.joint is None or self.joint.names != self.names:
+            raise InputError(
+                "This covariance does not know its sources of uncertainty. Use a joint covariance "
+                "or its .profiled, from a fit, from_shifts or a table of labelled errors."
+            )
+        return self.joint.from_sources(sources)
+
+    def _followed(
+        self, change: Callable[["JointCovariance"], "JointCovariance"]
+    ) -> "JointCovariance | None":
+        """The joint covariance after the same change; None if it cannot follow."""
+        if self.joint is not None and self.joint.names == self.names:
+            with suppress(InputError):
+                return change(self.joint)
+        return None
+
+    def _named(self, names: Mapping[str, str], **changes: Any) -> "Covariance":
+        """With changes that leave the quantities {old name: new name}."""
+        return self._changed(
+            names=tuple(names.values()),
+            check=self.check and self.check.restricted(names),
+            origin=self.origin.restricted(names),
+            **changes,
+        )
+
     def select(self, names: str | Iterable[str]) -> "Covariance":
-        """The marginal covariance of the given names or patterns, in that order."""
-        rows = matching(names, self._names, "quantity")
+        """The covariance of the given names or patterns, in that order.
+
+        The others are profiled, except that one which presses on its bound is held there.
+        """
+        rows = matching(names, self.names, "quantity")
         if not rows:
             raise InputError("Nothing is selected. Give at least one name or pattern.")
-        chosen = tuple(self._names[row] for row in rows)
-        report = self._regularization.restricted(rows) if self._regularization else None
-        matrix = report.regularized if report else self._matrix[np.ix_(rows, rows)]
-        return Covariance._computed(matrix, self._values[rows], chosen, report, fitted=self._fitted)
+        chosen = [self.names[row] for row in rows]
+        held = [row for row in positions(self.pressing, self.names) if row not in rows]
+        report = self.regularization and self.regularization.restricted(rows, held)
+        whole = self._holding(held)._state
+        return self._named(
+            dict(zip(chosen, chosen, strict=True)),
+            matrix=report.regularized if report else whole.matrix[np.ix_(rows, rows)],
+            regularization=report,
+            joint=self._followed(lambda joint: joint.select(chosen)),
+            values=None if whole.values is None else whole.values[rows],
+            centre=None if whole.centre is None else whole.centre[rows],
+            bounds=None if whole.bounds is None else whole.bounds[rows],
+        )
+
+    def _holding(self, rows: Sequence[int]) -> "Covariance":
+        return self.with_matrix(holding(self.matrix, rows)) if rows else self
 
     def rename(self, mapping: Mapping[str, str]) -> "Covariance":
         """The same covariance with some names replaced, as {old: new}."""
-        names = renamed(self._names, mapping)
-        return Covariance._computed(self._matrix, self._values, names, self._regularization)
+        names, joint = renamed(self.names, mapping), None
+        if self.joint is not None:
+            # A new name may be that of a nuisance parameter, which only the joint one forbids.
+            with suppress(InputError):
+                joint = self.joint.rename(mapping)
+        return self._named(dict(zip(self.names, names, strict=True)), joint=joint)
 
     def propagate(self, transform: Transform, names: Iterable[str] | None = None) -> "Covariance":
         """The covariance J C Jᵀ of derived quantities.
 
         `transform` is the matrix J, or a function of the array of values that returns a number,
-        an array or a dict by name.
+        an array or a dict by name. A quantity that presses on its bound is held there, unless the
+        derived ones determine it.
         """
-        values, jacobian, names = linearize(transform, self._values, self.errors, names)
-        matrix = jacobian @ self._matrix @ jacobian.T
+        derivation = derive(self, transform, names)
+        joint = self._followed(lambda joint: joint._derived(derivation))
+        return self._derived(derivation)._changed(joint=joint)
+
+    def _derived(self, derivation: Derivation) -> "Covariance":
+        values, jacobian, names, bounds, held = derivation
+        source = self._holding(held)
+        matrix = jacobian @ source.matrix @ jacobian.T
         matrix = (matrix + matrix.T) / 2
         # A quantity that a sum rule fixes has zero variance, which rounding can push below zero.
-        variances = np.diag(matrix)
-        rounding = np.abs(variances) < 1e-14 * (np.abs(jacobian) @ self.errors) ** 2
+        rounding = np.abs(np.diag(matrix)) < 1e-14 * (np.abs(jacobian) @ self.errors) ** 2
         matrix[rounding, :] = matrix[:, rounding] = 0.0
-        return Covariance(matrix, values, names)
+        offset = jacobian @ (source.matrix @ self.slope)
+        centre = values - offset if values is not None and offset.any() else None
+        origin = self.origin.restricted({})
+        return Covariance(matrix, values, names, centre=centre, bounds=bounds, origin=origin)
+
+    def __add__(self, other: object) -> "Covariance":
+        """This measurement with the uncertainty of `other` added, matched by name."""
+        other = getattr(other, "profiled", other)
+        if not isinstance(other, Covariance):
+            raise InputError(
+                "Only a Covariance can be added to a covariance, as its names say which row is "
+                "which. For an array, use Covariance(array, names=cov.names)."
+            )
+        for term in (self, other):
+            term.require_errors("a sum")
+        rows = positions(other.names, self.names, "the covariance that is added to")
+        matrix = self.matrix.copy()
+        matrix[np.ix_(rows, rows)] += other.matrix
+        joint = self._followed(lambda joint: joint + other)
+        return self.with_matrix(matrix)._changed(check=None, joint=joint)
 
     def regularize(
         self,
@@ -237,7 +459,7 @@ class Covariance(Tabular):
         Parameters
         ----------
         threshold
-            The largest stability number to accept: 4 by default.
+            The largest stability number to accept: 4 by default. `math.inf` changes nothing.
         repeat
             Repeat until Z ≤ threshold. One pass leaves Z a little above it.
         blocks
@@ -247,69 +469,74 @@ class Covariance(Tabular):
             In place of a threshold: take the strongest single pass that raises no variance by
             more than this fraction.
         """
-        require_variances(self._matrix, self._names, "cannot be regularised")
-        rows, repeat = block_rows(blocks, self._names), bool(repeat)
-        earlier = self._regularization
-        if earlier and not earlier.modes_raised:
-            earlier = None
-        if max_variance_change is not None:
-            if threshold is not None or repeat:
-                raise InputError(
-                    "A cap on the change in variance chooses the threshold of a single pass. "
-                    "Give it without a threshold and without repeat."
-                )
-            spent = earlier.variance_changes if earlier else np.zeros(len(self))
-            threshold = eigenvalues.threshold_within(
-                self._matrix, self._names, max_variance_change, spent, rows
-            )
-            if threshold is None:
-                return self
-        threshold = eigenvalues.checked_threshold(
-            DEFAULT_THRESHOLD if threshold is None else threshold
-        )
-        if earlier and earlier.covers(threshold, repeat, rows):
-            return self
-        report = eigenvalues.regularize_matrix(self._matrix, self._names, threshold, repeat, rows)
-        if earlier:
-            if not report.modes_raised:
-                return self
-            report = replace(report, earlier_threshold=earlier.threshold)
-        if max_variance_change is not None or self._fitted:
-            # The spectrum tells of an earlier pass only at a threshold that the caller chose.
-            report = replace(report, looked_regularized=False)
-        if report.looked_regularized:
-            warnings.warn(report.doubt(), eigenvalues.RegularizedTwiceWarning, stacklevel=2)
-        return Covariance._computed(report.regularized, self._values, self._names, report)
+        report = eigenvalues.regularization_of(self, threshold, repeat, blocks, max_variance_change)
+        return self if report is None else self.with_matrix(report.regularized, report)
 
     def __getitem__(self, pair: tuple[str, str]) -> float:
         is_pair = isinstance(pair, tuple) and len(pair) == 2
         if not is_pair or not all(isinstance(name, str) for name in pair):
             raise InputError(
-                f"An entry is chosen by two names, as in cov['{self._names[0]}', "
-                f"'{self._names[-1]}'], not by {pair!r}. Use .matrix for positions, .select() "
+                f"An entry is chosen by two names, as in cov['{self.names[0]}', "
+                f"'{self.names[-1]}'], not by {pair!r}. Use .matrix for positions, .select() "
                 "for a part and .names for the names."
             )
-        row, column = positions(pair, self._names, "the covariance")
-        return float(self._matrix[row, column])
+        row, column = positions(pair, self.names, "the covariance")
+        return float(self.matrix[row, column])
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self.names)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._matrix, dtype) if copy else np.asarray(self._matrix, dtype)
+        return np.array(self.matrix, dtype) if copy else np.asarray(self.matrix, dtype)
 
     def __repr__(self) -> str:
-        return f"<Covariance of {len(self)} quantities>"
+        kind = "Covariance" if self.errors_known else "Correlation matrix"
+        lacking = ", without central values" * (self._state.values is None)
+        return f"<{kind} of {len(self)} quantities{lacking}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures, for JSON."""
+        return {
+            "names": self.names,
+            "values": self._state.values,
+            "centre": self.centre,
+            "bounds": self.bounds,
+            "errors": self.errors if self.errors_known else None,
+            "matrix": self.matrix,
+            "check": self.check and self.check.to_dict(),
+            "regularization": self.regularization and self.regularization.to_dict(),
+        }
+
+    def notes(self) -> list[str]:
+        """What a reader must know about the values."""
+        values, centre = self._state.values, self.centre
+        if values is None or centre is None:
+            return ["There are no central values."]
+        if not self.slope.any():
+            return []
+        rows = positions(self.pressing, self.names)
+        return [
+            f"'{self.names[row]}' is best fitted on its bound, {values[row]:.4g}. As a constraint, "
+            f"the Gaussian is centred at {centre[row]:.4g} and limited by that bound, so that it "
+            "follows the likelihood on the allowed side."
+            for row in rows
+        ] or [f"A bound keeps {listing(compress(self.names, self.slope))} from the centre."]
 
     def tables(self) -> list[Table]:
+        values = np.full(len(self), np.nan) if self._state.values is None else self._state.values
         rows = [
             (name, rounded(value, error), rounded(error, error))
-            for name, value, error in zip(self._names, self._values, self.errors, strict=True)
+            for name, value, error in zip(self.names, values, self.errors, strict=True)
         ]
-        tables = [Table("Covariance", ("name", "value", "error"), rows)]
+        tables = [Table("Covariance", ("name", "value", "error"), rows, self.notes())]
+        if not self.errors_known:
+            note = f"It has {len(self)} rows, and no central values or errors."
+            tables = [Table("Correlation matrix", notes=[note])]
         if 1 < len(self) <= _MOST_CORRELATIONS:
             tables.append(self._correlation_table())
-        return tables + (self._regularization.tables() if self._regularization else [])
+        for part in (self.check, self.regularization):
+            tables += part.tables() if part else []
+        return tables
 
     def _correlation_table(self) -> Table:
         # Numbered columns keep the table narrow whatever the names are.
@@ -317,28 +544,6 @@ class Covariance(Tabular):
         digits = 3 if len(self) <= 5 else 2
         rows = [
             (f"{number} {name}", *(rounded(entry, 0.1, digits=digits) for entry in row))
-            for number, name, row in zip(numbered, self._names, self.correlation, strict=True)
+            for number, name, row in zip(numbered, self.names, self.correlation, strict=True)
         ]
         return Table("Correlations", ("name", *numbered), rows)
-
-
-def _symmetric(square: Array, names: Sequence[str]) -> Array:
-    """`square` made exactly symmetric, if its variances and its asymmetry allow."""
-    variances = np.diag(square)
-    for row in np.flatnonzero(variances < 0)[:1]:
-        raise InputError(
-            f"The variance of '{names[row]}' is {variances[row]:g}, but a variance cannot be "
-            "negative. Correct that entry."
-        )
-    if np.array_equal(square, square.T):
-        return square
-    scales = np.maximum(np.outer(np.sqrt(variances), np.sqrt(variances)), np.abs(square))
-    asymmetry = np.abs(square - square.T) / np.where(scales > 0, scales, np.inf)
-    if asymmetry.max() > _ASYMMETRY:
-        row, column = sorted(np.unravel_index(asymmetry.argmax(), asymmetry.shape))
-        raise InputError(
-            f"The covariance is not symmetric: entry ('{names[row]}', '{names[column]}') is "
-            f"{square[row, column]:.8g}, but ('{names[column]}', '{names[row]}') is "
-            f"{square[column, row]:.8g}. Correct it, or fill in the other half of a triangle."
-        )
-    return (square + square.T) / 2

@@ -1,8 +1,9 @@
 """The joint covariance of measured quantities B and nuisance parameters θ."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,19 @@ from scipy import linalg
 from profilecov.display import Table, Tabular, rounded
 from profilecov.errors import InputError, listing, require_memory
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
+from profilecov.gaussian.bounds import unbounded
 from profilecov.gaussian.breakdown import Breakdown, Groups, split_by_source
+from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
-from profilecov.gaussian.names import labels, positions
+from profilecov.gaussian.names import labels, matching, positions, renamed
+from profilecov.gaussian.origin import Origin
 from profilecov.gaussian.priors import NO_PRIORS, Priors
-from profilecov.gaussian.propagation import Transform, linearize
+from profilecov.gaussian.propagation import Derivation, Transform, derive
 from profilecov.gaussian.ranking import Ranking
+from profilecov.gaussian.regularization.blocks import Blocks
+from profilecov.gaussian.regularization.eigenvalues import regularization_of
 from profilecov.gaussian.square_root import SquareRoot
 
 
@@ -36,7 +42,7 @@ class JointCovariance(Tabular):
     shifts
         Δ = ∂B/∂θ, with a row for each B and a column for each θ.
     nuisance_names, nuisance_values, nuisance_root
-        θ, and a square root of K.
+        θ, its best fit, and a square root of K.
     priors
         The constraint terms that the covariance includes; None if they are not known.
     fit
@@ -44,9 +50,17 @@ class JointCovariance(Tabular):
     notes
         What else a reader of the result should know.
     inherited
-        After `propagate`, the covariance of B with each earlier B that had a constraint term.
+        The covariance of B with whatever else has a constraint term: a formula, or an earlier B.
     compatibility
         After `combine`, how well the measurements agree.
+    nuisance_bounds
+        A row (low, high) for each θ; None if there are no bounds.
+    check
+        What a cross-check found, if there was one.
+    kept_apart
+        After `combine`, the original name behind each generated one.
+    sources_known
+        False if `stat` includes systematic errors, as after combining plain covariances.
     """
 
     stat: Covariance
@@ -59,16 +73,26 @@ class JointCovariance(Tabular):
     notes: tuple[str, ...] = ()
     inherited: Mapping[str, Array] | None = None
     compatibility: Comparison | None = None
+    nuisance_bounds: Array | None = None
+    check: CheckSummary | None = None
+    kept_apart: Mapping[str, str] | None = None
+    sources_known: bool = True
 
     def __post_init__(self) -> None:
         # One memory layout gives one order of summation, so a loaded copy agrees to the last bit.
         object.__setattr__(self, "shifts", read_only(np.ascontiguousarray(self.shifts)))
         read_only(self.nuisance_values)
+        if self.nuisance_bounds is not None:
+            read_only(self.nuisance_bounds)
         if both := set(self.names).intersection(self.nuisance_names):
             raise InputError(
                 f"{listing(sorted(both))} would name both a measured quantity and a nuisance "
                 "parameter. Rename one of them."
             )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Going through the constructor locks the arrays again, and leaves the caches behind.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
     def from_shifts(
@@ -95,6 +119,7 @@ class JointCovariance(Tabular):
         """
         if not isinstance(stat, Covariance):
             stat = Covariance(stat)
+        stat.require_errors("a joint covariance")
         if isinstance(shifts, Mapping):
             nuisances = list(shifts) if nuisances is None else labels(nuisances, len(shifts))
             positions(nuisances, list(shifts), "the shifts")
@@ -127,9 +152,39 @@ class JointCovariance(Tabular):
         return self.stat.names
 
     @property
-    def values(self) -> Array:
-        """The centre of the Gaussian in B."""
+    def values(self) -> Array | None:
+        """The best fit of B; None if `stat` has no values."""
         return self.stat.values
+
+    @property
+    def centre(self) -> Array | None:
+        """The centre of the Gaussian in B. It differs from `values` only at a bound."""
+        return self.profiled.centre
+
+    @property
+    def nuisance_centre(self) -> Array:
+        """The centre of the Gaussian in θ. It differs from the best fit where that of B does."""
+        slope = self.stat.slope
+        return self.nuisance_values - (slope @ self.cross_covariance if slope.any() else 0.0)
+
+    @property
+    def bounds(self) -> Array:
+        """A row (low, high) for each B, infinite where there is no bound."""
+        return self.stat.bounds
+
+    @property
+    def _nuisance_bounds(self) -> Array:
+        known = self.nuisance_bounds
+        return unbounded(len(self.nuisance_names)) if known is None else known
+
+    @property
+    def data_ids(self) -> frozenset[str]:
+        """Identifiers of the data that it contains."""
+        return self.stat.data_ids
+
+    def with_check(self, check: CheckSummary | None) -> "JointCovariance":
+        """The same joint covariance, carrying the summary of a cross-check."""
+        return replace(self, check=check)
 
     @cached_property
     def _systematic_root(self) -> Array:
@@ -156,7 +211,10 @@ class JointCovariance(Tabular):
         count = len(self.names)
         require_memory(3 * count**2, f"The covariance of {count} quantities", "Select fewer.")
         matrix = self.stat.matrix + self._systematic_root @ self._systematic_root.T
-        return Covariance._computed(matrix, self.values, self.names, fitted=self.fit is not None)
+        origin = self.stat.origin
+        if self.nuisance_names:
+            origin = replace(origin, had_nuisances=True)
+        return self.stat.with_matrix(matrix)._changed(check=self.check, origin=origin, joint=self)
 
     @cached_property
     def profiled_hessian(self) -> Array:
@@ -179,8 +237,14 @@ class JointCovariance(Tabular):
     @cached_property
     def nuisance(self) -> Covariance:
         """K: the covariance of θ."""
-        matrix = self.nuisance_root.matrix()
-        return Covariance._computed(matrix, self.nuisance_values, self.nuisance_names)
+        per_bin = (self.priors or NO_PRIORS).per_bin_names.intersection(self.nuisance_names)
+        return Covariance._computed(
+            self.nuisance_root.matrix(),
+            self.nuisance_values,
+            self.nuisance_names,
+            bounds=self.nuisance_bounds,
+            origin=Origin(self.data_ids, had_nuisances=True, per_bin=per_bin),
+        )
 
     @cached_property
     def full(self) -> Covariance:
@@ -196,8 +260,22 @@ class JointCovariance(Tabular):
         matrix[:split, split:] = self.cross_covariance
         matrix[split:, :split] = self.cross_covariance.T
         matrix[split:, split:] = self.nuisance_root.matrix()
-        values = np.concatenate([self.values, self.nuisance_values])
-        return Covariance._computed(matrix, values, names, fitted=self.fit is not None)
+        values = centre = None
+        if self.values is not None:
+            values = np.concatenate([self.values, self.nuisance_values])
+            if self.stat.slope.any():
+                centre = values - matrix[:, :split] @ self.stat.slope
+        per_bin = (self.priors or NO_PRIORS).per_bin_names.intersection(names)
+        return Covariance._computed(
+            matrix,
+            values,
+            names,
+            centre=centre,
+            bounds=np.vstack([self.bounds, self._nuisance_bounds]),
+            check=self.check,
+            origin=replace(self.profiled.origin, per_bin=per_bin),
+            joint=self,
+        )
 
     def _covariance_with(self, parameters: Iterable[str]) -> Array:
         """The covariance of each B with the named parameters."""
@@ -228,6 +306,43 @@ class JointCovariance(Tabular):
             groups,
         )
 
+    def from_sources(self, sources: str | Iterable[str]) -> Array:
+        """The part of the profiled covariance that vanishes when the named θ are frozen."""
+        rows = np.array(matching(sources, self.nuisance_names, "source of uncertainty"), dtype=int)
+        return self.nuisance_root.explained(self._systematic_root, rows)
+
+    @cached_property
+    def systematic_errors(self) -> Array | None:
+        """D_s: each B's error from the constraints that act on several bins, as in `breakdown`.
+
+        None if the constraint terms are not known.
+        """
+        if self.priors is None or not self.sources_known:
+            return None
+        cross = self._covariance_with(self.priors.names)
+        cross = cross * (~self.priors.per_bin & (np.count_nonzero(cross, axis=0) > 1))
+        variances = np.einsum("ij,ji->i", cross, self.priors.precision() @ cross.T)
+        return read_only(np.sqrt(np.maximum(variances, 0.0)))
+
+    def regularize(
+        self,
+        threshold: float | None = None,
+        *,
+        repeat: bool = False,
+        blocks: Blocks | None = None,
+        max_variance_change: float | None = None,
+    ) -> Covariance:
+        """The covariance of B, guarded against mistakes in how its systematics are correlated.
+
+        With D_s the `systematic_errors` and D_s C⁻¹ D_s = Σ μ_k v_k v_kᵀ, the result is
+        C + Σ (1/z² − 1/μ_k) D_s v_k v_kᵀ D_s over the modes with μ_k > z². Statistical correlations
+        are exact, and are left alone. If the sources are not known, this is
+        `Covariance.regularize`, which also describes the arguments.
+        """
+        profiled, scales = self.profiled, self.systematic_errors
+        report = regularization_of(profiled, threshold, repeat, blocks, max_variance_change, scales)
+        return profiled if report is None else profiled.with_matrix(report.regularized, report)
+
     def _prior_of_nuisances(self) -> tuple[Array, Array]:
         """The prior centre and width of each θ; NaN where it has no constraint."""
         priors = self.priors or NO_PRIORS
@@ -236,7 +351,7 @@ class JointCovariance(Tabular):
         return np.append(priors.centres, np.nan)[rows], np.append(priors.widths, np.nan)[rows]
 
     def ranking(self) -> Ranking:
-        """Each θ's pull, κ and impact on each B, with no refit."""
+        """Each θ's pull, κ and impact on each B, in the linear approximation: with no refit."""
         centres, widths = self._prior_of_nuisances()
         return Ranking(
             self.profiled,
@@ -244,23 +359,32 @@ class JointCovariance(Tabular):
             pulls=(self.nuisance_values - centres) / widths,
             kappas=self.nuisance_errors / widths,
             impacts=self.cross_covariance / self.nuisance_errors,
+            room=(self._nuisance_bounds - self.nuisance_values[:, None])
+            / self.nuisance_errors[:, None],
         )
 
-    def compare(self, prediction: ArrayLike | Mapping[str, float]) -> Comparison:
+    def compare(self, prediction: ArrayLike | Mapping[str, float], fitted: int = 0) -> Comparison:
         """χ² against a prediction p for B, and where θ goes to accommodate it.
 
         Profiled at B = p, the nuisance parameters sit at θ̂ + KΔᵀ (C_B + ΔKΔᵀ)⁻¹ (p − B̂).
+        `fitted` is the number of the prediction's parameters that were fitted to this measurement.
         """
+        self.stat.require_values("a χ²")
+        if not isinstance(fitted, Integral) or not 0 <= fitted <= len(self.names):
+            raise InputError(
+                f"The number of fitted parameters must be a whole number from 0 to "
+                f"{len(self.names)}, the number of quantities, not {fitted}."
+            )
         predicted = vector(prediction, self.names, "The prediction")
-        residual = self.profiled.whiten(predicted - self.values)
+        residual = self.profiled.whiten(predicted - self.centre)
         cross = self.profiled.whiten(self.cross_covariance)
         variances = self.nuisance_errors**2 - np.einsum("ij,ij->j", cross, cross)
         centres, widths = self._prior_of_nuisances()
         return Comparison(
             chi2=float(residual @ residual),
-            ndf=len(self.names),
+            ndf=len(self.names) - int(fitted),
             nuisance_names=self.nuisance_names,
-            pulls=(self.nuisance_values + residual @ cross - centres) / widths,
+            pulls=(self.nuisance_centre + residual @ cross - centres) / widths,
             kappas=np.sqrt(np.maximum(variances, 0.0)) / widths,
         )
 
@@ -276,17 +400,98 @@ class JointCovariance(Tabular):
         `transform` is a matrix, or a function of the array of B that returns a number, an array
         or a dict by name.
         """
-        values, jacobian, names = linearize(transform, self.values, self.profiled.errors, names)
-        stat = Covariance(self.stat.propagate(jacobian).matrix, values, names)
-        earlier = sorted(set((self.priors or NO_PRIORS).names).difference(self.nuisance_names))
-        inherited = dict(zip(earlier, (jacobian @ self._covariance_with(earlier)).T, strict=True))
-        return replace(self, stat=stat, shifts=jacobian @ self.shifts, inherited=inherited or None)
+        return self._derived(derive(self.profiled, transform, names))
+
+    def _derived(self, derivation: Derivation) -> "JointCovariance":
+        source, jacobian = self._holding(derivation.held), derivation.jacobian
+        return replace(
+            source,
+            stat=self.stat._derived(derivation),
+            shifts=jacobian @ source.shifts,
+            inherited={n: jacobian @ c for n, c in source._inheritance(()).items()} or None,
+            check=None,
+        )
+
+    def _inheritance(self, kept: Iterable[str]) -> dict[str, Array]:
+        """The covariance of B with all that has a constraint term, and is neither θ nor `kept`."""
+        earlier = sorted(set((self.priors or NO_PRIORS).names) - {*self.nuisance_names, *kept})
+        if not earlier:
+            return {}
+        return dict(zip(earlier, self._covariance_with(earlier).T, strict=True))
+
+    def _holding(self, rows: list[int]) -> "JointCovariance":
+        """With some B held at their best fit, which tells about θ as a measurement would."""
+        if not rows:
+            return self
+        stat, cut = self.stat.matrix, np.ix_(rows, rows)
+        factor = np.linalg.cholesky(stat[cut])
+        seen = np.linalg.solve(factor, self.shifts[rows])
+        shifts = self.shifts - np.linalg.solve(factor, stat[rows]).T @ seen
+        shifts[rows] = 0.0
+        inherited = {
+            name: column
+            - self.profiled.matrix[:, rows]
+            @ np.linalg.solve(self.profiled.matrix[cut], column[rows])
+            for name, column in (self.inherited or {}).items()
+        }
+        note = f"Held at a bound and left out: {listing(self.names[row] for row in rows)}."
+        return replace(
+            self,
+            stat=self.stat._holding(rows),
+            shifts=shifts,
+            nuisance_root=self.nuisance_root.narrowed(seen),
+            inherited=inherited or None,
+            notes=(*self.notes, note),
+        )
+
+    def select(self, names: str | Iterable[str]) -> "JointCovariance":
+        """Keep the B with the given names or patterns, in that order, and all θ.
+
+        The other B are profiled, except that one which presses on its bound is held there.
+        """
+        stat = self.stat.select(names)
+        rows = positions(stat.names, self.names)
+        dropped = [name for name in self.stat.pressing if name not in stat.names]
+        source = self._holding(positions(dropped, self.names))
+        return replace(
+            source,
+            stat=stat,
+            shifts=source.shifts[rows],
+            inherited={n: c[rows] for n, c in source._inheritance(stat.names).items()} or None,
+            check=self.check and self.check.restricted({name: name for name in stat.names}),
+        )
+
+    def rename(self, mapping: Mapping[str, str]) -> "JointCovariance":
+        """The same joint covariance with some names of B or θ replaced, as {old: new}."""
+        split, inherited = len(self.names), self.inherited or {}
+        names = renamed((*self.names, *self.nuisance_names), mapping)
+        of_b = dict(zip(self.names, names[:split], strict=True))
+        # A prior whose quantity is gone must not be taken for that of its new namesake.
+        earlier = {name: f"{name} (earlier)" for name in inherited if name in mapping.values()}
+        apart = {new: old for new, old in (self.kept_apart or {}).items() if new not in mapping}
+        return replace(
+            self,
+            stat=self.stat.rename(of_b),
+            nuisance_names=names[split:],
+            priors=self.priors and self.priors.renamed({**mapping, **earlier}),
+            inherited={earlier.get(name, name): c for name, c in inherited.items()} or None,
+            check=self.check and self.check.restricted(of_b),
+            kept_apart=apart or None,
+        )
+
+    def __add__(self, other: object) -> "JointCovariance":
+        """This measurement with the uncertainty of the covariance `other` added to `stat`."""
+        note = "stat includes a covariance that was added."
+        notes = tuple(dict.fromkeys([*self.notes, note]))
+        return replace(self, stat=self.stat + other, notes=notes, check=None, sources_known=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures for B, for JSON. `save` keeps θ too."""
         return {
             "names": self.names,
             "values": self.values,
+            "centre": self.centre,
+            "bounds": self.bounds,
             "errors": self.profiled.errors,
             "stat_errors": self.stat.errors,
             "profiled": self.profiled.matrix,
@@ -303,15 +508,17 @@ class JointCovariance(Tabular):
         )
 
     def tables(self) -> list[Table]:
+        values = np.full(len(self.names), np.nan) if self.values is None else self.values
         rows = [
             (name, rounded(value, total), rounded(stat, total), rounded(total, total))
             for name, value, stat, total in zip(
-                self.names, self.values, self.stat.errors, self.profiled.errors, strict=True
+                self.names, values, self.stat.errors, self.profiled.errors, strict=True
             )
         ]
         notes = [
             f"stat freezes all {len(self.nuisance_names)} nuisance parameters; total frees them.",
             *(self.fit.notes() if self.fit else ()),
+            *self.profiled.notes(),
             *self.notes,
         ]
         if self.compatibility is not None and self.compatibility.ndf:

@@ -1,6 +1,8 @@
 """The constraint terms that a joint covariance contains."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +24,8 @@ class Priors:
         Whether it is a staterror or shapesys, whose name says nothing about what it measures.
     links
         Rows (i, j, P_ij) for the terms between parameters of one multivariate constraint.
+    groups
+        For the members of a constraint that has a name of its own, that name.
     """
 
     names: tuple[str, ...]
@@ -30,12 +34,24 @@ class Priors:
     curvatures: Array
     per_bin: Array
     links: Array
+    groups: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def normal(cls, names: tuple[str, ...], widths: Array) -> "Priors":
         """Independent normal constraints around zero."""
         zeros = np.zeros(len(names))
         return cls(names, zeros, widths, widths**-2.0, zeros.astype(bool), np.zeros((0, 3)))
+
+    @property
+    def per_bin_names(self) -> frozenset[str]:
+        """The names of the staterror and shapesys parameters."""
+        return frozenset(compress(self.names, self.per_bin))
+
+    def renamed(self, mapping: Mapping[str, str]) -> "Priors":
+        """The same terms with some names replaced, as {old: new}."""
+        names = tuple(mapping.get(name, name) for name in self.names)
+        groups = {mapping.get(name, name): label for name, label in self.groups.items()}
+        return replace(self, names=names, groups=groups)
 
     def precision(self) -> sparse.csr_array:
         """The Hessian P of all the constraint terms together."""

@@ -1,39 +1,109 @@
 """The linear map that carries uncertainties over to derived quantities."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.names import labels
+from profilecov.gaussian.bounds import unbounded
+from profilecov.gaussian.names import labels, positions
+
+if TYPE_CHECKING:
+    from profilecov.gaussian.covariance import Covariance
 
 Transform: TypeAlias = ArrayLike | Callable[[Array], Any]
 
 _TOLERANCE = 1e-6
 
 
-def linearize(
-    transform: Transform, values: Array, errors: Array, names: Iterable[str] | None
-) -> tuple[Array, Array, tuple[str, ...]]:
-    """The derived values f(x), the Jacobian ∂f/∂x and the derived quantities' names."""
+class Derivation(NamedTuple):
+    """Derived quantities f(x): their values, ∂f/∂x, names and bounds, and the x to hold."""
+
+    values: Array | None
+    jacobian: Array
+    names: tuple[str, ...]
+    bounds: Array
+    held: list[int]
+
+
+def derive(source: "Covariance", transform: Transform, names: Iterable[str] | None) -> Derivation:
+    """Linearise a matrix or a function at the best fit of `source`."""
+    source.require_errors("propagating")
+    derived: Array | None
     if callable(transform):
+        values = source.require_values("propagating through a function")
         outcome = transform(values.copy())
         if names is None and isinstance(outcome, Mapping):
             names = list(outcome)
         derived = _as_vector(outcome)
-        jacobian = _jacobian(transform, values, errors, derived)
+        jacobian = _jacobian(transform, values, source.errors, derived)
     else:
         jacobian = np.atleast_2d(numbers(transform, "The matrix"))
-        if jacobian.ndim != 2 or jacobian.shape[1] != len(values):
+        if jacobian.ndim != 2 or jacobian.shape[1] != len(source):
             raise InputError(
-                f"The matrix needs one column for each of {len(values)} quantities, "
+                f"The matrix needs one column for each of {len(source)} quantities, "
                 f"but its shape is {jacobian.shape}."
             )
-        derived = jacobian @ values
-    return derived, jacobian, labels(names, len(derived), "f")
+        derived = None if source.values is None else jacobian @ source.values
+    held = _lost_bounds(source, jacobian)
+    bounds = _derived_bounds(source, transform, derived, jacobian, held)
+    return Derivation(derived, jacobian, labels(names, len(jacobian), "f"), bounds, held)
+
+
+def _lost_bounds(source: "Covariance", jacobian: Array) -> list[int]:
+    """The quantities that press on a bound and cannot be recovered from the derived ones.
+
+    They are dropped in effect, and so are held. The steepest goes first.
+    """
+    held: list[int] = []
+    rows = positions(source.pressing, source.names)
+    for row in sorted(rows, key=lambda row: -abs(source.slope[row]) * source.errors[row]):
+        scaled = np.delete(jacobian * source.errors, held, axis=1)
+        lengths = np.linalg.norm(scaled, axis=1, keepdims=True)
+        scaled = scaled / np.where(lengths > 0, lengths, 1.0)
+        unit = np.delete(np.arange(len(source)) == row, held)
+        nearest = scaled.T @ np.linalg.lstsq(scaled.T, unit, rcond=1e-8)[0]
+        if np.abs(nearest - unit).max() > _TOLERANCE:
+            held.append(row)
+    return held
+
+
+def _derived_bounds(
+    source: "Covariance",
+    transform: Transform,
+    derived: Array | None,
+    jacobian: Array,
+    held: list[int],
+) -> Array:
+    """The bounds of what follows one quantity alone, where the linear map reaches them exactly."""
+    bounds, moving = unbounded(len(jacobian)), jacobian != 0
+    moving[:, held] = False
+    values = np.zeros(len(source)) if source.values is None else source.values
+    for row in np.flatnonzero(moving.sum(axis=1) == 1):
+        column = moving[row].argmax()
+        slope = jacobian[row, column]
+        for side in np.flatnonzero(np.isfinite(source.bounds[column])):
+            point = values.copy()
+            point[column] = source.bounds[column, side]
+            step = slope * (point[column] - values[column])
+            end = step + (0.0 if derived is None else derived[row])
+            if callable(transform) and step:
+                end, linear = _value_or_nan(transform, point, row), end
+                if not abs(end - linear) <= _TOLERANCE * abs(step):
+                    continue
+            bounds[row, side if slope > 0 else 1 - side] = end
+    return bounds
+
+
+def _value_or_nan(function: Callable[[Array], Any], point: Array, row: int) -> float:
+    # Ratios and logarithms often end on the bound.
+    with np.errstate(all="ignore"), suppress(ArithmeticError, ValueError):
+        return float(_as_vector(function(point))[row])
+    return np.nan
 
 
 def _as_vector(outcome: Any) -> Array:

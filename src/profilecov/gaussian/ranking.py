@@ -1,12 +1,14 @@
 """Pulls, constraints and impacts of the nuisance parameters."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from profilecov.display import Table, Tabular, rounded
-from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.arrays import Array, read_only
+from profilecov.gaussian.bounds import bounded_minimum
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import positions
 
@@ -15,7 +17,9 @@ _MOST_COLUMNS = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranking(Tabular):
-    """What the fit did to each θ, and what each θ does to B.
+    """What the fit did to each θ, and what each θ does to B in the linear approximation.
+
+    `profilecov.impacts` refits instead, and so shows where up and down differ.
 
     Attributes
     ----------
@@ -27,7 +31,9 @@ class Ranking(Tabular):
         (θ̂ − θ₀)/σ₀ and σ/σ₀, for a prior θ₀ ± σ₀. NaN for an unconstrained parameter.
     impacts
         Cov(B, θ)/σ, with a row for each B: how far B moves when θ is fixed one post-fit error up
-        and the rest is refitted.
+        and the rest follows the Gaussian. `up` and `down` also respect the bounds.
+    room
+        How far each θ can move down and up within its bounds, in units of its post-fit error.
     """
 
     measured: Covariance
@@ -35,6 +41,48 @@ class Ranking(Tabular):
     pulls: Array
     kappas: Array
     impacts: Array
+    room: Array
+
+    linear = True
+
+    def _shifts(self, steps: Array | float) -> Array:
+        """How far B moves for steps of θ in post-fit errors. Both stop at their bounds."""
+        shifts, measured = self.impacts * np.clip(steps, *self.room.T), self.measured
+        if measured.values is None:
+            return shifts
+        lower, upper = (measured.bounds - measured.values[:, None]).T
+        if not measured.pressing:
+            inside = (lower[:, None] <= shifts) & (shifts <= upper[:, None]) | np.isnan(shifts)
+            stopped = np.flatnonzero(~inside.all(axis=0))
+        else:
+            stopped = np.flatnonzero(~np.isnan(shifts).any(axis=0))
+        # A B that stops no longer pulls the others along, so find the bounded minimum at that θ.
+        for column in stopped:
+            matrix = measured.matrix - np.outer(self.impacts[:, column], self.impacts[:, column])
+            matrix += 1e-12 * np.diag(np.diag(measured.matrix))
+            centre = shifts[:, column] - matrix @ measured.slope
+            shifts[:, column] = bounded_minimum(matrix, centre, np.column_stack([lower, upper]))[0]
+        return shifts
+
+    @cached_property
+    def up(self) -> Array:
+        """How far B moves when θ is fixed one post-fit error up, or on its bound if nearer."""
+        return read_only(self._shifts(1.0))
+
+    @cached_property
+    def down(self) -> Array:
+        """The same for one post-fit error down."""
+        return read_only(self._shifts(-1.0))
+
+    @cached_property
+    def prefit_up(self) -> Array:
+        """The same for one prior width up; NaN if θ has no prior."""
+        return read_only(self._shifts(1 / self.kappas))
+
+    @cached_property
+    def prefit_down(self) -> Array:
+        """The same for one prior width down."""
+        return read_only(self._shifts(-1 / self.kappas))
 
     @property
     def prefit_impacts(self) -> Array:
@@ -53,10 +101,14 @@ class Ranking(Tabular):
         """The ranking, largest impact first, for JSON."""
         order = self.order()
         return {
+            "linear": self.linear,
             "names": [self.names[index] for index in order],
             "pulls": self.pulls[order],
             "kappas": self.kappas[order],
-            "impacts": dict(zip(self.measured.names, self.impacts[:, order], strict=True)),
+            **{
+                key: dict(zip(self.measured.names, getattr(self, key)[:, order], strict=True))
+                for key in ("impacts", "up", "down")
+            },
         }
 
     def __repr__(self) -> str:
@@ -70,15 +122,20 @@ class Ranking(Tabular):
                 rounded(self.pulls[index], 1.0, signed=True),
                 rounded(self.kappas[index], 1.0),
                 *(
-                    rounded(self.impacts[row, index], errors[row], signed=True)
+                    rounded(self.up[row, index], errors[row], signed=True)
                     for row in range(len(shown))
                 ),
             )
             for index in self.order()
         ]
-        notes = ["An impact is the shift when that parameter moves up by its post-fit error."]
+        notes = [
+            "An impact is the shift when that parameter moves up by its post-fit error, estimated "
+            "linearly from the covariance. Refits, which `impacts` makes, can differ."
+        ]
+        if not np.allclose(self.up, self.impacts, rtol=1e-6, atol=0):
+            notes.append("A shift stops at a bound. The order is that without bounds.")
         if len(shown) < len(errors):
             notes.append(
                 f"The order counts all {len(errors)} quantities; the first {len(shown)} are shown."
             )
-        return [Table("Ranking by impact", ("parameter", "pull", "κ", *shown), rows, notes)]
+        return [Table("Ranking by linear impact", ("parameter", "pull", "κ", *shown), rows, notes)]

@@ -40,14 +40,14 @@ def zero_level(largest: float) -> float:
     return 1e-13 + 8 * math.ulp(1.0) * largest
 
 
-def shifted(correlation: Array, shift: float) -> Array:
+def shifted(correlation: Array, shift: float | Array) -> Array:
     """A copy of R + shift·1, in the memory layout that LAPACK can overwrite."""
     copy = correlation.copy().T
     copy[np.diag_indices_from(copy)] += shift
     return copy
 
 
-def shifted_cholesky(correlation: Array, shift: float) -> Array | None:
+def shifted_cholesky(correlation: Array, shift: float | Array) -> Array | None:
     """The lower Cholesky factor of R + shift·1; None unless every eigenvalue exceeds −shift."""
     factor, failed = lapack.dpotrf(shifted(correlation, shift), lower=True, overwrite_a=True)
     return None if failed else factor

@@ -64,6 +64,20 @@ class SquareRoot:
             matrix[block.row, block.col] += block.data
         return matrix
 
+    def narrowed(self, seen: Array) -> "SquareRoot":
+        """The root of (K⁻¹ + AᵀA)⁻¹: what is left of K after measuring A x with unit errors."""
+        count, width = len(self.shared), self.local.shape[1] + self.shared.shape[1]
+        require_memory(
+            3 * count * width,
+            f"Holding a quantity on its bound, with {count} nuisance parameters,",
+            "Keep that quantity, or fit again without it among the parameters of interest.",
+        )
+        root = np.hstack([self.local.toarray(), self.shared])
+        if root.size:
+            _, singular, axes = np.linalg.svd(seen @ root, full_matrices=False)
+            root -= (root @ axes.T * (1 - 1 / np.hypot(1, singular))) @ axes
+        return SquareRoot.dense(root)
+
     def explained(self, mapped: Array, chosen: Array) -> Array:
         """The part of the covariance of A x that vanishes when the chosen x are frozen.
 

@@ -108,7 +108,7 @@ def unstable_directions(
     given, threshold = covariance_of(covariance), checked_threshold(threshold)
     original, predicted = given.unregularized, predicted_values(prediction, given)
     require_variances(original.matrix, original.names, "has no stability number")
-    eigenvalues, vectors = unstable_modes(original.correlation, threshold)
+    eigenvalues, vectors = unstable_modes(original.matrix, threshold)
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(len(eigenvalues))])
     # Only a mode near zero is worth the whole spectrum, which tells what counts as zero.
     noise = Spectrum.of(original.matrix).noise if np.any(eigenvalues < 1e-6) else 0.0

@@ -1,11 +1,14 @@
 """Regularising: lifting the small eigenvalues of a correlation matrix to a floor of 1/z².
 
-The method is that of Kassabov, Nocera and Wilson, arXiv:2207.00690.
+The method is that of Kassabov, Nocera and Wilson, arXiv:2207.00690. Scaling by the systematic
+errors alone, where `scales` gives them, is our extension.
 """
 
-import math
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,16 +16,26 @@ from numpy.typing import ArrayLike
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array, numbers, read_only
 from profilecov.gaussian.names import labels
-from profilecov.gaussian.regularization.blocks import Rows
-from profilecov.gaussian.regularization.modes import modes_below
+from profilecov.gaussian.regularization.blocks import Blocks, Rows, block_rows
+from profilecov.gaussian.regularization.modes import modes_below, scaled_modes_below
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
-from profilecov.gaussian.spectrum import correlation_of, require_variances, zero_level
+from profilecov.gaussian.spectrum import (
+    correlation_of,
+    require_variances,
+    shifted_cholesky,
+    zero_level,
+)
+
+if TYPE_CHECKING:
+    from profilecov.gaussian.covariance import Covariance
 
 # An eigenvalue within this fraction of the floor is on it, so Z = z counts as stable.
 SLACK = 1e-9
 # The strongest threshold that a cap selects: at 1, even uncorrelated errors would grow.
 _STRONGEST = 1.01
 _MOST_PASSES = 5000
+# The most negative eigenvalue, in units of the systematic errors, that is put down to them.
+_REPAIRABLE = 0.025
 
 
 class RegularizedTwiceWarning(UserWarning):
@@ -31,19 +44,35 @@ class RegularizedTwiceWarning(UserWarning):
 
 def checked_threshold(threshold: object) -> float:
     """`threshold` as a float, if it is one that can be met."""
-    if not isinstance(threshold, Real) or not 1 < float(threshold) < math.inf:
+    if not isinstance(threshold, Real) or not float(threshold) > 1:
         raise InputError(
-            f"The threshold must be a finite number above 1, not {threshold}. It is the largest "
+            f"The threshold must be a number above 1, not {threshold}. It is the largest "
             f"stability number Z to accept; uncorrelated data have Z = 1, and "
-            f"{DEFAULT_THRESHOLD:g} is usual."
+            f"{DEFAULT_THRESHOLD:g} is usual. Infinity changes nothing."
         )
     return float(threshold)
 
 
-def unstable_modes(correlation: Array, threshold: float) -> tuple[Array, Array]:
-    """The eigenvalues below 1/z², and their eigenvectors as columns."""
-    floor, noise = threshold**-2 * (1 - SLACK), zero_level(len(correlation))
-    eigenvalues, vectors = modes_below(correlation, max(floor, noise))
+def usable_scales(matrix: Array, scales: Array | None) -> Array | None:
+    """`scales`, unless the matrix has a defect that raising the systematic errors cannot repair."""
+    if scales is None or not np.diag(matrix).all():
+        return None
+    shares = scales**2 / np.diag(matrix)
+    shift = _REPAIRABLE * shares - zero_level(len(matrix))
+    return None if shifted_cholesky(correlation_of(matrix), shift) is None else scales
+
+
+def unstable_modes(
+    matrix: Array, threshold: float, scales: Array | None = None
+) -> tuple[Array, Array]:
+    """The eigenvalues below 1/z² of the matrix scaled by its errors or `scales`, and their vectors."""
+    if threshold == np.inf:
+        return np.zeros(0), np.zeros((len(matrix), 0))
+    floor, noise = threshold**-2 * (1 - SLACK), zero_level(len(matrix))
+    if scales is None:
+        eigenvalues, vectors = modes_below(correlation_of(matrix), max(floor, noise))
+    else:
+        eigenvalues, vectors = scaled_modes_below(matrix, scales, max(floor, noise))
     if eigenvalues.size and floor < 2 * noise:
         raise InputError(
             f"At threshold {threshold:g}, eigenvalues would be raised to {floor:.2g}, which is "
@@ -86,9 +115,12 @@ def _looks_regularized(eigenvalues: Array, vectors: Array, floor: float) -> bool
     return bool(eigenvalues[0] * (1 + most_added) >= floor)
 
 
-def _lifted(matrix: Array, eigenvalues: Array, vectors: Array, floor: float) -> Array:
+def _lifted(
+    matrix: Array, eigenvalues: Array, vectors: Array, floor: float, scales: Array | None = None
+) -> Array:
     """C + D V (floor − Λ) Vᵀ D. Adding, not rebuilding, keeps the digits of every other mode."""
-    lift = np.sqrt(np.diag(matrix))[:, None] * vectors * np.sqrt(floor - eigenvalues)
+    scales = np.sqrt(np.diag(matrix)) if scales is None else scales
+    lift = scales[:, None] * vectors * np.sqrt(floor - eigenvalues)
     lifted = lift @ lift.T
     lifted += matrix
     return lifted
@@ -110,38 +142,97 @@ def _repeated(matrix: Array, threshold: float) -> Array:
 
 
 def _regularize_block(
-    matrix: Array, names: Sequence[str], threshold: float, repeat: bool
+    matrix: Array, names: Sequence[str], threshold: float, repeat: bool, scales: Array | None
 ) -> tuple[Array, int, bool]:
     """The new matrix, the number of modes raised, and whether it looked regularised already."""
-    eigenvalues, vectors = unstable_modes(correlation_of(matrix), threshold)
+    eigenvalues, vectors = unstable_modes(matrix, threshold, scales)
     if not eigenvalues.size:
         return matrix, 0, False
     _require_rounding(eigenvalues, vectors, names)
-    lifted = _lifted(matrix, eigenvalues, vectors, threshold**-2)
+    lifted = _lifted(matrix, eigenvalues, vectors, threshold**-2, scales)
+    if scales is not None:
+        # These scales do not grow with the matrix, so one pass meets the threshold exactly.
+        return lifted, len(eigenvalues), False
     if repeat:
         return _repeated(lifted, threshold), len(eigenvalues), False
     return lifted, len(eigenvalues), _looks_regularized(eigenvalues, vectors, threshold**-2)
 
 
 def regularize_matrix(
-    matrix: Array, names: Sequence[str], threshold: float, repeat: bool, blocks: tuple[Rows, ...]
+    matrix: Array,
+    names: Sequence[str],
+    threshold: float,
+    repeat: bool,
+    blocks: tuple[Rows, ...],
+    scales: Array | None = None,
 ) -> Regularization:
     """Regularise a symmetric matrix of positive variances, whole or block by block."""
     if not blocks:
-        result, raised, doubtful = _regularize_block(matrix, names, threshold, repeat)
+        result, raised, doubtful = _regularize_block(matrix, names, threshold, repeat, scales)
     else:
         result, raised, doubtful = matrix.copy(), 0, False
         for rows in blocks:
             cut, within = np.ix_(rows, rows), [names[row] for row in rows]
-            result[cut], count, doubt = _regularize_block(matrix[cut], within, threshold, repeat)
+            own = None if scales is None else scales[list(rows)]
+            result[cut], count, doubt = _regularize_block(
+                matrix[cut], within, threshold, repeat, own
+            )
             raised, doubtful = raised + count, doubtful or doubt
     return Regularization(
-        matrix, read_only(result), threshold, raised, repeat, blocks, looked_regularized=doubtful
-    )
+        matrix, read_only(result), threshold, raised, repeat, blocks,
+        looked_regularized=doubtful, scales=scales,
+    )  # fmt: skip
 
 
-def threshold_within(
-    matrix: Array, names: Sequence[str], cap: float, spent: Array, blocks: tuple[Rows, ...]
+def regularization_of(
+    covariance: "Covariance",
+    threshold: float | None,
+    repeat: bool,
+    blocks: Blocks | None,
+    cap: float | None,
+    scales: Array | None = None,
+) -> Regularization | None:
+    """The report for the arguments of `regularize`; None if that has been done already."""
+    matrix, names, earlier = covariance.matrix, covariance.names, covariance.regularization
+    rows, repeat = block_rows(blocks, names), bool(repeat)
+    if cap is None:
+        threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
+    elif threshold is not None or repeat:
+        raise InputError(
+            "A cap on the change in variance chooses the threshold of a single pass. "
+            "Give it without a threshold and without repeat."
+        )
+    if threshold != np.inf:
+        require_variances(matrix, names, "cannot be regularised")
+    scales = usable_scales(matrix, earlier.scales if earlier else scales)
+    if earlier and not earlier.modes_raised:
+        earlier = None
+    if cap is not None:
+        spent = earlier.variance_changes if earlier else np.zeros(len(names))
+        threshold = _threshold_within(matrix, names, cap, spent, rows, scales)
+    if threshold is None or (earlier and earlier.covers(threshold, repeat, rows)):
+        return None
+    report = regularize_matrix(matrix, names, threshold, repeat, rows, scales)
+    if earlier:
+        if not report.modes_raised:
+            return None
+        report = replace(report, earlier_threshold=earlier.threshold)
+    # The spectrum tells of an earlier pass only at a threshold that the caller chose, and only
+    # where the history of the matrix is unknown.
+    if cap is not None or covariance.joint is not None:
+        return replace(report, looked_regularized=False)
+    if report.looked_regularized:
+        warnings.warn(report.doubt(), RegularizedTwiceWarning, stacklevel=3)
+    return report
+
+
+def _threshold_within(
+    matrix: Array,
+    names: Sequence[str],
+    cap: float,
+    spent: Array,
+    blocks: tuple[Rows, ...],
+    scales: Array | None,
 ) -> float | None:
     """The lowest z at which one pass raises no variance by more than the fraction `cap`.
 
@@ -158,8 +249,11 @@ def threshold_within(
     for rows in blocks or (tuple(range(len(matrix))),):
         if caps[list(rows)].min() < 1e-4 * cap:
             return None
-        eigenvalues, vectors = np.linalg.eigh(correlation_of(matrix[np.ix_(rows, rows)]))
+        block, own = matrix[np.ix_(rows, rows)], None if scales is None else scales[list(rows)]
+        eigenvalues, vectors = unstable_modes(block, _STRONGEST, own)
         _require_rounding(eigenvalues, vectors, [names[row] for row in rows])
+        if own is not None:
+            vectors = vectors * (own / np.sqrt(np.diag(block)))[:, None]
         weights = np.cumsum(vectors**2, axis=1)
         room = caps[list(rows), None] + np.cumsum(vectors**2 * eigenvalues, axis=1)
         binding = room < floor * weights
@@ -195,7 +289,7 @@ def regularize_root(root: ArrayLike, threshold: float = DEFAULT_THRESHOLD) -> Ar
     size, width = shifts.shape
     matrix = shifts @ shifts.T
     require_variances(matrix, labels(None, size, "row "), "cannot be regularised")
-    if not unstable_modes(correlation_of(matrix), threshold)[0].size:
+    if not unstable_modes(matrix, threshold)[0].size:
         return shifts.copy()
     errors = np.sqrt(np.diag(matrix))[:, None]
     padded = np.pad(shifts, ((0, 0), (0, max(size - width, 0))))

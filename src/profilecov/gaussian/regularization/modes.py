@@ -7,7 +7,7 @@ from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.spectrum import shifted, shifted_cholesky
+from profilecov.gaussian.spectrum import correlation_of, shifted, shifted_cholesky
 
 # Below this size, or above this share of low modes, the full decomposition is quicker.
 _SMALLEST_ITERATIVE = 600
@@ -25,6 +25,29 @@ def modes_below(correlation: Array, floor: float) -> tuple[Array, Array]:
     eigenvalues, vectors = np.linalg.eigh(correlation)
     low = eigenvalues < floor
     return eigenvalues[low], vectors[:, low]
+
+
+def scaled_modes_below(matrix: Array, scales: Array, floor: float) -> tuple[Array, Array]:
+    """The modes of D C⁻¹ D = Σ v vᵀ/λ with λ below `floor`, for the diagonal D of `scales`.
+
+    They are found from D (C + D²)⁻¹ D = Σ v vᵀ/(λ + 1), which allows both zeros in D and a
+    singular C.
+    """
+    correlation, shares = correlation_of(matrix), scales / np.sqrt(np.diag(matrix))
+    if shifted_cholesky(correlation, -floor * shares**2) is not None:
+        return np.zeros(0), np.zeros((len(matrix), 0))
+    factor = np.linalg.cholesky(shifted(correlation, shares**2))
+    whitened = linalg.solve_triangular(factor, np.diag(shares), lower=True)
+    inverses, vectors = np.linalg.eigh(whitened.T @ whitened)
+    low = np.flatnonzero(inverses > 1 / (floor + 1))[::-1]
+    return 1 / inverses[low] - 1, vectors[:, low]
+
+
+def scaled_stability(matrix: Array, scales: Array) -> float:
+    """Z_s = √(largest eigenvalue of D C⁻¹ D), for an invertible C."""
+    factor = np.linalg.cholesky(correlation_of(matrix))
+    shares = np.diag(scales / np.sqrt(np.diag(matrix)))
+    return float(np.linalg.norm(linalg.solve_triangular(factor, shares, lower=True), 2))
 
 
 def _count_below(correlation: Array, floor: float) -> int:

@@ -11,8 +11,11 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array, numbers, read_only
+from profilecov.gaussian.arrays import Array, numbers, read_only, vector
+from profilecov.gaussian.bounds import holding
+from profilecov.gaussian.names import labels
 from profilecov.gaussian.regularization.blocks import Rows
+from profilecov.gaussian.regularization.modes import scaled_stability
 from profilecov.gaussian.spectrum import Spectrum, correlation_of
 
 DEFAULT_THRESHOLD = 4.0
@@ -40,6 +43,9 @@ class Regularization(Tabular):
         The threshold at which `original` was itself regularised; 0 if none is on record.
     looked_regularized
         Whether `original`, with no such record, had the spectrum that one pass at z leaves.
+    scales
+        The systematic errors D_s, if they took the place of the total errors. The stability
+        numbers are then Z_s, that of the systematic errors alone.
     """
 
     original: Array
@@ -51,6 +57,7 @@ class Regularization(Tabular):
     selected_from: int = 0
     earlier_threshold: float = 0.0
     looked_regularized: bool = False
+    scales: Array | None = None
 
     def __post_init__(self) -> None:
         for name in ("original", "regularized"):
@@ -62,6 +69,9 @@ class Regularization(Tabular):
                 f"The original matrix has shape {self.original.shape}, but the regularised one "
                 f"{self.regularized.shape}. They are not from one regularisation."
             )
+        if self.scales is not None:
+            scales = vector(self.scales, labels(None, len(self.original)), "The systematic errors")
+            object.__setattr__(self, "scales", scales)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Going through the constructor locks the arrays again.
@@ -77,14 +87,15 @@ class Regularization(Tabular):
             and all(any(rows.issuperset(block) for rows in done) for block in blocks or whole)
         )
 
-    def restricted(self, rows: Sequence[int]) -> "Regularization":
-        """The report for the chosen rows, in that order."""
+    def restricted(self, rows: Sequence[int], held: Sequence[int] = ()) -> "Regularization":
+        """The report for the chosen rows, in that order, with some of the others held."""
         cut, size = np.ix_(rows, rows), len(self.original)
         moved = {old: new for new, old in enumerate(rows)}
         return replace(
             self,
-            original=read_only(self.original[cut]),
-            regularized=read_only(self.regularized[cut]),
+            original=read_only(holding(self.original, held)[cut]),
+            regularized=read_only(holding(self.regularized, held)[cut]),
+            scales=None if self.scales is None else self.scales[list(rows)],
             blocks=tuple(
                 tuple(sorted(moved[row] for row in block if row in moved)) for block in self.blocks
             ),
@@ -95,15 +106,22 @@ class Regularization(Tabular):
     def _spectrum(self) -> Spectrum:
         return Spectrum.of(self.original)
 
-    @property
+    def _stability(self, matrix: Array, spectrum: Spectrum) -> float:
+        if self.scales is None or math.isinf(spectrum.stability):
+            return spectrum.stability
+        return scaled_stability(matrix, self.scales)
+
+    @cached_property
     def stability_before(self) -> float:
         """Z of the original; infinite if that is singular or indefinite."""
-        return self._spectrum.stability
+        return self._stability(self.original, self._spectrum)
 
     @cached_property
     def stability_after(self) -> float:
-        """Z of the result. One pass leaves it a little above the threshold."""
-        return (Spectrum.of(self.regularized) if self.modes_raised else self._spectrum).stability
+        """Z of the result. One pass by the total errors leaves it a little above the threshold."""
+        if not self.modes_raised:
+            return self.stability_before
+        return self._stability(self.regularized, Spectrum.of(self.regularized))
 
     @property
     def rank(self) -> int:
@@ -118,6 +136,8 @@ class Regularization(Tabular):
     @property
     def variance_changes(self) -> Array:
         """The growth of each variance, as a fraction of the original."""
+        if not self.modes_raised:
+            return np.zeros(len(self.original))
         return np.diag(self.regularized) / np.diag(self.original) - 1
 
     @property
@@ -146,6 +166,24 @@ class Regularization(Tabular):
         ratios = linalg.eigvalsh(self.regularized, self.original)
         return math.sqrt(ratios[-1])
 
+    def headline(self) -> str:
+        """What regularising cost, in one sentence."""
+        if math.isinf(self.threshold):
+            return "Regularisation is switched off."
+        if not self.modes_raised:
+            stable = f"{self._symbol} = {self.stability_before:.3g} is"
+            return (
+                f"Regularisation changed nothing: {'each block is' if self.blocks else stable} "
+                f"within the threshold {self.threshold:g}."
+            )
+        if not math.isfinite(self.worst_growth):
+            return "Regularisation gave an error to a direction that had none."
+        return f"Regularisation widened the error in the worst direction {self.worst_growth:.3g} times."
+
+    @property
+    def _symbol(self) -> str:
+        return "Z" if self.scales is None else "Z_s"
+
     def notes(self) -> list[str]:
         """What a reader needs to know beside the figures."""
         size, notes = len(self.original), []
@@ -163,6 +201,10 @@ class Regularization(Tabular):
             )
         if not self.modes_raised:
             notes.append("No mode was below the threshold, so the matrix is unchanged.")
+        elif self.scales is not None:
+            notes.append(
+                "Z_s counts only the systematic errors, as statistical correlations are exact."
+            )
         elif not (self.repeat or self.blocks or self.selected_from):
             notes.append("One pass raises the variances, which leaves Z just above the threshold.")
         if self.earlier_threshold:
@@ -201,11 +243,12 @@ class Regularization(Tabular):
     def to_dict(self) -> dict[str, Any]:
         """The settings and figures, for JSON."""
         figures = (
-            "threshold", "repeat", "blocks", "modes_raised", "stability_before", "stability_after",
-            "max_variance_change", "max_correlation_change", "worst_growth", "rank",
+            "worst_growth", "threshold", "repeat", "blocks", "modes_raised", "stability_before",
+            "stability_after", "max_variance_change", "max_correlation_change", "rank",
             "smallest_eigenvalue",
         )  # fmt: skip
         summary = {name: getattr(self, name) for name in figures}
+        summary["scaled_by"] = "total errors" if self.scales is None else "systematic errors"
         return {**summary, "size": len(self.original), "notes": self.notes()}
 
     def __repr__(self) -> str:
@@ -214,13 +257,15 @@ class Regularization(Tabular):
         )
 
     def tables(self) -> list[Table]:
+        if not self.modes_raised and not (self.blocks and math.isinf(self.stability_after)):
+            return [Table(self.headline())]
         rows = [
-            ("stability Z before", figure(self.stability_before)),
-            ("stability Z after", figure(self.stability_after)),
-            ("modes raised", f"{self.modes_raised} of {self.selected_from or len(self.original)}"),
+            ("growth factor of the error in the worst direction", figure(self.worst_growth, ".3g")),
             ("largest change in variance", f"{self.max_variance_change:.2%}"),
             ("largest change in correlation", figure(self.max_correlation_change, ".4f")),
-            ("growth factor of the error in the worst direction", figure(self.worst_growth, ".3g")),
+            ("modes raised", f"{self.modes_raised} of {self.selected_from or len(self.original)}"),
+            (f"stability {self._symbol} before", figure(self.stability_before)),
+            (f"stability {self._symbol} after", figure(self.stability_after)),
         ]
         title = f"Regularisation at threshold {self.threshold:g}" + ", repeated" * self.repeat
         return [Table(title, ("figure", "value"), rows, self.notes())]

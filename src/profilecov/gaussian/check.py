@@ -1,0 +1,107 @@
+"""What a cross-check found, in the form that travels with a covariance."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from profilecov.display import Table, Tabular, rounded
+from profilecov.errors import InputError
+
+
+class Interval(NamedTuple):
+    """Two ends, and whether a bound, the quantity's own or another's, sets each."""
+
+    lower: float
+    upper: float
+    lower_at_bound: bool = False
+    upper_at_bound: bool = False
+
+    def text(self) -> str:
+        """Both ends, with an asterisk on one that a bound sets."""
+        ends = ((self.lower, self.lower_at_bound), (self.upper, self.upper_at_bound))
+        width = self.upper - self.lower
+        return " to ".join(rounded(end, width / 2) + "*" * cut for end, cut in ends)
+
+
+@dataclass(frozen=True)
+class CheckSummary(Tabular):
+    """The outcome of comparing a covariance with the exact profile likelihood.
+
+    Attributes
+    ----------
+    verdict, reason
+        Those of the cross-check.
+    reach
+        Out to how many σ the Gaussian stays within 0.1σ of the profile, if that is known.
+    intervals68, intervals95
+        The profile-likelihood intervals, by name.
+    """
+
+    verdict: str
+    reason: str
+    reach: float | None
+    intervals68: Mapping[str, Interval]
+    intervals95: Mapping[str, Interval]
+
+    def restricted(self, names: Mapping[str, str]) -> "CheckSummary":
+        """The summary for the quantities in {old name: new name}."""
+        narrow, wide = (
+            {new: intervals[old] for old, new in names.items() if old in intervals}
+            for intervals in (self.intervals68, self.intervals95)
+        )
+        return replace(self, intervals68=narrow, intervals95=wide)
+
+    def to_document(self) -> dict[str, Any]:
+        """Plain JSON, with numbers that are not finite as text."""
+        narrow, wide = (
+            {
+                name: [_plain(lower), _plain(upper), *map(bool, cuts)]
+                for name, (lower, upper, *cuts) in intervals.items()
+            }
+            for intervals in (self.intervals68, self.intervals95)
+        )
+        return {
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "reach": None if self.reach is None else _plain(self.reach),
+            "intervals68": narrow,
+            "intervals95": wide,
+        }
+
+    to_dict = to_document
+
+    @classmethod
+    def from_document(cls, document: Any) -> "CheckSummary":
+        """The inverse of `to_document`."""
+        try:
+            narrow, wide = (
+                {
+                    str(name): Interval(float(lower), float(upper), bool(low_cut), bool(high_cut))
+                    for name, (lower, upper, low_cut, high_cut) in document[key].items()
+                }
+                for key in ("intervals68", "intervals95")
+            )
+            reach = None if document["reach"] is None else float(document["reach"])
+            return cls(str(document["verdict"]), str(document["reason"]), reach, narrow, wide)
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            raise InputError(
+                "The summary of the cross-check is damaged. Save the result again."
+            ) from error
+
+    def tables(self) -> list[Table]:
+        wide = self.intervals95
+        rows = [
+            (name, interval.text(), wide[name].text() if name in wide else "-")
+            for name, interval in self.intervals68.items()
+        ]
+        notes = [f"Verdict: {self.verdict}. {self.reason}"]
+        if self.reach is not None:
+            notes.append(f"The Gaussian is within 0.1σ of the profile out to {self.reach:.2g}σ.")
+        if any("*" in cell for row in rows for cell in row[1:]):
+            notes.append("* A bound sets this end.")
+        return [Table("Profile-likelihood intervals", ("name", "68%", "95%"), rows, notes)]
+
+
+def _plain(number: float) -> float | str:
+    return float(number) if math.isfinite(number) else str(number)
