@@ -115,7 +115,8 @@ def unstable_directions(
     positive = np.where(eigenvalues > noise, eigenvalues, np.nan)
     chi2 = None
     if predicted is not None:
-        pulls = (original.values - predicted) / original.errors
+        original.require_values("a χ²")
+        pulls = (original.centre - predicted) / original.errors
         chi2 = read_only((pulls @ vectors) ** 2 / positive)
     return UnstableDirections(
         original.names,

@@ -65,7 +65,7 @@ def usable_scales(matrix: Array, scales: Array | None) -> Array | None:
 def unstable_modes(
     matrix: Array, threshold: float, scales: Array | None = None
 ) -> tuple[Array, Array]:
-    """The eigenvalues below 1/z² of the matrix scaled by its errors or `scales`, and their vectors."""
+    """The eigenvalues below 1/z² and their vectors, in units of the errors or of `scales`."""
     if threshold == np.inf:
         return np.zeros(0), np.zeros((len(matrix), 0))
     floor, noise = threshold**-2 * (1 - SLACK), zero_level(len(matrix))

@@ -178,7 +178,7 @@ class Regularization(Tabular):
             )
         if not math.isfinite(self.worst_growth):
             return "Regularisation gave an error to a direction that had none."
-        return f"Regularisation widened the error in the worst direction {self.worst_growth:.3g} times."
+        return f"Regularisation widened the worst direction's error {self.worst_growth:.3g} times."
 
     @property
     def _symbol(self) -> str:
