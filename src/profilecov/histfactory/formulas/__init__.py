@@ -1,0 +1,1 @@
+"""Formulas of parameters: parsed from text, and evaluated with exact derivatives."""

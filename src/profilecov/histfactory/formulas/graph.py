@@ -1,0 +1,155 @@
+"""Formulas as one graph, in which all that is linear has been gathered into coefficients.
+
+Node 0 is the number 1, the inputs follow, and every other node is an operation on linear
+combinations of earlier nodes. Equal nodes are shared. So any number of quadratic polynomials is
+one product of arrays between two sparse matrices.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from profilecov.errors import InputError, naming
+from profilecov.histfactory.formulas.operations import OPERATIONS
+from profilecov.histfactory.formulas.parser import MAX_NESTING, Formula
+
+Combination: TypeAlias = dict[int, float]  # Coefficients by node.
+
+
+class Layer(NamedTuple):
+    """Nodes of one operation that do not depend on each other.
+
+    `gather` maps all nodes to the first argument of each, then the second of each, and so on.
+    `scatter` is its transpose.
+    """
+
+    operation: str
+    nodes: np.ndarray
+    gather: csr_array
+    scatter: csr_array
+
+
+def in_order(definitions: Mapping[str, Formula]) -> list[str]:
+    """The defined names, each after those that it uses."""
+    uses = {
+        name: [used for used in formula.names if used in definitions]
+        for name, formula in definitions.items()
+    }
+    try:
+        order = list(TopologicalSorter(uses).static_order())
+    except CycleError as error:
+        cycle = [f"'{name}'" for name in reversed(error.args[1])]
+        shown = cycle if len(cycle) < 9 else [*cycle[:6], "...", cycle[-1]]
+        raise InputError(
+            f"The formulas form a cycle: {' uses '.join(shown)}. A quantity cannot be defined by "
+            "itself; give the free parameter another name."
+        ) from None
+    depths: dict[str, int] = {}
+    for name in order:
+        depths[name] = 1 + max((depths[used] for used in uses[name]), default=0)
+        if depths[name] > MAX_NESTING:
+            raise InputError(
+                f"'{name}' is defined through formulas nested more than {MAX_NESTING} deep. "
+                "Shorten the chain."
+            )
+    return order
+
+
+class Graph:
+    """The layers that compute `definitions`, and the matrix that reads them off the nodes."""
+
+    def __init__(self, definitions: Mapping[str, Formula], inputs: Sequence[str]) -> None:
+        self._known = {name: {node: 1.0} for node, name in enumerate(inputs, 1)}
+        self._levels = [0] * (1 + len(inputs))
+        self._nodes: dict[tuple[object, ...], int] = {}
+        self._layers: dict[tuple[int, str], dict[int, Sequence[Combination]]] = defaultdict(dict)
+        for name in in_order(definitions):
+            with naming(f"The formula for '{name}'"):
+                self._known[name] = self._run(definitions[name])
+        self.size = len(self._levels)
+        self.outputs = self._matrix([self._known[name] for name in definitions])
+        self.layers = []
+        for (_, operation), nodes in sorted(self._layers.items()):
+            gather = self._matrix(
+                [a for column in zip(*nodes.values(), strict=True) for a in column]
+            )
+            self.layers.append(Layer(operation, np.array(list(nodes)), gather, gather.T.tocsr()))
+
+    def _matrix(self, rows: Sequence[Combination]) -> csr_array:
+        columns = np.array([node for row in rows for node in row], dtype=int)
+        entries = np.array([value for row in rows for value in row.values()], dtype=float)
+        starts = np.cumsum([0, *map(len, rows)])
+        return csr_array((entries, columns, starts), shape=(len(rows), self.size))
+
+    def _run(self, formula: Formula) -> Combination:
+        stack: list[Combination] = []
+        for operation, argument in formula.steps:
+            if operation == "number":
+                stack.append(_scaled({0: 1.0}, argument))
+            elif operation == "name":
+                stack.append(self._known[argument])
+            else:
+                stack[-argument:] = [self._apply(operation, stack[-argument:])]
+        return stack[0]
+
+    def _apply(self, operation: str, operands: list[Combination]) -> Combination:
+        if operation == "sum":
+            total: Combination = defaultdict(float)
+            for operand in operands:
+                for node, coefficient in operand.items():
+                    total[node] += coefficient
+            return _scaled(total, 1.0)
+        if operation == "product":
+            return self._product(operands)
+        if all(map(_is_constant, operands)):
+            with np.errstate(all="ignore"):
+                value = OPERATIONS[operation].value(*(part.get(0, 0.0) for part in operands))
+            return _scaled({0: 1.0}, float(value))
+        if operation == "pow" and _is_constant(operands[1]):
+            base, exponent = operands[0], operands[1].get(0, 0.0)
+            if exponent in (0, 1, 2):
+                return self._product([base] * int(exponent))
+            operation = "constant pow"
+        return self._node(operation, operands)
+
+    def _product(self, operands: list[Combination]) -> Combination:
+        scale, factors = 1.0, []
+        for operand in operands:
+            if len(operand) > 1:
+                factors.append(operand)
+                continue
+            node, coefficient = next(iter(operand.items()), (0, 0.0))
+            scale *= coefficient
+            factors += [{node: 1.0}] if node else []
+        factors.sort(key=min)
+        while len(factors) > 1:  # In pairs, which keeps the layers few.
+            pairs = [factors[start : start + 2] for start in range(0, len(factors), 2)]
+            factors = [self._node("times", pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        return _scaled(factors[0] if factors else {0: 1.0}, scale)
+
+    def _node(self, operation: str, operands: Sequence[Combination]) -> Combination:
+        key = (operation, *(frozenset(operand.items()) for operand in operands))
+        if key not in self._nodes:
+            level = 1 + max(self._levels[node] for operand in operands for node in operand)
+            self._nodes[key] = len(self._levels)
+            self._levels.append(level)
+            self._layers[level, operation][self._nodes[key]] = operands
+        return {self._nodes[key]: 1.0}
+
+
+def _is_constant(combination: Combination) -> bool:
+    return not any(combination)
+
+
+def _scaled(combination: Combination, factor: float) -> Combination:
+    scaled = {node: coefficient * factor for node, coefficient in combination.items()}
+    if not all(map(math.isfinite, scaled.values())):
+        raise InputError(
+            "a constant part of it is not a finite number, as with 1/0 or log(-1). Correct it."
+        )
+    return {node: coefficient for node, coefficient in scaled.items() if coefficient}
