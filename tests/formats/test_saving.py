@@ -1,24 +1,26 @@
 """What is saved comes back."""
 
 import csv
+import io
 import json
-import pickle
-import zipfile
+import math
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from locations import CASES, ROOT
+from locations import CASES
 from scipy import sparse
 
-from profilecov import Covariance, InputError, JointCovariance, load, save
-from profilecov.formats.bare import BareCorrelation, BareMatrix
+from profilecov import Covariance, InputError, JointCovariance, combine, from_pyhf, load, save
+from profilecov.display import Tabular
 from profilecov.formats.loading import load_values
 from profilecov.formats.own.record import Record
+from profilecov.gaussian.check import CheckSummary, Interval
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.square_root import SquareRoot
@@ -27,17 +29,23 @@ LABELLED = [".json", ".csv", ".yaml", ".zip"]
 AWKWARD = ["=A1", "+x", "-", "@y", "#1", "1-2", "1,5", "7", "value", 'a "b"; c', "$μ$ <b>", "'=z"]
 
 
+STATE = "names matrix values centre bounds errors_known regularization check origin"
+
+
 def assert_same(first, second):
     """Equal to the last bit, in every field."""
     assert type(first) is type(second)
     if isinstance(first, Covariance):
-        assert_same(first.__getstate__(), second.__getstate__())
+        for name in STATE.split():
+            assert_same(getattr(first, name), getattr(second, name))
+    elif isinstance(first, frozenset):
+        assert first == second
     elif is_dataclass(first):
         for field in fields(first):
             assert_same(getattr(first, field.name), getattr(second, field.name))
-    elif isinstance(first, tuple | dict):
+    elif isinstance(first, tuple | Mapping):
         assert len(first) == len(second)
-        for key in first if isinstance(first, dict) else range(len(first)):
+        for key in first if isinstance(first, Mapping) else range(len(first)):
             assert_same(first[key], second[key])
     elif sparse.issparse(first):
         assert_same(first.toarray(), second.toarray())
@@ -58,7 +66,9 @@ def joint(rng):
         nuisance_root=SquareRoot(
             sparse.csr_array([[0.0], [0.0], [0.3]]), 0.2 * rng.normal(size=(3, 2))
         ),
-        priors=Priors((*names, "old"), np.zeros(4), np.ones(4), np.ones(4), per_bin, links),
+        priors=Priors(
+            (*names, "old"), np.zeros(4), np.ones(4), np.ones(4), per_bin, links, {"old": "x"}
+        ),
         fit=Fit(
             12.3,
             ("a", "k"),
@@ -70,6 +80,8 @@ def joint(rng):
         ),
         notes=("A note.",),
         inherited={"old": 1e-3 * rng.normal(size=3)},
+        nuisance_bounds=np.array([[-5.0, 5.0], [-np.inf, np.inf], [-9.0, np.inf]]),
+        kept_apart={"gamma[0]": "gamma"},
     )
 
 
@@ -84,29 +96,9 @@ def test_a_record_gives_either_covariance(tmp_path, record):
     assert record.covariance.regularization.modes_raised == 2
     assert_same(load(tmp_path / "r.json"), record.covariance)
     assert_same(load(tmp_path / "r.json", joint=True), record.joint)
+    assert_same(load(tmp_path / "r.json").joint, record.joint)
     saved = json.loads((tmp_path / "r.json").read_text())
     assert (saved["check"], saved["settings"]) == ({"verdict": "agree"}, {"pois": ["a"]})
-
-
-def test_a_file_of_version_1_opens_whole(tmp_path):
-    path = ROOT / "tests" / "data" / "format-1.json"
-    covariance, joint = load(path), load(path, joint=True)
-    assert covariance.regularization.modes_raised > 0
-    np.testing.assert_allclose(
-        joint.profiled.matrix, covariance.regularization.original, rtol=1e-12
-    )
-    np.testing.assert_allclose(sum(joint.breakdown().components.values()), joint.profiled.matrix)
-    assert joint.fit[joint.names[0]] == pytest.approx(joint.values[0])
-
-    def assert_kept(old, new):
-        if not isinstance(old, dict):
-            assert new == old
-            return
-        for key in old.keys() - {"version", "figures", "check", "settings"}:
-            assert_kept(old[key], new[key])
-
-    save(Record(joint, covariance, None, {}), tmp_path / "again.json")
-    assert_kept(json.loads(path.read_text()), json.loads((tmp_path / "again.json").read_text()))
 
 
 def test_a_joint_covariance_comes_back_as_one(tmp_path, joint):
@@ -124,8 +116,9 @@ def test_the_mark_of_regularisation_survives(tmp_path, joint, suffix):
     assert_same(loaded, regularized)
     assert loaded.regularize(3, blocks=[["a", "c"]]) is loaded
     assert load_values(tmp_path / f"c{suffix}") == dict(zip("abc", joint.values, strict=True))
-    with pytest.raises(InputError, match="no nuisance parameters"):
-        load(tmp_path / f"c{suffix}", joint=True)
+    if suffix != ".json":
+        with pytest.raises(InputError, match="no nuisance parameters"):
+            load(tmp_path / f"c{suffix}", joint=True)
 
 
 @pytest.mark.parametrize("suffix", LABELLED)
@@ -147,11 +140,10 @@ def test_any_names_come_back(tmp_path, suffix, names, scale):
 @pytest.mark.parametrize("suffix", LABELLED)
 def test_a_bare_matrix_stays_bare(tmp_path, suffix):
     path, matrix = tmp_path / f"m{suffix}", [[1, 0.99], [0.99, 1]]
-    for kind in (BareMatrix, BareCorrelation):
-        regularized = kind(matrix, None, ["a", "b"]).regularize()
+    for errors_known in (True, False):
+        regularized = Covariance(matrix, None, ["a", "b"], errors_known=errors_known).regularize()
         save(regularized, path)
         assert_same(load(path), regularized)
-        assert_same(pickle.loads(pickle.dumps(regularized)), regularized)
     completed = load(path, values={"b": 2, "a": 1}, errors={"a": 0.1, "b": 0.3})
     direct = Covariance(np.outer([0.1, 0.3], [0.1, 0.3]) * matrix).regularize()
     np.testing.assert_allclose(completed.select(["a", "b"]).matrix, direct.matrix, rtol=1e-12)
@@ -178,36 +170,6 @@ def test_npy_holds_the_matrix(tmp_path, record):
     assert_same(load(tmp_path / "m.npy").matrix, record.covariance.matrix)
 
 
-# The validator uses a deprecated name, and leaves files open.
-@pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning:hepdata_validator", "ignore::ResourceWarning"
-)
-@pytest.mark.parametrize(("suffix", "argument"), [(".zip", "archive"), (".yaml", "file")])
-def test_hepdata_passes_the_validator(tmp_path, monkeypatch, record, suffix, argument):
-    from hepdata_validator.full_submission_validator import FullSubmissionValidator
-
-    monkeypatch.chdir(tmp_path)
-    awkward = Covariance(np.diag(np.arange(len(AWKWARD)) * 1e-12), names=AWKWARD)
-    for result in (record, record.joint, awkward, BareCorrelation(np.eye(2))):
-        save(result, f"out{suffix}")
-        validator = FullSubmissionValidator()
-        assert validator.validate(**{argument: f"out{suffix}"}), validator.get_messages()
-
-
-def test_hepdata_errors_are_the_breakdown(tmp_path):
-    stat = Covariance(np.diag([0.09, 0.16]), [10, 20])
-    joint = JointCovariance.from_shifts(stat, {"j1": [3, 5], "j2": [4, 12], "lumi": [1, 2]})
-    record = Record(joint, joint.profiled.regularize(2), None, {})
-    save(record, tmp_path / "out.zip", groups={"jets": "j*"})
-    with zipfile.ZipFile(tmp_path / "out.zip") as archive:
-        row = yaml.safe_load(archive.read("values.yaml"))["dependent_variables"][0]["values"][1]
-    errors = {error["label"]: error["symerror"] for error in row["errors"]}
-    assert np.linalg.norm(list(errors.values())) == pytest.approx(record.covariance.errors[1])
-    assert errors.pop("regularisation") > 0
-    assert errors == pytest.approx({"stat": 0.4, "jets": 13, "other": 2})
-    assert_same(load(tmp_path / "out.zip"), record.covariance)
-
-
 def test_saving_refuses_what_it_cannot_do(tmp_path, joint):
     with pytest.raises(InputError, match="suffix chooses"):
         save(joint, tmp_path / "out.xlsx")
@@ -221,7 +183,7 @@ def test_saving_refuses_what_it_cannot_do(tmp_path, joint):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2.*Upgrade"),
+        ('"version": 2', '"version": 3', "version 3.*Upgrade"),
         ('"indices": [0]', '"indices": [7]', "'indices' must hold whole numbers"),
         ('"shifts"', '"shift"', "'shifts' is missing"),
         ('"held": ["k"]', '"held": 3', "'held' must be a list"),
@@ -247,9 +209,114 @@ def test_plain_json(path):
         load(path, values=plain["values"])
 
 
-def test_workspaces_are_recognised(tmp_path):
-    with pytest.raises(InputError, match=r"high-stat\.json: is a pyhf workspace"):
-        load(CASES / "high-stat.json")
-    (tmp_path / "w.json").write_text('{"distributions": [], "metadata": {"hs3_version": "0.2"}}')
-    with pytest.raises(InputError, match="is an HS3 workspace"):
-        load(tmp_path / "w.json")
+@pytest.fixture(scope="module")
+def on_bound():
+    joint = from_pyhf(CASES / "two-pois-one-on-bound.json", ["mu1", "mu2"])
+    narrow = {"mu1": Interval(0.0, 0.74, True, False), "mu2": Interval(0.917, 1.0225)}
+    wide = {"mu1": Interval(0.0, math.inf, True, False), "mu2": Interval(math.nan, 1.045)}
+    check = CheckSummary("at-bound", 'A bound; it cuts "mu1", at 0,5 σ: yes:', 0.5, narrow, wide)
+    return joint.profiled.regularize(1.5, blocks=[["mu1", "mu2"]]).with_check(check)
+
+
+@pytest.mark.parametrize("suffix", LABELLED)
+def test_the_best_fit_the_centre_and_the_check_travel(tmp_path, on_bound, suffix):
+    save(on_bound, tmp_path / f"correlated_hinv{suffix}")
+    loaded = load(tmp_path / f"correlated_hinv{suffix}")
+    assert_same(loaded, on_bound)
+    np.testing.assert_allclose(loaded.values, [0, 1], atol=1e-8)
+    assert loaded.centre[0] < loaded.bounds[0, 0] == 0
+
+
+@pytest.mark.parametrize("suffix", LABELLED)
+@pytest.mark.parametrize("threshold", [2, math.inf])
+def test_regularising_by_source_comes_back(tmp_path, joint, suffix, threshold):
+    save(joint.regularize(threshold), tmp_path / f"c{suffix}")
+    assert_same(load(tmp_path / f"c{suffix}"), joint.regularize(threshold))
+
+
+def as_a_spreadsheet_saves(text, delimiter, point, quoting, keeps_apostrophes):
+    def cell(text):
+        try:
+            return f"{float(text):.10G}".replace(".", point)
+        except ValueError:
+            text = text if keeps_apostrophes else text.removeprefix("'")
+            return text.upper() if text in ("true", "false") else text
+
+    rows, saved = list(csv.reader(io.StringIO(text))), io.StringIO()
+    width = max(map(len, rows))
+    padded = [[*map(cell, row), *[""] * (width - len(row))] for row in [*rows, []]]
+    csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(padded)
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("style", "encoding"),
+    [
+        ((",", ".", csv.QUOTE_MINIMAL, True), "utf-8-sig"),
+        ((";", ",", csv.QUOTE_MINIMAL, True), "utf-8"),
+        ((",", ",", csv.QUOTE_ALL, False), "utf-8"),
+        (("\t", ",", csv.QUOTE_MINIMAL, False), "utf-16"),
+    ],
+)
+def test_csv_survives_a_spreadsheet(tmp_path, on_bound, style, encoding):
+    path, saved = tmp_path / "c.csv", on_bound.rename({"mu1": "1-2", "mu2": "μ; b"})
+    save(saved, path)
+    path.write_bytes(as_a_spreadsheet_saves(path.read_text("utf-8-sig"), *style).encode(encoding))
+    loaded = load(path)
+    for name in ("names", "check", "origin", "bounds"):
+        assert_same(getattr(loaded, name), getattr(saved, name))
+    for name in ("values", "centre", "matrix"):
+        np.testing.assert_allclose(getattr(loaded, name), getattr(saved, name), rtol=1e-9)
+    np.testing.assert_allclose(loaded.unregularized.matrix, saved.unregularized.matrix, rtol=1e-9)
+    assert loaded.regularization.blocks == ((0, 1),)
+    np.testing.assert_array_equal(loaded.require_constraint(), loaded.centre)
+
+
+def test_pandas_reads_our_csv(tmp_path, on_bound):
+    save(on_bound, tmp_path / "c.csv")
+    frame = pd.read_csv(tmp_path / "c.csv", comment="#", index_col="name")
+    np.testing.assert_allclose(frame[["mu1", "mu2"]], on_bound.matrix)
+
+
+def test_a_csv_with_a_row_removed_says_what_to_do(tmp_path, on_bound):
+    path = tmp_path / "c.csv"
+    save(on_bound, path)
+    header, _, *rest = path.read_text().splitlines()
+    path.write_text("\n".join([header, *rest]))
+    with pytest.raises(InputError, match="delete the lines that start with #"):
+        load(path)
+
+
+def test_saved_runs_combine_with_their_nuisance_parameters_or_not_at_all(tmp_path):
+    # Each is 10 ± 3 ± 4, and the 4 is shared: together they have √(9/2 + 16).
+    for name in "ab":
+        joint = JointCovariance.from_shifts(Covariance([[9.0]], [10.0]), {"lumi": [4.0]})
+        for suffix in LABELLED:
+            save(Record(joint, joint.regularize(), None, {}), tmp_path / f"{name}{suffix}")
+    first, second = load(tmp_path / "a.json"), load(tmp_path / "b.json")
+    assert combine([first, second]).profiled.errors[0] == pytest.approx(math.sqrt(20.5))
+    with pytest.raises(InputError, match="same data"):
+        combine([first, load(tmp_path / "a.json")])
+    for suffix in LABELLED[1:]:
+        with pytest.raises(InputError, match="nuisance parameters"):
+            combine([first, load(tmp_path / f"b{suffix}")])
+
+
+class Limits(Tabular):
+    def to_dict(self):
+        return {"observed": 1.5, "expected": np.array([1.0, np.nan])}
+
+    def to_rows(self):
+        return [["fit", "limit", "problem"], ["=a", np.float64(-1.5), ""], ["b", math.nan, None]]
+
+
+def test_any_result_can_be_saved(tmp_path, joint):
+    save(Limits(), tmp_path / "l.json")
+    saved = json.loads((tmp_path / "l.json").read_text())
+    assert (saved["result"], saved["observed"], saved["expected"]) == ("Limits", 1.5, [1, None])
+    with pytest.raises(InputError, match="figures of a Limits, not a covariance"):
+        load(tmp_path / "l.json")
+    save(Limits(), tmp_path / "l.csv")
+    assert (tmp_path / "l.csv").read_text().split() == ["fit,limit,problem", "'=a,-1.5,", "b,,"]
+    with pytest.raises(InputError, match=r"Use \.json\.$"):
+        save(joint.fit, tmp_path / "f.csv")

@@ -26,7 +26,7 @@ presentation = click.option(
 
 
 def check_targets(
-    sources: Iterable[str], options: Mapping[str, Any], *, suffixes: Sequence[str] | None = None, any_suffix: bool = False
+    sources: Iterable[str], options: Mapping[str, Any], *, suffixes: Sequence[str] | None = None
 ) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input.
 
@@ -101,7 +101,7 @@ def save(result: Any, options: Mapping[str, Any], groups: Any = None) -> None:
 
         is_hepdata = saving.output_suffix(options["output"]) in saving.HEPDATA_SUFFIXES
         shown = options.get("presentation") if is_hepdata else None
-        saving.save(result, options["output"], groups=groups, **({"presentation": shown} if shown else {}))
+        saving.save(result, options["output"], groups=groups, presentation=shown)
 
 
 def show(options: Mapping[str, Any], **results: Any) -> None:

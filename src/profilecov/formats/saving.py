@@ -1,57 +1,95 @@
 """`save`: a result to a file, in the format that its suffix names."""
 
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from profilecov.errors import InputError
 from profilecov.formats.own import csv_file, json_file
+from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.own.record import Record
 from profilecov.formats.text import PathLike, label, to_json, write_atomically
 from profilecov.gaussian.breakdown import Groups
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.surrogate import Surrogate
 
-SUFFIXES = (".json", ".csv", ".npy", ".zip", ".yaml", ".yml")
-HEPDATA_SUFFIXES = SUFFIXES[3:]
+HEPDATA_SUFFIXES = (".zip", ".yaml", ".yml")
+SUFFIXES = (".json", ".csv", ".npy", *HEPDATA_SUFFIXES)
 
 
 def save(
-    result: Covariance | JointCovariance | Record, path: PathLike, *, groups: Groups | None = None
+    result: Any,
+    path: PathLike,
+    *,
+    groups: Groups | None = None,
+    presentation: Presentation | Mapping[str, Any] | PathLike | None = None,
 ) -> None:
     """Write a result whole or not at all, in the format that the suffix names.
 
-    `.json` keeps everything. The others keep the covariance of B: `.csv` with names and values,
-    `.npy` bare, and `.zip` or `.yaml` as a HEPData submission, whose labelled errors are the
-    breakdown into `groups`.
+    Parameters
+    ----------
+    result
+        A run, a covariance or a joint covariance, for any of the formats. Any other result, such
+        as a surrogate or a limit, is saved as `.json`, and as `.csv` if it has `to_rows()`.
+    path
+        `.json` keeps everything. `.csv` keeps all but the nuisance parameters and the surrogate.
+        `.zip` and `.yaml` are a HEPData submission, which lacks only the nuisance parameters.
+        `.npy` is the matrix alone.
+    groups
+        For HEPData, the nuisance parameters that make up each labelled error.
+    presentation
+        For HEPData, the bins, units, scale and descriptions: a `Presentation`, a dict of its
+        attributes, or the path of a YAML file with them.
     """
-    suffix = output_suffix(path)
-    joint: JointCovariance | None
-    if isinstance(result, Record):
-        covariance, joint = result.covariance, result.joint
-    elif isinstance(result, JointCovariance):
-        covariance, joint = result.profiled, result
-    elif isinstance(result, Covariance):
-        covariance, joint = result, None
-    else:
-        raise InputError(
-            "What can be saved is a Covariance, a JointCovariance or the record of a run, "
-            f"not {type(result).__name__}."
-        )
-    if groups is not None and (joint is None or suffix not in HEPDATA_SUFFIXES):
-        raise InputError("`groups` applies only to a joint covariance saved as .zip or .yaml.")
-
-    content: Any
+    suffix = output_suffix(path, _suffixes(result))
+    for option, given in (("groups", groups), ("presentation", presentation)):
+        if given is not None and suffix not in HEPDATA_SUFFIXES:
+            raise InputError(f"`{option}` applies only to a HEPData submission: .zip or .yaml.")
+    content: str | bytes
     if suffix == ".json":
         content = to_json(json_file.to_document(result)) + "\n"
+    elif not isinstance(result, Record | JointCovariance | Covariance):
+        content = csv_file.rows_to_csv(result.to_rows())
     elif suffix in HEPDATA_SUFFIXES:
-        from profilecov.formats.hepdata import export as hepdata_export
+        from profilecov.formats.hepdata.export import Export
 
-        pack = hepdata_export.to_zip if suffix == ".zip" else hepdata_export.to_single_file
-        content = pack(hepdata_export.to_tables(covariance, joint, groups))
+        export = Export(*_parts(result), groups, Presentation.of(presentation))
+        content = export.to_zip() if suffix == ".zip" else export.to_single_file()
     else:
-        content = csv_file.to_csv(covariance) if suffix == ".csv" else csv_file.to_npy(covariance)
+        content = (csv_file.to_csv if suffix == ".csv" else _to_npy)(_parts(result)[0])
     write_atomically(path, content)
+
+
+def _suffixes(result: Any) -> Sequence[str]:
+    if isinstance(result, Record | JointCovariance | Covariance):
+        return SUFFIXES
+    # A data frame has `to_dict` too, but unlike our results it has no `tables`.
+    if isinstance(result, Surrogate) or (hasattr(result, "to_dict") and hasattr(result, "tables")):
+        return (".json", ".csv") if hasattr(result, "to_rows") else (".json",)
+    raise InputError(
+        "What can be saved is a result of profilecov, such as a Covariance, a run or a limit, "
+        f"not {type(result).__name__}."
+    )
+
+
+def _parts(
+    result: Record | JointCovariance | Covariance,
+) -> tuple[Covariance, JointCovariance | None, Surrogate | None]:
+    if isinstance(result, Record):
+        return result.covariance, result.joint, result.surrogate
+    if isinstance(result, JointCovariance):
+        return result.profiled, result, None
+    return result, result.joint, None
+
+
+def _to_npy(covariance: Covariance) -> bytes:
+    content = io.BytesIO()
+    np.save(content, covariance.matrix, allow_pickle=False)
+    return content.getvalue()
 
 
 def output_suffix(path: PathLike, suffixes: Sequence[str] = SUFFIXES) -> str:

@@ -1,117 +1,135 @@
-"""A result as a HEPData submission, with every digit kept."""
+"""A result as a HEPData submission that is ready to upload, with every digit kept."""
 
 import io
-import json
 import zipfile
-from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import yaml
 
-from profilecov.formats.bare import central_values, title
-from profilecov.formats.fields import report_settings
-from profilecov.formats.hepdata.contents import NAME_AXIS, ORIGINAL_TABLE, REPORT_QUALIFIER
-from profilecov.formats.hepdata.submission import INDEX
-from profilecov.formats.plain.cells import protected
+from profilecov.errors import InputError
+from profilecov.formats.hepdata.export_tables import Publication
+from profilecov.formats.hepdata.export_yaml import ExportedTable, lines
+from profilecov.formats.own import hepdata_file, json_file
+from profilecov.formats.own.hepdata_file import INDEX, STATE_FILE, SURROGATE_FILE
+from profilecov.formats.own.presentation import Presentation
+from profilecov.formats.own.state import FORMAT, HEADER, scaled, to_state
+from profilecov.formats.text import to_json
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.breakdown import Groups
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.surrogate import Surrogate
 
-_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-_COMMENT = {"comment": "Values and their covariance, written by profilecov."}
-_DATA = ("independent_variables", "dependent_variables")
+_COMMENT = "A measurement with its covariance, written by profilecov."
+_RESOURCES = {
+    STATE_FILE: "The values and the covariance with every digit, as profilecov.load reads them.",
+    SURROGATE_FILE: (
+        "The profile likelihood of the measured quantities, for fits where the covariance is not "
+        "enough. Read it with profilecov.load."
+    ),
+}
 
 
-def to_tables(
-    covariance: Covariance, joint: JointCovariance | None, groups: Groups | None
-) -> list[dict[str, Any]]:
-    """The values with their errors by source, the matrix, and the matrix before regularising."""
-    names, report = list(map(protected, covariance.names)), covariance.regularization
-    tables = []
-    if values := central_values(covariance):
-        errors = _errors(covariance, joint, groups)
-        items = [
-            _item(value, {k: e[row] for k, e in errors.items()}) for row, value in enumerate(values)
+@dataclass(frozen=True, eq=False)
+class Export:
+    """What is to be published, before scaling."""
+
+    covariance: Covariance
+    joint: JointCovariance | None
+    surrogate: Surrogate | None
+    groups: Groups | None
+    shown: Presentation
+
+    def to_zip(self) -> bytes:
+        """The submission as an archive."""
+        tables = self._tables(f"the resource {STATE_FILE}")
+        files = {hepdata_file.file_name(table.name): table.data for table in tables}
+        index = [
+            self._about(table) + lines({"data_file": name})
+            for table, name in zip(tables, files, strict=True)
         ]
-        description = (
-            "Central values. The errors add in quadrature to the total; how the rows vary "
-            "together is given by the matrix."
-        )
-        tables.append(_table("Values", description, [names], "Value", items))
-    name = title(covariance)
-    tables.append(_matrix_table(name, f"{name}, with all sources.", names, covariance.matrix))
-    if report:
-        settings = {"name": REPORT_QUALIFIER, "value": json.dumps(report_settings(report))}
-        tables[-1]["dependent_variables"][0]["qualifiers"] = [settings]
-        tables[-1]["description"] += f" Regularised at threshold {report.threshold:g}."
-        description = f"{name} before regularisation."
-        tables.append(_matrix_table(ORIGINAL_TABLE, description, names, report.original, name))
-    return tables
+        files[STATE_FILE] = to_json(self._state(tables, list(files.values())))
+        if self.surrogate is not None:
+            files[SURROGATE_FILE] = to_json(json_file.to_document(self._scaled_surrogate()))
+        resources = [
+            {"location": name, "description": text}
+            for name, text in _RESOURCES.items()
+            if name in files
+        ]
+        head = {"comment": self.shown.comment or _COMMENT, "additional_resources": resources}
+        files[INDEX] = "---\n".join([lines(head), *index])
+        content = io.BytesIO()
+        # Digits hardly compress, so a higher level would only cost time.
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, text in files.items():
+                archive.writestr(name, text)
+        return content.getvalue()
+
+    def to_single_file(self) -> str:
+        """The submission as one YAML file. It can have no resources, so its head holds them."""
+        tables = self._tables(f"the JSON under '{FORMAT}' at the head of the submitted file")
+        texts = [self._about(table) + table.data for table in tables]
+        state = self._state(tables, texts)
+        if self.surrogate is not None:
+            state["surrogate"] = self._scaled_surrogate().to_document()
+        indented = to_json(state).replace("\n", "\n  ")
+        head = lines({"comment": self.shown.comment or _COMMENT})
+        return "---\n".join([f"{head}{FORMAT}: |\n  {indented}\n", *texts])
+
+    @cached_property
+    def _factors(self) -> Array:
+        factors = self.shown.factors(self.covariance.names)
+        if not self.covariance.errors_known and (factors != 1).any():
+            raise InputError("A correlation matrix has no units. Leave out 'scale'.")
+        return factors
+
+    @cached_property
+    def _published(self) -> Covariance:
+        is_scaled = (self._factors != 1).any()
+        return scaled(self.covariance, self._factors) if is_scaled else self.covariance
+
+    def _scaled_surrogate(self) -> Surrogate:
+        assert self.surrogate is not None
+        factor = dict(zip(self.covariance.names, self._factors, strict=True))
+        return self.surrogate.scaled(np.array([factor[name] for name in self.surrogate.names]))
+
+    def _tables(self, place: str) -> list[ExportedTable]:
+        errors = {name: sizes * self._factors for name, sizes in self._errors().items()}
+        parameters = self.joint.nuisance_names if self.joint is not None else ()
+        self.shown.check(self.covariance.names, [*errors, *parameters])
+        elsewhere = f"The matrix is too large for a table: it is 'covariance' in {place}."
+        return Publication(self._published, errors, self.shown, elsewhere).tables()
+
+    def _errors(self) -> dict[str, Array]:
+        """The breakdown where the sources are known, and what regularising added."""
+        covariance, joint = self.covariance, self.joint
+        groups = self.groups if self.groups is not None else self.shown.groups
+        has_joint = joint is not None and joint.names == covariance.names
+        if groups is not None and not has_joint:
+            raise InputError("`groups` needs nuisance parameters, which this result does not have.")
+        if joint is None or not has_joint or (groups is None and not _has_sources(joint)):
+            return {"total": covariance.errors}
+        errors = dict(joint.breakdown(groups).errors)
+        added = np.diag(covariance.matrix) - np.diag(joint.profiled.matrix)
+        if covariance.regularization and added.any():
+            label = "regularisation (added)" if "regularisation" in errors else "regularisation"
+            errors[label] = np.sqrt(np.maximum(added, 0.0))
+        return errors
+
+    def _about(self, table: ExportedTable) -> str:
+        keywords = dict(self.shown.keywords) or {"phrases": [table.name]}
+        listed = [{"name": name, "values": values} for name, values in keywords.items()]
+        return lines({"name": table.name, "description": table.description, "keywords": listed})
+
+    def _state(self, tables: list[ExportedTable], texts: list[str]) -> dict[str, Any]:
+        sums = {
+            table.name: hepdata_file.checksums(text, table.numbers)
+            for table, text in zip(tables, texts, strict=True)
+        }
+        return HEADER | to_state(self._published) | {"tables": sums}
 
 
-def _errors(
-    covariance: Covariance, joint: JointCovariance | None, groups: Groups | None
-) -> dict[str, Array]:
-    if joint is None or (joint.priors is None and groups is None):
-        return {"total": covariance.errors}
-    errors = joint.breakdown(groups).errors
-    added = np.diag(covariance.matrix) - np.diag(joint.profiled.matrix)
-    if covariance.regularization and added.any():
-        label = "regularisation (added)" if "regularisation" in errors else "regularisation"
-        errors[label] = np.sqrt(np.maximum(added, 0.0))
-    return errors
-
-
-def _item(value: float, errors: dict[str, float]) -> dict[str, Any]:
-    if not any(errors.values()):  # The validator rejects a row whose errors are all zero.
-        return {"value": value}
-    listed = [{"symerror": float(size), "label": label} for label, size in errors.items()]
-    return {"value": value, "errors": listed}
-
-
-def _matrix_table(
-    name: str, description: str, names: Sequence[str], matrix: Array, header: str | None = None
-) -> dict[str, Any]:
-    axes = [[row for row in names for _ in names], [*names] * len(names)]
-    items = [{"value": number} for number in matrix.ravel().tolist()]
-    return _table(name, description, axes, header or name, items)
-
-
-def _table(
-    name: str, description: str, axes: list[list[str]], header: str, items: list[dict[str, Any]]
-) -> dict[str, Any]:
-    return {
-        "name": name,
-        "description": description,
-        "keywords": [{"name": "phrases", "values": [header]}],
-        "independent_variables": [
-            {"header": {"name": NAME_AXIS}, "values": [{"value": label} for label in axis]}
-            for axis in axes
-        ],
-        "dependent_variables": [{"header": {"name": header}, "values": items}],
-    }
-
-
-def _yaml(documents: Sequence[Any]) -> str:
-    return yaml.dump_all(documents, Dumper=_DUMPER, default_flow_style=None, sort_keys=False)
-
-
-def to_single_file(tables: list[dict[str, Any]]) -> str:
-    """The submission as one YAML file."""
-    return _yaml([_COMMENT, *tables])
-
-
-def to_zip(tables: list[dict[str, Any]]) -> bytes:
-    """The submission as an archive, ready to upload."""
-    index: list[dict[str, Any]] = [_COMMENT]
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for table in tables:
-            file_name = table["name"].lower().replace(" ", "_") + ".yaml"
-            archive.writestr(file_name, _yaml([{key: table[key] for key in _DATA}]))
-            about = {key: item for key, item in table.items() if key not in _DATA}
-            index.append(about | {"data_file": file_name})
-        archive.writestr(INDEX, _yaml(index))
-    return content.getvalue()
+def _has_sources(joint: JointCovariance) -> bool:
+    return joint.priors is not None and joint.sources_known

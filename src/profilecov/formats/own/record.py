@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-
-if TYPE_CHECKING:
-    from profilecov.gaussian.surrogate import Surrogate
+from profilecov.gaussian.surrogate import Surrogate
 
 
 class Check(Protocol):
@@ -40,4 +38,4 @@ class Record:
     covariance: Covariance
     check: Check | None
     settings: Mapping[str, Any]
-    surrogate: "Surrogate | None" = None
+    surrogate: Surrogate | None = None
