@@ -1,10 +1,12 @@
-"""Many descents in step with each other: L-BFGS within bounds, with a column for each fit.
+"""Many descents in step with each other: BFGS within bounds, with a column for each fit.
 
 Near a known minimum its inverse Hessian is a good first guess, so a fit takes a few values and
 gradients and no Hessian. No fit's arithmetic involves another's, so the batch does not matter.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +20,8 @@ from profilecov.gaussian.arrays import Array
 
 # The squared distance to the minimum, in standard deviations.
 _CONVERGED = 2e-10
-_MOST_STEPS = 60
-_MEMORY = 12
+_MOST_STEPS = 100
+_FIRST_ROOM = 8
 _SHORTEST = 1e-3
 _LOST_IN_ROUNDING = 1e-6
 
@@ -51,37 +53,59 @@ def _dot(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->j", left, right)
 
 
-@dataclass
 class _History:
-    """The last steps s and changes of the gradient y, with 1/(s·y), or 0 to pass over a pair."""
+    """Each fit's steps S and changes of the gradient Y, in the compact form of BFGS.
 
-    pairs: list[tuple[Array, Array, Array]] = field(default_factory=list)
+    With U the upper triangle of S Yᵀ and D its diagonal, H⁻¹g = r + Sᵀ U⁻ᵀ (D a − Y r), where
+    a = U⁻¹ S g and r = H₀⁻¹ (g − Yᵀa). A pair is passed over where its row of U⁻¹ is zero.
+    """
+
+    def __init__(self, parameters: int, fits: int) -> None:
+        self._steps, self._changes = np.empty((2, fits, _FIRST_ROOM, parameters))
+        self._inverse = np.zeros((fits, _FIRST_ROOM, _FIRST_ROOM))
+        self._curvatures = np.empty((fits, _FIRST_ROOM, 1))
+        self._count = 0
 
     def add(self, step: Array, change: Array, usable: Array) -> None:
-        curvature = _dot(step, change)
-        weight = np.where(usable & (curvature > 1e-300), 1 / curvature, 0.0)
-        self.pairs = [*self.pairs[1 - _MEMORY :], (step, change, weight)]
-
-    def forget(self, fits: Array) -> None:
-        for _, _, weight in self.pairs:
-            weight[fits] = 0.0
+        last = self._count
+        if last == self._inverse.shape[1]:
+            self._steps, self._changes, self._curvatures = (
+                np.concatenate([array, np.empty_like(array)], axis=1)
+                for array in (self._steps, self._changes, self._curvatures)
+            )
+            self._inverse = np.pad(self._inverse, ((0, 0), (0, last), (0, last)))
+        self._count += 1
+        self._steps[:, last], self._changes[:, last] = step.T, change.T
+        products = self._steps[:, : last + 1] @ self._changes[:, last, :, None]
+        self._curvatures[:, last] = curvature = products[:, last]
+        weight = np.where(usable[:, None] & (curvature > 1e-300), 1 / curvature, 0.0)
+        self._inverse[:, :last, last] = (
+            -weight * (self._inverse[:, :last, :last] @ products[:, :last])[:, :, 0]
+        )
+        self._inverse[:, last, last] = weight[:, 0]
 
     def keep(self, fits: Array) -> None:
-        self.pairs = [(s.take(fits, 1), y.take(fits, 1), w[fits]) for s, y, w in self.pairs]
+        self._steps, self._changes = self._steps[fits], self._changes[fits]
+        self._inverse, self._curvatures = self._inverse[fits], self._curvatures[fits]
 
-    def step(self, gradient: Array, held: Array, guess: Preconditioner, scales: Array) -> Array:
-        """−H⁻¹g over the parameters that are not held, by the two-loop recursion."""
-        rest, shares = np.where(held, 0.0, -gradient), []
-        for step, change, weight in reversed(self.pairs):
-            shares.append(weight * _dot(step, rest))
-            rest -= shares[-1] * change
-        direction = guess.times(np.where(held, 0.0, rest * scales))
-        direction -= guess.response(held, direction)
-        direction *= scales
-        for step, change, weight in self.pairs:
-            direction += (shares.pop() - weight * _dot(change, direction)) * step
-        direction[held] = 0.0
-        return direction
+    def solve(self, gradients: Array, first_guess: Callable[[Array], Array]) -> Array:
+        """H⁻¹g for each column, given H₀⁻¹."""
+        if not (count := self._count):
+            return first_guess(gradients)
+        steps, changes = self._steps[:, :count], self._changes[:, :count]
+        inverse, curvatures = self._inverse[:, :count, :count], self._curvatures[:, :count]
+        shares = inverse @ (steps @ gradients.T.copy()[:, :, None])
+        solved = first_guess(gradients - (shares.swapaxes(1, 2) @ changes)[:, 0].T)
+        misses = curvatures * shares - changes @ solved.T.copy()[:, :, None]
+        return solved + (misses.swapaxes(1, 2) @ inverse @ steps)[:, 0].T
+
+
+def _first_guess(guess: Preconditioner, held: Array, scales: Array, vectors: Array) -> Array:
+    """H₀⁻¹v over the parameters that are not held."""
+    solved = guess.times(np.where(held, 0.0, vectors * scales))
+    if (pinned := held & guess.free[:, None]).any():
+        solved -= guess.response(pinned, solved)
+    return solved * scales
 
 
 def _descend(
@@ -95,13 +119,12 @@ def _descend(
     count = evaluations = len(values)
     ends = x.copy(), values.copy(), gradients.copy()
     converged, fits, running = np.zeros(count, dtype=bool), np.arange(count), ~points.outside()
-    history, lengths, held = _History(), np.ones(count), None
+    history, lengths = _History(*x.shape), np.ones(count)
 
     for iteration in range(_MOST_STEPS + 1):
-        was_held, held = held, settings.fixed | settings.blocked(x, -gradients)
-        if was_held is not None:
-            history.forget((held != was_held).any(axis=0))
-        step = history.step(gradients, held, guess, scales)
+        held = settings.fixed | settings.blocked(x, -gradients)
+        first_guess = partial(_first_guess, guess, held, scales)
+        step = np.where(held, 0.0, history.solve(np.where(held, 0.0, -gradients), first_guess))
         decrements = -_dot(gradients, step)
         is_done = np.abs(decrements) < _CONVERGED
         is_stuck = ~(decrements > 0) | (lengths < _SHORTEST) | (iteration == _MOST_STEPS)
@@ -138,8 +161,9 @@ def _descend(
             gradients = np.where(taken, points.gradients, gradients)
             scales = np.where(taken, guess.scales(points), scales)
             shorter = np.fmin(np.fmax(slopes / (2 * (slopes - rises)), 0.2), 0.5)
-            lengths, change = np.where(taken, 1.0, lengths * shorter), np.where(taken, change, 0.0)
-        history.add(step, change, taken)
+            lengths = np.where(taken, 1.0, lengths * shorter)
+            step, change = np.where(inside, step, 0.0), np.where(inside, change, 0.0)
+        history.add(step, np.where(held, 0.0, change), taken)
     return *ends, converged, evaluations
 
 
