@@ -14,6 +14,7 @@ from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import positions, renamed
+from profilecov.gaussian.regularization.eigenvalues import regularization_of
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
 from profilecov.gaussian.surrogate import document
 from profilecov.gaussian.surrogate.profiling import crossing, profiled_rises
@@ -120,11 +121,12 @@ class Surrogate(Tabular):
         """The errors of the Gaussian that it follows at the best fit."""
         return np.linalg.norm(self._root, axis=1)
 
-    def _regularized_covariance(self, threshold: float) -> Covariance:
+    def _regularization_at(self, threshold: float | None) -> Regularization | None:
         matrix = self._root @ self._root.T if self.original is None else self.original
-        return Covariance(matrix, self.values, self.names).regularize(threshold)
+        covariance = Covariance(matrix, names=self.names)
+        return regularization_of(covariance, threshold, False, None, None, self.systematic_errors)
 
-    def regularize(self, threshold: float = DEFAULT_THRESHOLD) -> "Surrogate":
+    def regularize(self, threshold: float | None = DEFAULT_THRESHOLD) -> "Surrogate":
         """Widen the directions that depend too much on how the systematics are correlated.
 
         The covariance C at the best fit is regularised as by `JointCovariance.regularize`, and φ
@@ -132,11 +134,10 @@ class Surrogate(Tabular):
         their shape, the minimum stays, and χ² rises nowhere. `accuracy` still describes the
         surrogate before this change.
         """
-        widened = self._regularized_covariance(threshold)
-        report = widened.regularization
+        report = self._regularization_at(threshold)
         if report is None or not report.modes_raised or report.threshold >= self.threshold:
             return self
-        straightening = self.straightening.mixed(widened.whiten(self._root))
+        straightening = self.straightening.mixed(Covariance(report.regularized).whiten(self._root))
         return replace(
             self, straightening=straightening, threshold=report.threshold, original=report.original
         )
@@ -144,9 +145,7 @@ class Surrogate(Tabular):
     @cached_property
     def regularization(self) -> Regularization | None:
         """What `regularize` did to the covariance at the best fit, if it changed it."""
-        if self.original is None:
-            return None
-        return self._regularized_covariance(self.threshold).regularization
+        return None if self.original is None else self._regularization_at(self.threshold)
 
     def rename(self, mapping: Mapping[str, str]) -> "Surrogate":
         """The same surrogate with some names replaced, as {old: new}."""

@@ -52,7 +52,7 @@ class Straightening:
         return self.splines.inverse(np.linalg.solve(self.inner, self.triangular.inverse(bent).T).T)
 
     def mixed(self, matrix: Array) -> "Straightening":
-        """The map with φ − offset multiplied by `matrix`, and the same slope of |φ|² at its zero."""
+        """The map with φ − offset times `matrix`, and the same slope of |φ|² at the best fit."""
         return replace(
             self, outer=matrix @ self.outer, offset=np.linalg.solve(matrix.T, self.offset)
         )

@@ -1,0 +1,139 @@
+"""Growing a surrogate until it agrees with fresh points of the exact profile."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from profilecov.errors import FitError, naming
+from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.origin import contents_of
+from profilecov.gaussian.surrogate import Surrogate
+from profilecov.gaussian.surrogate.straightening import Straightening
+from profilecov.gaussian.surrogate.triangular import Term
+from profilecov.inference.profile import Profile, as_profile
+from profilecov.inference.surrogates.axes import own_profiles
+from profilecov.inference.surrogates.correction import corrected, terms_of_degree
+from profilecov.inference.surrogates.frame import Frame
+from profilecov.inference.surrogates.samples import LowerMinimumError, Samples, measure
+
+# In σ. Well inside what is promised, since few points decide it.
+_GOOD_ENOUGH = 0.02
+_MOST_RESTARTS = 4
+
+
+def surrogate(source: Any, pois: Any = None, **options: Any) -> Surrogate:
+    """The profile likelihood of the parameters of interest, in a form that needs no workspace.
+
+    Each parameter is straightened by the signed root of its own profile, which for one parameter is
+    exact. For several, terms of rising degree are fitted to exact points and their gradients, until
+    the result agrees with fresh points. The last of those give its `accuracy`.
+
+    Parameters
+    ----------
+    source
+        A workspace, a model or a `Minuit`, as for `crosscheck`, or a `Profile`.
+    pois, **options
+        As for `from_pyhf`.
+    """
+    profile = as_profile(source, pois, **options)
+    with naming(profile.fittable.label):
+        for _ in range(_MOST_RESTARTS):
+            profile = profile.at_lowest()
+            try:
+                return _surrogate_of(profile)
+            except LowerMinimumError as lower:
+                profile.branches.descend_from(lower.args)
+        raise FitError(
+            "The profile keeps falling below the best fit, so there is no minimum to build a "
+            "surrogate around. Look at it with Profile.scan, and bound or fix what runs away."
+        )
+
+
+def _surrogate_of(profile: Profile) -> Surrogate:
+    rivals = np.reshape(
+        [rival.x[profile.pois] for rival in profile.branches.rivals], (-1, len(profile))
+    )
+    joint = profile.expansion.joint()
+    straightening, fresh = _grown(profile, Frame(profile.values, profile.bounds, joint.profiled))
+    if len(rivals):
+        # No point drawn around the best fit need have come near another minimum.
+        fresh += measure(profile, rivals)
+    errors = fresh.errors_of(straightening)
+    contents = contents_of(joint)
+    return Surrogate(
+        profile.names,
+        profile.values.copy(),
+        profile.bounds.copy(),
+        straightening,
+        accuracy=float(np.quantile(errors, 0.95, method="higher")),
+        worst_error=float(errors.max()),
+        checked=len(errors),
+        data_ids=contents.data_ids,
+        nuisances=contents.nuisances or frozenset(),
+        systematic_errors=joint.systematic_errors,
+    )
+
+
+def _grown(profile: Profile, frame: Frame) -> tuple[Straightening, Samples]:
+    """The best map, and exact points that it was not fitted to."""
+    rng, size = np.random.default_rng(0), len(profile)
+    count = 24 if size == 1 else min(max(20 * size, 80), 200)
+    splines, known = own_profiles(profile, frame.gaussian)
+    # The splines can do harm, as where a narrow valley magnifies a kink in one profile.
+    maps = [frame.uncorrected(splines), frame.uncorrected(frame.straight_splines())][:size]
+    if size > 1:
+        maps.sort(key=lambda candidate: _score(known.errors_of(candidate)))
+    stages, earlier, stalled = _stages(frame), [], 0
+    while True:
+        fresh = measure(profile, frame.draw(maps[0], count, rng))
+        if np.isnan(fresh.rises).mean() > 0.5:
+            raise FitError(
+                "Most fits within 3σ of the best fit failed, so no surrogate can be checked. Give "
+                "the parameters bounds within which the likelihood is defined."
+            )
+        scores = {m: _score(fresh.errors_of(m)) for m in [*maps, *earlier]}
+        best = min(scores, key=scores.__getitem__)
+        stalled = stalled + 1 if earlier and scores[best] > 0.8 * scores[earlier[0]] else 0
+        terms = next(stages, None)
+        if scores[best] <= _GOOD_ENOUGH or stalled == 2 or terms is None:
+            return best, fresh
+        known, earlier = known + fresh, [best]
+        maps = _improved(sorted(maps, key=scores.__getitem__), terms, known, rng)
+
+
+def _score(errors: Array) -> float:
+    """One figure for both promises: that for 95% of points, and that for all."""
+    return max(np.quantile(errors, 0.95), errors.max() / 4) if len(errors) else np.inf
+
+
+def _stages(frame: Frame) -> Iterator[list[Term]]:
+    """The terms to add in each round."""
+    size, order = len(frame.values), frame.order
+    if size == 1:
+        return
+    correlation = frame.gaussian.correlation[np.ix_(order, order)]
+    couplings = np.abs(np.linalg.inv(np.linalg.cholesky(correlation)))
+    yield terms_of_degree(3, couplings) + terms_of_degree(4, couplings)
+    if size > 12:
+        return
+    # Where the curvature at the best fit is not typical of its surroundings, it has to give way.
+    pressing = np.count_nonzero(frame.gaussian.slope)
+    linear = [term for term in terms_of_degree(2, couplings) if term.output >= pressing]
+    yield linear + terms_of_degree(5, couplings)
+    for degree in range(6, 9 if size <= 3 else 7):
+        yield terms_of_degree(degree, couplings)
+
+
+def _improved(
+    maps: list[Straightening], terms: list[Term], known: Samples, rng: np.random.Generator
+) -> list[Straightening]:
+    """The maps with more terms, best first, without those that have no chance."""
+    scores: dict[Straightening, float] = {}
+    for start in maps:
+        fitted = corrected(start, terms, known, rng)
+        scores[fitted] = _score(known.errors_of(fitted))
+        if scores[fitted] <= _GOOD_ENOUGH:
+            break
+    ranked = sorted(scores, key=scores.__getitem__)
+    return [fitted for fitted in ranked if scores[fitted] <= 2 * scores[ranked[0]]]

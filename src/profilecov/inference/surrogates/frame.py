@@ -1,0 +1,96 @@
+"""The Gaussian in given splines of B: the map before any correction, and where to test a map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.surrogate.splines import Spline, Splines
+from profilecov.gaussian.surrogate.straightening import Straightening
+from profilecov.gaussian.surrogate.triangular import Triangular
+from profilecov.inference.surrogates.samples import REACH
+
+# The triangular map's inputs are 1 at this many σ, which is about where its terms level off.
+SATURATION = 5.0
+# Points are drawn a little beyond reach, where the profile may be lower than the map.
+_MARGIN = 1.1
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The best fit with its bounds and Gaussian, and the order in which B are whitened.
+
+    B on a bound come first. The bounds that hold at the best fit then involve only the first
+    outputs, and no correction to a later output can move the minimum.
+    """
+
+    values: Array
+    bounds: Array
+    gaussian: Covariance
+
+    @property
+    def inwards(self) -> Array:
+        """+1 for a B on its lower bound, −1 on its upper one, and otherwise 0."""
+        near = np.abs(self.bounds.T - self.values) <= 1e-6 * self.gaussian.errors
+        return near[0] * 1.0 - near[1]
+
+    @property
+    def order(self) -> Array:
+        """The B that press on a bound, those that touch one, then the rest."""
+        return np.lexsort([self.inwards == 0, self.gaussian.slope == 0])
+
+    def straight_splines(self) -> Splines:
+        """Splines that only shift and scale."""
+        rows = np.column_stack([self.values, 0 * self.values, 1 / self.gaussian.errors])
+        return Splines(Spline(*row[:, None]) for row in rows)
+
+    def uncorrected(self, splines: Splines) -> Straightening:
+        """The map that has the Gaussian's slope and curvature at the best fit, and no terms."""
+        order, size = self.order, len(self.values)
+        root = linalg.cholesky(self.gaussian.matrix[np.ix_(order, order)], lower=True)
+        offset = root.T @ self.gaussian.slope[order]
+        widths = SATURATION / REACH * (np.hypot(REACH, offset) - np.abs(offset))
+        whitening = linalg.solve_triangular(root, np.eye(size)[order], lower=True)
+        inner = whitening / splines.slopes(self.values) / widths[:, None]
+        return Straightening(splines, inner, Triangular(size), np.diag(widths), offset)
+
+    def draw(self, straightening: Straightening, count: int, rng: np.random.Generator) -> Array:
+        """Points within the bounds that cover the region which the map puts within reach."""
+        jacobian = straightening.jacobian(self.values)
+        directions = self._directions(jacobian, 3 * count, rng)
+        # The step along each that brings |offset + step|² − |offset|² to a chosen rise.
+        radii = _MARGIN * REACH * rng.random(len(directions)) ** 0.5
+        between = np.arange(len(radii)) % 4 == 1 if len(self.values) > 1 else radii > 0
+        radii[between] = _MARGIN * REACH
+        along = directions @ straightening.offset
+        steps = np.hypot(radii, along) - along
+        points = straightening.inverse(straightening.offset + steps[:, None] * directions)
+        points = np.clip(points, *self.bounds.T)
+        # Points spread evenly in B find the flat stretches, which points spread in φ step over.
+        shares = rng.random((between.sum(), 1))
+        points[between] = self.values + shares * (points[between] - self.values)
+        rises = straightening.rise(points)
+        return points[np.argsort(rises > (1.2 * REACH) ** 2, kind="stable")[:count]]
+
+    def _directions(self, jacobian: Array, count: int, rng: np.random.Generator) -> Array:
+        """Unit vectors in φ that lead into the bounds.
+
+        With many B, a random direction moves each of them little. So half of the directions move
+        one or two B, either alone or with the others following.
+        """
+        size, root = len(self.values), np.linalg.inv(jacobian)
+        directions = rng.standard_normal((count, size))
+        if size > 2:
+            axes = np.vstack([jacobian.T, root, root])
+            axes /= np.linalg.norm(axes, axis=1, keepdims=True)
+            few = rng.integers(len(axes), size=(2, len(directions[::2])))
+            weights = rng.standard_normal((*few.shape, 1)) * [[[1.0]], [[0.5]]]
+            directions[::2] = (weights * axes[few]).sum(0) + 0.1 * directions[::2] / size**0.5
+        # Turn the B on a bound inwards, and let the others keep their distance from the valley.
+        inwards = self.inwards
+        on_bound = self.order[: np.count_nonzero(inwards)]
+        moves = np.abs(directions @ root[on_bound].T) * inwards[on_bound]
+        directions[:, : len(on_bound)] = moves @ jacobian[: len(on_bound), on_bound].T
+        return directions / np.linalg.norm(directions, axis=1, keepdims=True)
