@@ -138,6 +138,8 @@ class Description:
         pyhf's floors under each sample's yield and under their sum.
     data_ids
         Identifiers of data that the constraints contain, as those from an earlier fit do.
+    profiled
+        The nuisance parameters of such fits that their constraints have profiled away.
     """
 
     channels: Sequence[Channel]
@@ -150,3 +152,4 @@ class Description:
     sample_floor: float | None = None
     bin_floor: float | None = None
     data_ids: frozenset[str] = frozenset()
+    profiled: frozenset[str] = frozenset()

@@ -28,6 +28,13 @@ _CODE4 = np.linalg.inv(
 )
 
 
+def code4_coefficients(hi: Array, lo: Array) -> Array:
+    """The coefficients of α⁰ … α⁶ in a normsys within ±1, with a row for each hi and lo."""
+    log_hi, log_lo = np.log(hi), np.log(lo)
+    ends = [hi - 1, hi * log_hi, hi * log_hi**2, lo - 1, -lo * log_lo, lo * log_lo**2]
+    return np.column_stack([np.ones(len(hi)), (_CODE4 @ ends).T])
+
+
 def shift_basis(alpha: Array, codes: Mapping[str, Array], order: int) -> Array:
     """A derivative of u(α) and of v(α), stacked. `codes` gives the rows that have each code.
 
@@ -99,11 +106,9 @@ class Factors:
         size = depth * width
         log_hi, log_lo, quantity = np.zeros(size), np.zeros(size), np.zeros(size, dtype=int)
         log_hi[scalings], log_lo[scalings], quantity[places] = np.log(hi), np.log(lo), quantities
-        up, down = hi * log_hi[scalings], lo * log_lo[scalings]
-        ends = [hi - 1, up, up * log_hi[scalings], lo - 1, -down, down * log_lo[scalings]]
         coefficients = np.zeros((size, 7))
         coefficients[:, 0] = 1.0
-        coefficients[scalings, 1:], coefficients[plain, :2] = (_CODE4 @ ends).T, (0.0, 1.0)
+        coefficients[scalings], coefficients[plain, :2] = code4_coefficients(hi, lo), (0.0, 1.0)
         is_real = np.zeros(size, dtype=bool)
         is_real[places] = True
         column_template = np.repeat(np.arange(count), widths)

@@ -24,6 +24,7 @@ from profilecov.gaussian.priors import Priors
 from profilecov.histfactory.description import Description
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.nll import WALL, Nll
+from profilecov.inference.defined import with_parameters
 from profilecov.inference.expansion import Expansion, record_fit
 from profilecov.inference.fittable import Patterns, choose_pois, require_used
 from profilecov.inference.priors import describe_priors
@@ -53,6 +54,8 @@ class CompiledLikelihood:
         Builds the `pyhf.Model` that this likelihood reproduces, if there is one.
     constraint_ids
         Identifiers of the data that its constraints contain.
+    description
+        What the model was compiled from. The data and the settings may have changed since.
     """
 
     model: Model
@@ -62,6 +65,7 @@ class CompiledLikelihood:
     label: str | None = None
     pyhf_model: Callable[[], Any] | None = None
     constraint_ids: frozenset[str] = frozenset()
+    description: Description | None = None
     engine = "compiled"
 
     @classmethod
@@ -88,7 +92,14 @@ class CompiledLikelihood:
             data = list(chain.from_iterable(c.observed for c in description.channels))  # type: ignore[misc]
         checked = read_only(model.checked_data(data, model.auxdata))
         return cls(
-            model, checked, settings, description.pois, label, pyhf_model, description.data_ids
+            model,
+            checked,
+            settings,
+            description.pois,
+            label,
+            pyhf_model,
+            description.data_ids,
+            description,
         )
 
     @property
@@ -107,13 +118,18 @@ class CompiledLikelihood:
         A digest covers the name, the counts and the largest sample. So another signal on the same
         events is recognised, but not another experiment that happens to count as many.
         """
-        model, digests = self.model, set(self.constraint_ids)
+        model, digests = self.model, set()
         for (name, bins), largest in zip(
             model.channels.items(), model.largest_samples, strict=True
         ):
             content = name.encode(errors="replace") + self.data[bins.start : bins.stop].tobytes()
             digests.add(hashlib.blake2b(content + largest.tobytes(), digest_size=8).hexdigest())
-        return frozenset(digests)
+        if not self.constraint_ids.isdisjoint(digests):
+            raise InputError(
+                "A constraint of this model came from a fit to these very data, which would count "
+                "them twice. Leave the constraint out, or fit other data."
+            )
+        return self.constraint_ids.union(digests)
 
     def with_data(self, data: ArrayLike) -> "CompiledLikelihood":
         """The same model on other counts, with or without auxiliary data."""
@@ -122,7 +138,7 @@ class CompiledLikelihood:
 
     def detached(self) -> "CompiledLikelihood":
         """A copy without the document or pyhf model it came from: small enough to send."""
-        return replace(self, label=None, pyhf_model=None)
+        return replace(self, label=None, pyhf_model=None, description=None)
 
     def expected_data(self, x: Array) -> Array:
         """The expected counts, then the expected auxiliary data. Rounding leaves none negative."""
@@ -135,6 +151,22 @@ class CompiledLikelihood:
         counts = rng.poisson(self.expected_data(x)[: model.bin_count], (count, model.bin_count))
         quantities = model.derived.extend(x[:, None])[:, 0]
         return np.hstack([counts, model.constraints.sample(quantities, rng, count)])
+
+    def wanted(self, pois: Patterns) -> list[str]:
+        """The names of the parameters of interest, among parameters and defined quantities."""
+        quantities = self.model.quantities
+        with naming(self.label):
+            return [
+                quantities[row] for row in choose_pois(pois, self.pois, quantities, self.settings)
+            ]
+
+    def measuring(self, pois: Patterns) -> "CompiledLikelihood":
+        if len(self.model.quantities) == len(self.names):
+            return self
+        if set(wanted := self.wanted(pois)).issubset(self.names):
+            return self
+        with naming(self.label), numerics():
+            return with_parameters(self, wanted)
 
     def choose(self, pois: Patterns) -> list[int]:
         with naming(self.label):

@@ -48,6 +48,9 @@ class Fittable(Protocol):
     @property
     def data_ids(self) -> frozenset[str]: ...
 
+    def measuring(self, pois: Patterns) -> "Fittable":
+        """The same likelihood, in which any of `pois` that a formula defines is a parameter."""
+
     def choose(self, pois: Patterns) -> list[int]:
         """The positions of the parameters of interest."""
 
@@ -83,7 +86,10 @@ class Fittable(Protocol):
 def choose_pois(
     pois: Patterns, default: Sequence[str], names: Sequence[str], settings: Settings
 ) -> list[int]:
-    """The positions of B: the given names or patterns, else the model's own POI."""
+    """The positions of B: the given names or patterns, else the model's own POIs.
+
+    `names` may go on beyond the parameters, with derived quantities.
+    """
     if settings.fixed.all():
         raise InputError("No parameter is free, so there is nothing to measure. Free at least one.")
     fixed = set(chosen(names, settings.fixed))
@@ -93,20 +99,21 @@ def choose_pois(
                 "The model names no parameter of interest. Choose some with pois (--poi), from "
                 f"{listing(chosen(names, ~settings.fixed))}."
             )
-        for name in default:
-            if name not in names and f"{name}[0]" not in names:
-                raise InputError(
-                    f"The measurement's POI '{name}' is on no sample, as in a background-only "
-                    "workspace. Apply a signal patch, or choose other parameters with pois "
-                    "(--poi). " + suggestion(name, chosen(names, ~settings.fixed))
-                )
-        pois = [name for name in default if name not in fixed] or default
+        present = [name for name in default if name in names or f"{name}[0]" in names]
+        if not present:
+            raise InputError(
+                f"The measurement's POI '{default[0]}' is on no sample, as in a background-only "
+                "workspace. Apply a signal patch, or choose other parameters with pois (--poi). "
+                + suggestion(default[0], chosen(names, ~settings.fixed))
+            )
+        pois = [name for name in present if name not in fixed] or present
     found = matching(pois, names, skip=fixed)
     if not found:
         raise InputError("Name at least one parameter of interest.")
     if frozen := [names[index] for index in found if names[index] in fixed]:
         raise InputError(
-            f"{listing(frozen)} is fixed, so it has no error. Free it, or measure something else."
+            f"{listing(frozen)} is fixed, so it has no error. Free it with "
+            f"fixed={{'{frozen[0]}': False}} (--free), or measure something else."
         )
     return found
 

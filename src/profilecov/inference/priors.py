@@ -29,11 +29,12 @@ def describe_priors(
 
     kept = varying & np.isfinite(widths)
     row_of = np.cumsum(kept) - 1
-    links = [np.zeros((0, 3))]
+    links, groups = [np.zeros((0, 3))], {}
     for term in constraints.multivariate:
         # What does not vary is a condition on the rest, which keeps its rows of the precision.
         inside = kept[term.parameters]
         members, precision = term.parameters[inside], term.precision[np.ix_(inside, inside)]
+        groups.update({names[member]: term.label for member in members if term.label})
         curvatures[members] = np.diag(precision)
         offsets = (x - centres)[term.parameters] * ~inside
         if members.size:
@@ -42,4 +43,4 @@ def describe_priors(
         ends = row_of[members[rows]], row_of[members[columns]]
         links.append(np.column_stack([*ends, precision[rows, columns]]))
     arrays = (centres[kept], widths[kept], curvatures[kept], per_bin[kept], np.vstack(links))
-    return Priors(chosen(names, kept), *arrays)
+    return Priors(chosen(names, kept), *arrays, groups=groups)

@@ -1,0 +1,76 @@
+"""Many fits in one call, against the careful fitter one at a time."""
+
+import numpy as np
+import pytest
+from models import case, factor, normsys, per_bin, rich, sample, workspace
+
+from profilecov.fitting import batch, rivals
+from profilecov.inference.adapters import as_compiled
+
+NOTHING = np.zeros(0, dtype=int)
+
+
+def few_events():
+    """Toys have empty bins, auxiliary counts of zero, and the POI on its bound."""
+    samples = [
+        sample("s", [1.0, 2.0], factor("mu")),
+        sample("b", [2.0, 0.5], normsys("n", 1.4, 0.7), per_bin("mc", "shapesys", [3.0, 0.4])),
+    ]
+    return workspace({"a": ([3, 1], samples)})
+
+
+@pytest.mark.parametrize("spec", [rich(), rich(1e4), few_events(), case("interp-kink")])
+def test_toys_end_where_the_careful_fitter_does(spec, rng):
+    likelihood = as_compiled(spec)
+    best = likelihood.minimize()
+    toys = likelihood.sample(best.x, rng, 30)
+    minima = likelihood.refit(best, NOTHING, np.zeros((30, 0)), data=toys)
+    assert not minima.problems
+    careful = [likelihood.with_data(toy).minimize().nll for toy in toys]
+    assert minima.nll == pytest.approx(careful, abs=1e-7, rel=0)
+
+
+def test_each_fit_may_hold_another_parameter():
+    likelihood = as_compiled(rich())
+    best, held = likelihood.minimize(), np.flatnonzero(np.isfinite(likelihood.model.widths))
+    values = (best.x + likelihood.model.widths)[held]
+    minima = likelihood.refit(best, held[:, None], values[:, None])
+    for row, (index, value) in enumerate(zip(held, values, strict=True)):
+        careful = likelihood.minimize(likelihood.settings.fixing([index], [value]))
+        assert minima.nll[row] == pytest.approx(careful.nll, abs=1e-8, rel=0)
+        assert minima.x[row] == pytest.approx(careful.x, abs=1e-4)
+
+
+def test_the_size_of_a_batch_does_not_matter(monkeypatch, rng):
+    likelihood = as_compiled(few_events())
+    best = likelihood.minimize()
+    toys = likelihood.sample(best.x, rng, 50)
+    whole = likelihood.refit(best, NOTHING, np.zeros((50, 0)), data=toys)
+    monkeypatch.setattr(rivals, "_BATCH_NUMBERS", 1)
+    in_fours = likelihood.refit(best, NOTHING, np.zeros((50, 0)), data=toys)
+    assert in_fours.nll == pytest.approx(whole.nll, abs=1e-10, rel=0)
+
+
+def test_easy_fits_need_no_hessian(monkeypatch, rng):
+    likelihood = as_compiled(rich())
+    best = likelihood.minimize()
+    monkeypatch.delattr(batch, "nearest_minimum")
+    toys = likelihood.sample(best.x, rng, 100)
+    assert likelihood.refit(best, NOTHING, np.zeros((100, 0)), data=toys).evaluations < 1200
+
+
+def test_the_lower_branch_is_found_from_either():
+    likelihood = as_compiled(case("two-branches"))
+    best, poi = likelihood.minimize(), likelihood.choose(None)
+    assert len(best.rivals) == 1
+    minima = likelihood.refit(best, poi, np.c_[[1.0, 1.2, 1.4]])
+    assert 2 * (minima.nll - best.nll) == pytest.approx([0.6752, 0.0357, 0.2182], abs=1e-4)
+
+
+def test_a_fit_that_nothing_can_explain_is_infinite():
+    likelihood = as_compiled(
+        workspace({"a": ([4], [sample("s", [4], factor("mu"), normsys("n", 1.1, 0.9))])})
+    )
+    minima = likelihood.refit(likelihood.minimize(), likelihood.choose(None), np.c_[[0.0, 1.0]])
+    assert np.isposinf(minima.nll).tolist() == [True, False]
+    assert "channel 'a', bin 0" in minima.problems[0]
