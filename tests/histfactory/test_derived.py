@@ -120,6 +120,14 @@ def test_a_start_with_no_slope_is_left():
     assert abs(best.x[0]) == pytest.approx(1, abs=0.01)
 
 
+def test_toys_leave_a_turning_point_too():
+    likelihood = quadratic("1 + c**2", [90, 100])
+    best, toys = likelihood.minimize(), np.array([[200.0, 100.0]])
+    minima = likelihood.refit(best, [], np.zeros((1, 0)), data=toys, search=False)
+    assert best.x[0] == pytest.approx(0, abs=1e-7)
+    assert abs(minima.x[0, 0]) == pytest.approx(1, abs=0.01)
+
+
 def ratio():
     samples = [
         d.Sample("s", [100.0, 0.0], factors=["a"]),

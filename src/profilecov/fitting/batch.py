@@ -112,7 +112,9 @@ def _descend(
     objective: Objective, settings: Settings, guess: Preconditioner
 ) -> tuple[Array, Array, Array, Array, int]:
     """Where each fit ended, its value and gradient, whether it converged, and the work done."""
+    # Symmetry can put a start on a saddle, which no gradient would leave. A nudge ends that.
     x = settings.clip(settings.inits)
+    x = settings.clip(x + guess.nudge * ((settings.lower < x) & (x < settings.upper)))
     points = objective.at_many(x)
     values, gradients = points.values, points.gradients
     scales = np.broadcast_to(guess.scales(points), x.shape)

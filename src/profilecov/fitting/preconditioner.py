@@ -39,6 +39,11 @@ class Preconditioner:
         return np.abs(self._near.hessian.diagonal()) + 1e-6 * self._metric
 
     @cached_property
+    def nudge(self) -> Array:
+        """A column of moves, each a thousandth of an error or less."""
+        return 1e-3 * np.maximum(self._diagonal, self._metric)[:, None] ** -0.5
+
+    @cached_property
     def factorization(self) -> Factorization:
         """That of H, with as little added to its diagonal as makes it positive definite."""
         near, free, metric = self._near, self.free, self._metric
