@@ -1,6 +1,7 @@
 """A compiled model with its data and settings: what every fit of a workspace runs on."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -112,18 +113,24 @@ class CompiledLikelihood:
         return Nll.on(self.model, self.data)
 
     @cached_property
-    def data_ids(self) -> frozenset[str]:
-        """A digest for each channel, and those of the constraints.
+    def channel_ids(self) -> dict[str, str]:
+        """By channel, a digest of its name, its counts and its largest sample.
 
-        A digest covers the name, the counts and the largest sample. So another signal on the same
-        events is recognised, but not another experiment that happens to count as many.
+        So another signal on the same events is recognised, but not another experiment that
+        happens to count as many. The number that a combination adds to a name is left out.
         """
-        model, digests = self.model, set()
+        model, digests = self.model, {}
         for (name, bins), largest in zip(
             model.channels.items(), model.largest_samples, strict=True
         ):
-            content = name.encode(errors="replace") + self.data[bins.start : bins.stop].tobytes()
-            digests.add(hashlib.blake2b(content + largest.tobytes(), digest_size=8).hexdigest())
+            content = re.sub(r"(@\d+)+$", "", name).encode(errors="replace")
+            content += self.data[bins.start : bins.stop].tobytes() + largest.tobytes()
+            digests[name] = hashlib.blake2b(content, digest_size=8).hexdigest()
+        return digests
+
+    @cached_property
+    def data_ids(self) -> frozenset[str]:
+        digests = self.channel_ids.values()
         if not self.constraint_ids.isdisjoint(digests):
             raise InputError(
                 "A constraint of this model came from a fit to these very data, which would count "
