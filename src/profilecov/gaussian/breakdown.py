@@ -54,17 +54,24 @@ class Breakdown(Tabular):
         By how much `total` falls when a group is frozen at its best fit. These do not add up.
     members
         The parameters in each group.
+    variances
+        The diagonal of each component.
+    in_stat
+        Groups of unconstrained parameters alone. Only the data determine those, so their share is
+        part of "stat" and their own component is zero. Freezing shows their effect.
     """
 
     total: Covariance
     components: Mapping[str, Array]
     removed_by_freezing: Mapping[str, Array]
     members: Mapping[str, tuple[str, ...]]
+    variances: Mapping[str, Array]
+    in_stat: tuple[str, ...] = ()
 
     @property
     def errors(self) -> dict[str, Array]:
         """Each component's error on each B. They add in quadrature to the total."""
-        return {name: _errors(matrix) for name, matrix in self.components.items()}
+        return {name: np.sqrt(np.maximum(part, 0.0)) for name, part in self.variances.items()}
 
     @property
     def freezing_errors(self) -> dict[str, Array]:
@@ -76,7 +83,8 @@ class Breakdown(Tabular):
         return {
             "names": self.total.names,
             "total_errors": self.total.errors,
-            "errors": self.errors,
+            "errors": {n: errors for n, errors in self.errors.items() if n not in self.in_stat},
+            "in_stat": self.in_stat,
             "freezing_errors": self.freezing_errors,
             "members": self.members,
         }
@@ -87,9 +95,16 @@ class Breakdown(Tabular):
     def tables(self) -> list[Table]:
         totals, errors = self.total.errors, self.errors
         scale = np.where(totals > 0, totals, 1.0)
-        order = sorted(errors, key=lambda name: (name != STAT, -np.max(errors[name] / scale)))
+        order = sorted(
+            errors,
+            key=lambda name: (
+                name != STAT,
+                name not in self.in_stat,
+                -np.max(errors[name] / scale),
+            ),
+        )
         shown, rest = order[: MOST_ROWS - 2], order[MOST_ROWS - 2 :]
-        additive = [(name, errors[name]) for name in shown]
+        additive = [(name, None if name in self.in_stat else errors[name]) for name in shown]
         if rest:
             additive.append(
                 (f"{len(rest)} more", np.linalg.norm([errors[n] for n in rest], axis=0))
@@ -102,8 +117,11 @@ class Breakdown(Tabular):
         count = min(len(totals), _MOST_COLUMNS)
         cut = [f"The first {count} of {len(totals)} quantities are shown."] * (count < len(totals))
 
-        def table(title: str, rows: list[tuple[str, Array]], note: str) -> Table:
-            cells = [(name, *map(rounded, row[:count], totals)) for name, row in rows]
+        def table(title: str, rows: Sequence[tuple[str, Array | None]], note: str) -> Table:
+            cells = [
+                (name, *(["in stat"] * count if row is None else map(rounded, row[:count], totals)))
+                for name, row in rows
+            ]
             return Table(title, ("source", *self.total.names[:count]), cells, [note, *cut])
 
         return [
@@ -137,22 +155,30 @@ def split_by_source(
     precision = priors.precision()
     linked = connected_components(precision, directed=False)[1] if priors.names else np.zeros(0)
     if groups is None:
-        members = _one_group_per_constraint(priors.names, linked)
+        members = _one_group_per_constraint(priors, linked)
     else:
-        members = _chosen_groups(groups, priors.names, nuisances)
+        members = _chosen_groups(groups, priors, nuisances)
         _check_links(members, priors.names, precision)
 
     weighted = (precision @ cross.T).T
     prior_column = {name: column for column, name in enumerate(priors.names)}
     nuisance_row = {name: row for row, name in enumerate(nuisances)}
     components = {STAT: partial(_remainder, total.matrix, weighted, cross)}
-    frozen = {}
+    shares = weighted * cross
+    variances = {STAT: np.diag(total.matrix) - shares.sum(axis=1)}
+    frozen, in_stat = {}, []
     for group, names in members.items():
         columns = [prior_column[name] for name in names if name in prior_column]
         components[group] = partial(_component, weighted, cross, columns)
-        rows = np.array([nuisance_row[name] for name in names if name in nuisance_row], dtype=int)
-        frozen[group] = partial(removed_by_freezing, rows)
-    return Breakdown(total, _Matrices(components), _Matrices(frozen), members)
+        variances[group] = shares[:, columns].sum(axis=1)
+        if not columns:
+            in_stat.append(group)
+        # What is no nuisance parameter, such as a formula, cannot be frozen, and has no figure.
+        if rows := [nuisance_row[name] for name in names if name in nuisance_row]:
+            frozen[group] = partial(removed_by_freezing, np.array(rows))
+    return Breakdown(
+        total, _Matrices(components), _Matrices(frozen), members, variances, tuple(in_stat)
+    )
 
 
 def _component(weighted: Array, cross: Array, columns: list[int] | slice) -> Array:
@@ -164,25 +190,29 @@ def _remainder(total: Array, weighted: Array, cross: Array) -> Array:
     return total - _component(weighted, cross, slice(None))
 
 
-def _one_group_per_constraint(names: Sequence[str], linked: Array) -> dict[str, tuple[str, ...]]:
-    by_constraint: dict[int, list[str]] = {}
-    for name, constraint in zip(names, linked.tolist(), strict=True):
-        by_constraint.setdefault(constraint, []).append(name)
-    members = {}
+def _one_group_per_constraint(priors: Priors, linked: Array) -> dict[str, tuple[str, ...]]:
+    by_constraint: dict[int | str, list[str]] = {}
+    for name, constraint in zip(priors.names, linked.tolist(), strict=True):
+        by_constraint.setdefault(priors.groups.get(name, constraint), []).append(name)
+    members: dict[str, tuple[str, ...]] = {}
     for first, *others in by_constraint.values():
-        label = f"{first} and {len(others)} correlated" if others else first
-        members[f"{STAT} (parameter)" if label == STAT else label] = (first, *others)
+        label = priors.groups.get(
+            first, f"{first} and {len(others)} correlated" if others else first
+        )
+        while label == STAT or label in members:
+            label += " (constraint)" if first in priors.groups else " (parameter)"
+        members[label] = (first, *others)
     return members
 
 
 def _chosen_groups(
-    groups: Groups, constrained: Sequence[str], nuisances: Sequence[str]
+    groups: Groups, priors: Priors, nuisances: Sequence[str]
 ) -> dict[str, tuple[str, ...]]:
     if not isinstance(groups, Mapping):
         raise InputError('Give the groups as a dict, such as {"jets": ["JET_*"]}.')
     if STAT in groups:
         raise InputError(f"'{STAT}' names the data's own component. Give the group another name.")
-    candidates = list(dict.fromkeys([*nuisances, *constrained]))
+    candidates = list(dict.fromkeys([*nuisances, *priors.names]))
     group_of: dict[str, str] = {}
     members = {}
     for group, patterns in groups.items():
@@ -195,8 +225,13 @@ def _chosen_groups(
                     f"Parameter '{name}' is in both '{group_of[name]}' and '{group}'. "
                     "Narrow one of the patterns."
                 )
-    if ungrouped := tuple(name for name in constrained if name not in group_of):
-        members[OTHER] = members.get(OTHER, ()) + ungrouped
+    rest: dict[str, list[str]] = {}
+    for name in priors.names:
+        if name not in group_of:
+            label = priors.groups.get(name, OTHER)
+            rest.setdefault(f"{STAT} (constraint)" if label == STAT else label, []).append(name)
+    for label, names in rest.items():
+        members[label] = (*members.get(label, ()), *names)
     return members
 
 

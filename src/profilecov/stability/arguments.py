@@ -10,6 +10,7 @@ from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, vector
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.regularization.eigenvalues import usable_scales
 
 Subject: TypeAlias = Covariance | JointCovariance
 Prediction: TypeAlias = ArrayLike | Mapping[str, float]
@@ -28,17 +29,31 @@ def covariance_of(subject: object) -> Covariance:
     )
 
 
-def notes_on_input(covariance: Covariance) -> tuple[str, ...]:
-    """The note for figures that are computed from `covariance.unregularized`."""
-    report = covariance.regularization
-    if not (report and report.modes_raised):
-        return ()
-    return (f"This is for the matrix as it was before regularising at {report.threshold:g}.",)
+def scales_of(subject: Subject) -> Array | None:
+    """The systematic errors that regularising `subject` goes by; None for the total errors."""
+    if isinstance(subject, JointCovariance):
+        return usable_scales(subject.profiled.matrix, subject.systematic_errors)
+    return subject.regularization.scales if subject.regularization else None
+
+
+def notes_on_input(covariance: Covariance, scales: Array | None) -> tuple[str, ...]:
+    """The notes for figures that are computed from `covariance.unregularized`."""
+    notes, report = [], covariance.regularization
+    if scales is not None:
+        notes.append("Z counts only the systematic errors, as statistical correlations are exact.")
+    if report and report.modes_raised:
+        notes.append(
+            f"This is for the matrix as it was before regularising at {report.threshold:g}."
+        )
+    return tuple(notes)
 
 
 def predicted_values(prediction: Prediction | None, covariance: Covariance) -> Array | None:
     """The prediction in the order of the rows, if there is one."""
-    return None if prediction is None else vector(prediction, covariance.names, "The prediction")
+    if prediction is None:
+        return None
+    covariance.require_values("a χ²")
+    return vector(prediction, covariance.names, "The prediction")
 
 
 def chi2_or_nan(covariance: Covariance, predicted: Array | None) -> float:

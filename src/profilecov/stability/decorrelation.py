@@ -15,7 +15,6 @@ from scipy import sparse
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels, matching
 from profilecov.gaussian.priors import Priors
@@ -121,7 +120,9 @@ def decorrelate(
             [*joint.names, *names],
             [*joint.names, *(old_names[column] for column in sources)],
         ),
+        nuisance_bounds=None if joint.nuisance_bounds is None else joint.nuisance_bounds[sources],
         fit=None,
+        check=None,
         notes=(*joint.notes, note),
     )
 
@@ -146,7 +147,7 @@ def rank_decorrelations(
     def figures(column: int) -> tuple[float, float]:
         shift = joint.shifts[:, column] * joint.nuisance_errors[column]
         matrix = before.matrix - removed * np.outer(shift, shift)
-        after = Covariance._computed(matrix, before.values, before.names)
+        after = before.with_matrix(matrix)
         return after.stability, chi2_or_nan(after, predicted)
 
     stability, chi2 = np.array([figures(column) for column in chosen]).T

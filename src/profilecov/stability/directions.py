@@ -21,6 +21,7 @@ from profilecov.stability.arguments import (
     covariance_of,
     notes_on_input,
     predicted_values,
+    scales_of,
 )
 
 
@@ -31,7 +32,7 @@ class UnstableDirections(Tabular):
     Attributes
     ----------
     eigenvalues
-        λ of each mode.
+        λ of each mode. With known sources, the matrix is scaled by the systematic errors.
     stability
         Its 1/√λ; infinite if λ is zero or negative.
     vectors
@@ -103,19 +104,26 @@ def unstable_directions(
 ) -> UnstableDirections:
     """Find the eigenvectors of the correlation matrix with eigenvalue below 1/threshold².
 
-    For a regularised covariance these are the directions of its original.
+    A joint covariance is scaled by its systematic errors, as when regularising it. For a
+    regularised covariance these are the directions of its original.
     """
     given, threshold = covariance_of(covariance), checked_threshold(threshold)
     original, predicted = given.unregularized, predicted_values(prediction, given)
     require_variances(original.matrix, original.names, "has no stability number")
-    eigenvalues, vectors = unstable_modes(original.matrix, threshold)
+    scales = scales_of(covariance)
+    eigenvalues, vectors = unstable_modes(original.matrix, threshold, scales)
+    if scales is not None:
+        # The combination is u = (C + D²)⁻¹ D v (1 + λ), for which C u = λ D v and uᵀ C u = λ.
+        shares = scales / original.errors
+        raised = original.correlation + np.diag(shares**2)
+        vectors = np.linalg.solve(raised, shares[:, None] * vectors) * (1 + eigenvalues)
+    lengths = np.linalg.norm(vectors, axis=0)
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(len(eigenvalues))])
     # Only a mode near zero is worth the whole spectrum, which tells what counts as zero.
     noise = Spectrum.of(original.matrix).noise if np.any(eigenvalues < 1e-6) else 0.0
     positive = np.where(eigenvalues > noise, eigenvalues, np.nan)
     chi2 = None
     if predicted is not None:
-        original.require_values("a χ²")
         pulls = (original.centre - predicted) / original.errors
         chi2 = read_only((pulls @ vectors) ** 2 / positive)
     return UnstableDirections(
@@ -123,7 +131,7 @@ def unstable_directions(
         threshold,
         read_only(eigenvalues),
         read_only(np.nan_to_num(positive**-0.5, nan=np.inf)),
-        read_only(vectors),
+        read_only(vectors / lengths),
         chi2,
-        notes_on_input(given),
+        notes_on_input(given, scales),
     )

@@ -87,9 +87,7 @@ def safest_correlation(
     true_matrices = np.array([aligned(_member(family, t), first).ravel() for t in truths])
 
     def risk(x: float) -> float:
-        assumed = Covariance._computed(
-            aligned(_member(family, x), first), first.values, first.names
-        )
+        assumed = first.with_matrix(aligned(_member(family, x), first))
         try:
             whitening = assumed.whiten(np.eye(size))
         except InputError:

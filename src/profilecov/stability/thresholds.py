@@ -11,10 +11,10 @@ from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.comparison import Comparison
-from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.regularization.blocks import Blocks, block_rows
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold, regularize_matrix
 from profilecov.gaussian.regularization.report import figure
+from profilecov.gaussian.spectrum import require_variances
 from profilecov.stability.arguments import (
     Prediction,
     Subject,
@@ -22,6 +22,7 @@ from profilecov.stability.arguments import (
     covariance_of,
     notes_on_input,
     predicted_values,
+    scales_of,
 )
 
 DEFAULT_THRESHOLDS = (10.0, 7.0, 5.0, 4.0, 3.0, 2.0)
@@ -62,15 +63,15 @@ class ThresholdScan(Tabular):
     def tables(self) -> list[Table]:
         columns = {
             "z": ["none", *(f"{threshold:g}" for threshold in self.thresholds[1:])],
+            "worst": [figure(value, ".3g") for value in self.worst_growth],
             "modes": [str(count) for count in self.modes_raised],
             "Z": [figure(value) for value in self.stability],
             "variance": [f"{value:.2%}" for value in self.max_variance_change],
             "corr.": [f"{value:.4f}" for value in self.max_correlation_change],
-            "worst": [figure(value, ".3g") for value in self.worst_growth],
         }
         notes = [
-            "variance and corr. are the largest changes; worst is the factor by which the error "
-            "grows in the worst direction."
+            "worst is the factor by which the error grows in the worst direction; variance and "
+            "corr. are the largest changes."
         ]
         if self.chi2 is not None and self.n_sigma is not None:
             columns["χ²/N"] = [figure(value / self.ndf, ".3f") for value in self.chi2]
@@ -90,7 +91,8 @@ def scan_thresholds(
 ) -> ThresholdScan:
     """Regularise at each threshold, with `repeat` and `blocks` as in `Covariance.regularize`.
 
-    For a regularised covariance the scan starts from its original.
+    A joint covariance is regularised by its systematic errors. For a regularised covariance the
+    scan starts from its original.
     """
     given = covariance_of(covariance)
     original, predicted = given.unregularized, predicted_values(prediction, given)
@@ -99,13 +101,13 @@ def scan_thresholds(
     if not falling:
         raise InputError("The list of thresholds is empty. Give at least one.")
     rows = block_rows(blocks, original.names)
-    # A bare matrix has no values, and needs none without a prediction.
-    values = np.zeros(len(original)) if predicted is None else original.values
+    scales = scales_of(covariance)
+    require_variances(original.matrix, original.names, "has no stability number")
 
-    figures = [(math.inf, 0, original.stability, 0.0, 0.0, 1.0, chi2_or_nan(original, predicted))]
-    for threshold in falling:
-        report = regularize_matrix(original.matrix, original.names, threshold, repeat, rows)
-        result = Covariance._computed(report.regularized, values, original.names)
+    figures = []
+    for threshold in dict.fromkeys([math.inf, *falling]):
+        report = regularize_matrix(original.matrix, original.names, threshold, repeat, rows, scales)
+        result = original.with_matrix(report.regularized)
         figures.append(
             (
                 threshold,
@@ -129,5 +131,5 @@ def scan_thresholds(
         max_correlation_change=correlation,
         worst_growth=growth,
         chi2=None if predicted is None else chi2s,
-        notes=notes_on_input(given),
+        notes=notes_on_input(given, scales),
     )
