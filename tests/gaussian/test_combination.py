@@ -1,12 +1,18 @@
 """Combining measurements."""
 
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from iminuit import Minuit
-from models import rich
+from models import case, rich
 from scipy import linalg
 
 import profilecov as pc
+from profilecov.gaussian.origin import contents_of, require_independent
 
 
 def measurement(names, values, errors, shifts, kappa=1.0):
@@ -66,18 +72,19 @@ def test_exact_for_linear_models_whose_data_pull_the_nuisances(rng):
 
 def test_per_bin_parameters_stay_apart_unless_shared():
     joint = pc.from_pyhf(rich(), ["mu", "nu"])
-    apart = pc.combine([joint, joint])
+    repeat = replace(joint, stat=pc.Covariance(joint.stat, joint.values))
+    apart = pc.combine([joint, repeat])
     assert {"mc_sr[0]@1", "shape[2]@2", "jes"} <= set(apart.nuisance_names)
     assert "Kept apart" in apart.notes[1]
     assert apart.compatibility.chi2 == pytest.approx(0, abs=1e-12)
-    together = pc.combine([joint, joint], shared=["mc_*", "shape"])
+    together = pc.combine([joint, repeat], shared=["mc_*", "shape"])
     assert together.nuisance_names == joint.nuisance_names
     assert np.all(together.profiled.errors > apart.profiled.errors)
-    assert "jes@2" in pc.combine([joint, joint], separate="jes").nuisance_names
+    assert "jes@2" in pc.combine([joint, repeat], separate="jes").nuisance_names
 
 
 def test_conflicting_priors():
-    other = rich()
+    other = rich(2)
     other["measurements"][0]["config"]["parameters"][0]["sigmas"] = [0.02]
     with pytest.raises(
         pc.InputError, match=r"'lumi' has the prior 1 ± 0.03 in measurement 1.*0.02"
@@ -91,3 +98,184 @@ def test_plain_covariances_give_the_weighted_mean():
     combined = pc.combine([pc.Covariance([[1.0]], [1e9]), pc.Covariance([[4.0]], [1e9 + 5])])
     assert (combined.values[0] - 1e9, combined.profiled.matrix[0, 0]) == pytest.approx((1, 0.8))
     assert combined.compatibility.chi2 == pytest.approx(5)
+
+
+def observing(count):
+    spec = case("staged-combination")
+    spec["observations"][0]["data"] = [count]
+    return spec
+
+
+@pytest.fixture(scope="module")
+def copies():
+    return [pc.from_pyhf(observing(count)) for count in (1200, 1300, 1150, 1250)]
+
+
+def groupings(count):
+    """Ways to combine `count` measurements, as nested lists of their positions."""
+
+    @st.composite
+    def draw_one(draw):
+        items = list(draw(st.permutations(range(count))))
+        while len(items) > 1:
+            start = draw(st.integers(0, len(items) - 2))
+            stop = draw(st.integers(start + 2, len(items)))
+            items[start:stop] = [items[start:stop]]
+        return items[0]
+
+    return draw_one()
+
+
+def in_stages(tree, parts, passed=lambda result: result, **options):
+    if isinstance(tree, int):
+        return passed(parts[tree])
+    return passed(
+        pc.combine([in_stages(twig, parts, passed, **options) for twig in tree], **options)
+    )
+
+
+def through_file(folder):
+    def passed(result):
+        pc.save(result, folder / "stage.json")
+        return pc.load(folder / "stage.json")
+
+    return passed
+
+
+@settings(max_examples=8)
+@given(groupings(4))
+@pytest.mark.parametrize(
+    ("separate", "expected"), [((), (2.2477, 1.1559)), ("jes", (2.2487, 0.7641))]
+)
+def test_stages_give_the_published_figures(copies, tmp_path_factory, separate, expected, tree):
+    passed = through_file(tmp_path_factory.mktemp("stages"))
+    result = in_stages(tree, copies, passed, separate=separate)
+    assert (result.values[0], result.profiled.errors[0]) == pytest.approx(expected, abs=1e-4)
+    assert set(result.nuisance_names) == set(pc.combine(copies, separate=separate).nuisance_names)
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    """Fits with Poisson priors that differ in curvature, and a bound that only some sums reach."""
+    fits = [pc.from_pyhf(rich(), ["mu", "nu"])]
+    for extra in (7, -11):
+        spec = rich()
+        for observation in spec["observations"]:
+            observation["data"] = [count + extra for count in observation["data"]]
+        fits.append(pc.from_pyhf(spec, "mu"))
+    deficit = pc.Covariance([[0.04]], [0.0], ["mu"], centre=[-1.0], bounds=[(0, None)])
+    table = measurement(["mu", "x"], [3, 1], [1, 1], {"jes": [0.3, 0.2]})
+    return [*fits[:2], pc.combine([fits[2], deficit]), table]
+
+
+@settings(max_examples=10)
+@given(groupings(4))
+@pytest.mark.parametrize("options", [{}, {"shared": "shape"}])
+def test_any_order_and_grouping_gives_one_answer(mixed, options, tree):
+    expected = pc.combine(mixed, **options).full.select(["mu", "nu", "x", "jes", "lumi"])
+    result = in_stages(tree, mixed, lambda part: pickle.loads(pickle.dumps(part)), **options)
+    found = result.full.select(expected.names)
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+    np.testing.assert_allclose(found.values, expected.values, atol=1e-9)
+    np.testing.assert_allclose(found.centre, expected.centre, atol=1e-9)
+
+
+def test_a_name_of_the_users_is_not_taken_for_a_generated_one():
+    first, second = (
+        measurement(["x"], [value], [1], {"lumi@1": [1], "lumi": [2]}) for value in (1, 2)
+    )
+    combined = pc.combine([first, second], separate="lumi")
+    assert combined.profiled.matrix[0, 0] == pytest.approx(1 + 5 / 2)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda joint: joint.profiled,
+        lambda joint: joint.full,
+        lambda joint: joint.profiled.regularize(1.1),
+        lambda joint: pc.Covariance(joint.regularize()).rename({"mu": "r"}).rename({"r": "mu"}),
+        lambda joint: joint.profiled.select("mu").propagate([[1.0]], ["mu"]),
+    ],
+)
+def test_a_covariance_brings_its_nuisance_parameters(copies, tmp_path, view):
+    for passed in (lambda part: part, through_file(tmp_path)):
+        combined = pc.combine([passed(view(joint)) for joint in copies])
+        assert combined.profiled.errors[0] == pytest.approx(1.1559, abs=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".yaml", ".zip"])
+def test_a_covariance_that_lost_them_is_refused(copies, tmp_path, suffix):
+    paths = [tmp_path / f"{name}{suffix}" for name in "ab"]
+    for joint, path in zip(copies, paths, strict=False):
+        pc.save(joint.profiled, path)
+    loaded = [pc.load(path) for path in paths]
+    with pytest.raises(pc.InputError, match="Measurement 1: It has lost the nuisance parameters"):
+        pc.combine(loaded)
+    plain = [getattr(part, "profiled", part) for part in loaded]
+    unrelated = pc.combine([pc.Covariance(cov.matrix, cov.values, cov.names) for cov in plain])
+    weights = [joint.profiled.errors[0] ** -2 for joint in copies[:2]]
+    assert unrelated.profiled.errors[0] == pytest.approx(sum(weights) ** -0.5)
+
+
+def test_the_same_data_twice_is_an_error(copies, tmp_path):
+    table = measurement(["x"], [1], [1], {"lumi": [1]})
+    for pair in (
+        [copies[0], copies[0].profiled],
+        [copies[0], pc.from_pyhf(observing(1200))],
+        [pc.combine(copies[:2]), pc.combine(copies[1:])],
+        [table, through_file(tmp_path)(table).rename({"x": "y"})],
+    ):
+        with pytest.raises(pc.InputError, match="Measurements 1 and 2 contain the same data"):
+            pc.combine(pair)
+    repeated = pc.combine([table, measurement(["x"], [1], [1], {"lumi": [1]})])
+    assert repeated.profiled.matrix[0, 0] == pytest.approx(1.5)
+
+
+def test_terms_of_a_sum_must_be_independent(copies):
+    first, second = (contents_of(joint.profiled) for joint in copies[:2])
+    assert first.nuisances == {"jes"}
+    with pytest.raises(pc.InputError, match="each contain 'jes'"):
+        require_independent([first, second])
+    with pytest.raises(pc.InputError, match="term 2 no longer knows"):
+        require_independent([first, contents_of(copies[1].profiled.with_joint(None))])
+    require_independent([first, contents_of(copies[1].rename({"jes": "other"}))])
+
+
+def test_the_minimum_respects_the_bounds():
+    matrix = np.array([[1.0, 0.6], [0.6, 1.0]])
+    deficit = pc.Covariance(matrix, [0, 2.2], centre=[-2, 1], bounds={"x0": (0, None)})
+    low = pc.combine([deficit, pc.Covariance(matrix, [1, 1])])
+    np.testing.assert_allclose([low.centre, low.values], [[-0.5, 1], [0, 1.3]])
+    high = pc.combine([low, pc.Covariance(matrix, [4, 1])])
+    np.testing.assert_allclose([high.centre, high.values], [[1, 1], [1, 1]])
+    assert high.bounds.tolist() == [[0, np.inf], [-np.inf, np.inf]]
+
+
+def test_a_nuisance_parameter_pushed_past_its_bound_is_held():
+    first = measurement(["x"], [0], [1], {"k": [1]})
+    first = replace(first, nuisance_bounds=np.array([[-5.0, 1.0]]))
+    combined = pc.combine([first, pc.Covariance([[0.25]], [9], ["x"])])
+    assert combined.nuisance_names == ()
+    assert combined.values[0] == pytest.approx((1 + 4 * 9) / 5)
+    assert combined.profiled.matrix[0, 0] == pytest.approx(1 / 5)
+
+
+def in_slice(value, **qualifiers):
+    return pc.Covariance([[1.0]], [value], ["pt"]).with_origin(qualifiers={"pt": qualifiers})
+
+
+@settings(max_examples=10)
+@given(groupings(3))
+def test_slices_with_other_qualifiers_are_other_quantities(tree):
+    parts = [in_slice(1, y="0-1", s="13"), in_slice(7, y="1-2", s="13"), in_slice(3, y="0-1")]
+    result = in_stages(tree, parts)
+    assert dict(zip(result.names, result.values, strict=True)) == pytest.approx(
+        {"pt, y 0-1": 2, "pt, y 1-2": 7}
+    )
+    assert in_stages(tree, parts, shared="pt").values == pytest.approx([11 / 3])
+
+
+def test_a_slice_must_say_which_it_is():
+    with pytest.raises(pc.InputError, match="measurement 3 does not say which"):
+        pc.combine([in_slice(1, y="0-1"), in_slice(7, y="1-2"), in_slice(3)])

@@ -126,7 +126,7 @@ def test_the_input_is_copied():
     ],
 )
 def test_zero_variances_are_named_when_they_matter(ask):
-    covariance = Covariance(np.diag([0.0, 2.0, 0.0]), names=["a", "b", "c"])
+    covariance = Covariance(np.diag([0.0, 2.0, 0.0]), [1, 2, 3], ["a", "b", "c"])
     assert_array_equal(covariance.correlation, np.eye(3))
     assert "Correlations" in covariance._repr_html_()
     with pytest.raises(InputError, match="variance of 'a', 'c' is zero"):
@@ -160,7 +160,8 @@ def test_singular_is_refused_however_the_rounding_falls(rng, size):
 @pytest.mark.parametrize("ratio", [1e3, 1e5])
 def test_dominant_systematic_at_very_different_scales(rng, size, ratio):
     units, pulls = np.geomspace(1e-6, 1e6, size), rng.standard_normal(size)
-    covariance = JointCovariance.from_shifts(np.diag(units**2), ratio * units).profiled
+    stat = Covariance(np.diag(units**2), np.zeros(size))
+    covariance = JointCovariance.from_shifts(stat, ratio * units).profiled
     expected = pulls @ pulls - ratio**2 * pulls.sum() ** 2 / (1 + size * ratio**2)
     # The entries hold the statistical variance to a relative 1e-16 × ratio² only.
     assert covariance.chi2(units * pulls) == pytest.approx(expected, rel=1e-14 * ratio**2)
@@ -183,3 +184,32 @@ def test_importing_leaves_the_slow_parts_of_scipy_alone():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "profilecov.gaussian.covariance" in run.stdout.split()
     assert not {"scipy.stats", "scipy.optimize", "scipy.integrate"} & set(run.stdout.split())
+
+
+def test_without_values_there_is_no_chi2():
+    matrix = Covariance([[4.0, 1.0], [1.0, 9.0]])
+    for derived in (matrix, matrix.regularize(), matrix.select("x1"), matrix.propagate([[1, 1]])):
+        assert (derived.values, derived.centre) == (None, None)
+        with pytest.raises(InputError, match="without central values"):
+            derived.chi2(np.zeros(len(derived)))
+    with pytest.raises(InputError, match="without central values or errors"):
+        Covariance(np.eye(2), errors_known=False).select("x0").propagate([[2.0]])
+
+
+def test_a_copy_keeps_names_and_values():
+    original = Covariance(np.eye(2), [1, 2], ["a", "b"], bounds={"a": (0, None)})
+    copy, moved = Covariance(original), Covariance(original, {"b": 5, "a": 4})
+    assert (copy.names, copy.values.tolist()) == (("a", "b"), [1, 2])
+    assert (moved.values.tolist(), moved.bounds[0, 0]) == ([4, 5], 0)
+    assert copy.data_ids == original.data_ids != moved.data_ids
+
+
+def test_adding_matches_by_name_and_keeps_the_values():
+    measured = Covariance(np.eye(3), [1, 2, 3], ["a", "b", "c"])
+    total = measured + Covariance([[4, 1], [1, 9]], [7, 7], ["c", "a"])
+    assert_array_equal(total, [[10, 0, 1], [0, 1, 0], [1, 0, 5]])
+    assert_array_equal(total.values, [1, 2, 3])
+    with pytest.raises(InputError, match="'d' is missing"):
+        measured + Covariance([[1]], names=["d"])
+    with pytest.raises(InputError, match=r"names=cov\.names"):
+        measured + np.eye(3)

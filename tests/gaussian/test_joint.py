@@ -1,6 +1,8 @@
 """The joint covariance, its breakdown, derived quantities and χ²."""
 
+import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from models import built, rich
 from scipy import stats
 
 import profilecov as pc
+from profilecov.gaussian.check import CheckSummary, Interval
 
 
 def random_joint(rng, size=1.0, units=(1, 1, 1), count=5):
@@ -189,3 +192,44 @@ def test_chi2_equals_the_minimum_over_explicit_nuisances(rng):
     np.testing.assert_allclose(result.kappas, minuit.errors, rtol=1e-4)
     assert result.p_value == pytest.approx(stats.chi2.sf(minuit.fval, 3))
     assert result.n_sigma == pytest.approx((minuit.fval - 3) / np.sqrt(6))
+
+
+def test_a_group_of_free_normalisations_does_not_read_as_no_effect():
+    parts = pc.from_pyhf(rich()).breakdown({"free": "k"})
+    additive, freezing = ({row[0]: row[1] for row in table.rows} for table in parts.tables())
+    assert additive["free"] == "in stat"
+    assert float(freezing["free"]) > 0
+    assert "free" not in parts.to_dict()["errors"]
+
+
+def test_a_labelled_constraint_has_its_own_row():
+    joint = pc.JointCovariance.from_shifts(np.eye(1), {"a": [3], "b": [4], "c": [1], "d": [2]})
+    joint = replace(joint, priors=replace(joint.priors, groups={"a": "smooth", "b": "smooth"}))
+    assert set(joint.breakdown().errors) == {"stat", "smooth", "c", "d"}
+    errors = {name: error[0] for name, error in joint.breakdown({"mine": "c"}).errors.items()}
+    assert errors == pytest.approx({"stat": 1, "mine": 1, "smooth": 5, "other": 2})
+
+
+def test_cuts_and_new_names_keep_the_pulls():
+    def table(rows):
+        stat = pc.Covariance(
+            np.eye(len(rows)), np.array([1, 5, 2])[rows], np.array(list("abc"))[rows]
+        )
+        return pc.JointCovariance.from_shifts(stat, {"lumi": np.array([1, 2, 3])[rows]})
+
+    cut = table([0, 1, 2]).select(["c", "a"]).rename({"c": "last", "lumi": "L"})
+    found, expected = cut.compare({"a": 0, "last": 0}), table([2, 0]).compare([0, 0])
+    assert (found.chi2, found.pulls[0]) == pytest.approx((expected.chi2, expected.pulls[0]))
+    assert set(cut.breakdown().errors) == {"stat", "L"}
+    np.testing.assert_allclose(cut.regularize(1.5).from_sources("L"), [[9, 3], [3, 1]])
+
+
+def test_the_summary_of_a_check_follows_the_quantities():
+    intervals = {"x0": Interval(0.0, 1.0, True), "x1": Interval(-np.inf, 2.0)}
+    summary = CheckSummary("at-bound", "A bound.", 1.5, intervals, intervals)
+    assert CheckSummary.from_document(json.loads(json.dumps(summary.to_document()))) == summary
+    joint = pc.JointCovariance.from_shifts(np.eye(2), [1, 1]).with_check(summary)
+    kept = joint.regularize().select("x0").rename({"x0": "mu"})
+    assert kept.check.intervals95 == {"mu": intervals["x0"]}
+    assert "0.000* to 1.000" in str(kept)
+    assert joint.propagate([[1, 1]]).check is None

@@ -165,7 +165,7 @@ def test_blocks_that_leave_a_sum_rule_say_so():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"threshold": bad}, "above 1") for bad in (1, 0.25, 0, -4, np.nan, np.inf, "4")),
+        *(({"threshold": bad}, "above 1") for bad in (1, 0.25, 0, -4, np.nan, -np.inf, "4")),
         *(({"max_variance_change": bad}, "fraction") for bad in (0, 10, np.nan)),
         ({"max_variance_change": 0.1, "threshold": 4}, "without a threshold"),
         ({"max_variance_change": 0.1, "repeat": True}, "without repeat"),

@@ -59,7 +59,7 @@ def test_ranking_agrees_with_decorrelating(joint):
 
 def test_the_toy_systematic_is_found():
     shifts = {"small": [0.01, 0, 0, 0.01], "shared": np.ones(4), "local": [0, 0, 0, 0.1]}
-    joint = JointCovariance.from_shifts(0.01 * np.eye(4), shifts)
+    joint = JointCovariance.from_shifts(Covariance(0.01 * np.eye(4), np.zeros(4)), shifts)
     assert rank_decorrelations(joint, ["x3"]).chi2 is None
     assert rank_decorrelations(joint).names[0] == "shared"
     ranking = rank_decorrelations(joint, ["x3"], prediction=[0, 0, 0, 1])

@@ -20,7 +20,7 @@ def toy(x):
 
 
 def toy_covariance(x):
-    return Covariance.from_root(toy(x))
+    return Covariance.from_root(toy(x), np.zeros(4))
 
 
 def measurement(name):
@@ -56,7 +56,7 @@ def test_expected_figures_of_four_measurements():
 
 
 def test_scan_of_atlas_wz(atlas, theory):
-    scan = stability.scan_thresholds(atlas, [3, 4, 5], prediction=theory)
+    scan = stability.scan_thresholds(atlas.profiled, [3, 4, 5], prediction=theory)
     assert_array_equal(scan.thresholds, [np.inf, 5, 4, 3])
     assert_array_equal((100 * scan.max_variance_change).round(2), [0, 2.11, 4.12, 8.58])
     assert_array_equal((scan.chi2 / 34).round(3), [2.075, 1.395, 1.028, 0.631])
@@ -70,7 +70,7 @@ def test_scan_of_atlas_wz(atlas, theory):
 
 
 def test_scan_of_a_singular_matrix_has_no_chi2_until_regularised():
-    scan = stability.scan_thresholds(Covariance(np.ones((2, 2))), [4], prediction=[1, -1])
+    scan = stability.scan_thresholds(Covariance(np.ones((2, 2)), [0, 0]), [4], prediction=[1, -1])
     assert_allclose(scan.chi2, [np.nan, 2 * 16])
     assert scan.tables()[0].rows[0][-1] == "-"
 
@@ -95,7 +95,7 @@ def test_a_regularised_covariance_is_examined_as_it_was():
 def test_directions_name_their_points():
     matrix = np.diag([1.0, 100.0, 1.0, 4.0])
     matrix[1, 3] = matrix[3, 1] = 0.99 * 20
-    covariance = Covariance(matrix, names=["a", "b", "c", "d"])
+    covariance = Covariance(matrix, np.zeros(4), ["a", "b", "c", "d"])
     directions = stability.unstable_directions(covariance, prediction=[5, 10, 5, 0])
     assert_allclose(directions.stability, [10])
     assert_allclose(directions.chi2, [0.5 / 0.01])
@@ -107,15 +107,17 @@ def test_directions_name_their_points():
 
 
 def test_a_sum_rule_is_a_direction():
-    covariance = Covariance(np.eye(3) - 1 / 3)
+    covariance = Covariance(np.eye(3) - 1 / 3, np.zeros(3))
     directions = stability.unstable_directions(covariance, prediction=[1, 0, 0])
     assert_allclose(directions.vectors, np.full((3, 1), 3**-0.5))
     assert_array_equal([directions.stability, directions.chi2], [[np.inf], [np.nan]])
 
 
-def test_directions_account_for_the_fall_in_chi2(atlas, theory):
-    directions = stability.unstable_directions(atlas, 4, prediction=theory)
-    fall = atlas.chi2(theory) - atlas.profiled.regularize(4).chi2(theory)
+@pytest.mark.parametrize("sources_known", [False, True])
+def test_directions_account_for_the_fall_in_chi2(atlas, theory, sources_known):
+    subject = atlas if sources_known else atlas.profiled
+    directions = stability.unstable_directions(subject, 4, prediction=theory)
+    fall = atlas.chi2(theory) - subject.regularize(4).chi2(theory)
     assert directions.chi2 @ (1 - 16 * directions.eigenvalues) == pytest.approx(fall)
 
 

@@ -1,6 +1,8 @@
 """The joint covariance of a workspace or of any other file."""
 
 import os
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,27 +13,41 @@ from profilecov.cli.model import CONSTRAINT_OPTIONS, MODEL_OPTIONS, likelihood
 from profilecov.cli.reading import READING_OPTIONS, covariance
 from profilecov.errors import InputError
 
+# Keys that only a workspace has, in pyhf's JSON or HS3, and the mark of our own files.
+_WORKSPACE = re.compile(r'"(channels|distributions)"\s*:\s*\[')
+_SAVED = re.compile(r'"format"\s*:\s*"profilecov"')
 
-def joint(path: str, options: dict[str, Any], *, required: bool = True) -> Any:
-    """The joint covariance of a workspace, which is fitted, or of any other file.
+
+def joint(paths: Sequence[str], options: dict[str, Any], *, required: bool = True) -> Any:
+    """The joint covariance of workspaces, which are fitted together, or of any other file.
 
     Unless one is `required`, a file that has none gives its plain covariance.
     """
-    if "pois" in options and _is_workspace(path):
-        _refuse(READING_OPTIONS, options, f"{path} is a workspace")
-        return pc.from_pyhf(likelihood(path, options), options["pois"] or None)
-    _refuse(("pois", *MODEL_OPTIONS, *CONSTRAINT_OPTIONS), options, f"{path} is no workspace")
-    return covariance(path, options, joint=required or None)
+    others = [path for path in paths if "pois" not in options or not _is_workspace(path)]
+    if not others:
+        _refuse(READING_OPTIONS, options, f"{paths[0]} is a workspace")
+        source = paths[0] if len(paths) == 1 else list(paths)
+        return pc.from_pyhf(likelihood(source, options), options["pois"] or None)
+    if len(paths) > 1:
+        raise InputError(
+            f"{others[0]} is no workspace, and only workspaces can be fitted together. Join "
+            "results with `profilecov combine` first."
+        )
+    _refuse(("pois", *MODEL_OPTIONS, *CONSTRAINT_OPTIONS), options, f"{paths[0]} is no workspace")
+    return covariance(paths[0], options, joint=required or None)
 
 
 def _is_workspace(path: str) -> bool:
-    from profilecov.formats.text import STANDARD_INPUT, read_json
+    """Told without parsing the file, which its reader will do."""
+    from profilecov.formats.text import STANDARD_INPUT, decode, read_bytes
 
-    # Looking into a pipe would use it up. Whatever is not a JSON object is for `load` to judge.
-    if path != STANDARD_INPUT and os.path.isfile(path):
-        with suppress(InputError, TypeError):
-            return "channels" in read_json(path)
-    return path == STANDARD_INPUT
+    # Looking into a pipe would use it up. Whatever is not text is for `load` to judge.
+    if path == STANDARD_INPUT or not os.path.isfile(path):
+        return path == STANDARD_INPUT
+    with suppress(InputError):
+        text = decode(read_bytes(path))
+        return bool(_WORKSPACE.search(text)) and not _SAVED.search(text)
+    return False
 
 
 def _refuse(keys: tuple[str, ...], options: dict[str, Any], reason: str) -> None:

@@ -11,9 +11,11 @@ from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array, read_only
+from profilecov.gaussian.bounds import NO_SLOPE, pressing_rows
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.origin import Origin
 from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.square_root import SquareRoot
 
@@ -48,10 +50,9 @@ class Expansion:
         is_nuisance[self.pois] = False
         rows = self.hessian.rows(np.array(self.pois))
         whitening = lapack.dtrtri(np.linalg.cholesky(rows[:, self.pois]), lower=True)[0]
-        names = tuple(self.fit.names[index] for index in self.pois)
-        stat = Covariance._computed(whitening.T @ whitening, self.inverse.centre[self.pois], names)
+        stat = self._stat(whitening.T @ whitening, rows)
         shifts = -whitening.T @ (whitening @ rows[:, is_nuisance])
-        joint = self.joint_of(stat, shifts, is_nuisance, self.notes())
+        joint = self.joint_of(stat, shifts, is_nuisance, ())
         if not self.constrained:
             return joint
         root = SquareRoot(self.inverse.local, self.inverse.shared)
@@ -60,32 +61,35 @@ class Expansion:
             joint, inherited=dict(zip(self.constrained, cross[:, self.pois], strict=True))
         )
 
+    def _stat(self, matrix: Array, rows: Array) -> Covariance:
+        """B with θ frozen, from C_B and the rows of B in the Hessian."""
+        names = tuple(self.fit.names[index] for index in self.pois)
+        values, bounds, centre = self.roles.x[self.pois], self._bounds(self.pois), None
+        if self.roles.at_bound[self.pois].any():
+            slope = rows @ (self.roles.x - self.inverse.centre)
+            steep = np.abs(slope) * np.sqrt(self.inverse.variances[self.pois]) > NO_SLOPE
+            slope *= steep & pressing_rows(values, slope, bounds)
+            centre = values - matrix @ slope if slope.any() else None
+        return Covariance._computed(matrix, values, names, centre=centre, bounds=bounds)
+
+    def _bounds(self, rows: list[int] | Array) -> Array:
+        return np.array([self.settings.lower[rows], self.settings.upper[rows]]).T
+
     def joint_of(
         self, stat: Covariance, shifts: Array, is_nuisance: Array, notes: Sequence[str]
     ) -> JointCovariance:
         """The joint covariance of some quantities with the marked parameters of this fit."""
         return JointCovariance(
-            stat,
+            stat._changed(origin=Origin(self.data_ids) if self.data_ids else Origin.fresh()),
             shifts,
             chosen(self.fit.names, is_nuisance),
-            self.inverse.centre[is_nuisance],
+            self.roles.x[is_nuisance],
             SquareRoot(self.inverse.local, self.inverse.shared).rows(np.flatnonzero(is_nuisance)),
             self.priors,
             self.fit,
             tuple(notes),
+            nuisance_bounds=self._bounds(is_nuisance),
         )
-
-    def notes(self) -> list[str]:
-        """Say so where the Gaussian's centre is not the best fit."""
-        shift = np.abs(self.inverse.centre - self.roles.x)
-        return [
-            f"'{self.fit.names[index]}' is best fitted at {self.roles.x[index]:.4g}, on its bound. "
-            f"The values are the Gaussian's centre, {self.inverse.centre[index]:.4g} for it, so "
-            "that as a constraint it follows the likelihood on the allowed side."
-            for index in self.pois
-            if self.roles.at_bound[index]
-            and shift[index] > 1e-3 * np.sqrt(self.inverse.variances[index])
-        ]
 
 
 def chosen(names: Sequence[str], mask: Array) -> tuple[str, ...]:

@@ -111,7 +111,7 @@ def _qualified(
 def _number(
     joints: Sequence[JointCovariance], mappings: Sequence[dict[str, str]], apart: set[str]
 ) -> dict[str, str]:
-    """Give what is `apart` the number of its measurement, counting those in earlier combinations."""
+    """Give what is `apart` its measurement's number, counting those in earlier combinations."""
     taken = {name for mapping in mappings for name in mapping.values()}
     kept_apart, before = {}, 0
     for joint, mapping in zip(joints, mappings, strict=True):
