@@ -20,6 +20,8 @@ from profilecov.gaussian.names import labels
 from profilecov.gaussian.spectrum import correlation_of
 
 _LONGEST_NUMBER = len("  - {value: -1.2345678901234567e-100}\n")
+# Above this, the second triangle only doubles the minutes that validating takes.
+_MOST_IN_FULL = 100
 _ALWAYS_SHOWN = ("stat", "total", "regularisation")
 
 
@@ -193,7 +195,7 @@ class Publication:
         size = len(self.covariance)
         label = np.mean([len(f"  - {cell}\n") for cell in self._axes[-1].cells])
         most = export_yaml.MOST_BYTES / (2 * label + _LONGEST_NUMBER)
-        if size**2 <= most:
+        if size <= _MOST_IN_FULL and size**2 <= most:
             return tuple(np.indices((size, size)).reshape(2, -1))
         return np.tril_indices(size) if size * (size + 1) / 2 <= most else None
 

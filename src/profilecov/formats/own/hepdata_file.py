@@ -67,7 +67,7 @@ def from_files(files: Mapping[str, Callable[[], bytes]]) -> dict[str, Any] | Non
         index = files[INDEX]()
         if version_1.COMMENT.encode() not in index[:200]:
             return None
-        tables = {}
+        tables: dict[Any, Any] = {}
         for table in _parsed(decode(index)):
             if (name := entry(table, "data_file", str, "")) in files:
                 with naming(name):

@@ -16,7 +16,7 @@ from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import Regularization
 
 FORMAT, VERSION = "profilecov", 2
-HEADER = {"format": FORMAT, "version": VERSION}
+HEADER: dict[str, Any] = {"format": FORMAT, "version": VERSION}
 # What a covariance has besides names, values and the matrix. Each is left out if it says nothing.
 EXTRA_KEYS = ("is_correlation", "centre", "bounds", "origin", "check_summary", "regularization")
 
@@ -134,7 +134,7 @@ def scaled(covariance: Covariance, factors: Array, **changed: Any) -> Covariance
             for intervals in (check.intervals68, check.intervals95)
         )
         check = replace(check, intervals68=intervals68, intervals95=intervals95)
-    parts = {
+    parts: dict[str, Any] = {
         "values": None if covariance.values is None else covariance.values * factors,
         "centre": None if covariance.centre is None else covariance.centre * factors,
         "bounds": covariance.bounds * np.where(factors > 0, factors, 1.0)[:, None],
