@@ -1,8 +1,8 @@
 """From the options that shape a model to its likelihood."""
 
+import re
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,33 +12,89 @@ import profilecov as pc
 from profilecov.cli.options import bundle, pairs, repeated
 from profilecov.errors import InputError, listing, naming
 
-MODEL_OPTIONS = ("measurement", "patches", "patchset", "patch_name", "asimov")
-CONSTRAINT_OPTIONS = ("constraints", "joint_constraint", "rename", "drop_missing")
+MODEL_OPTIONS = (
+    *("measurement", "patches", "patchset", "patch_name", "asimov"),
+    *("bounds", "inits", "fixed", "mask", "define"),
+)
+CONSTRAINT_OPTIONS = (
+    *("constraints", "joint_constraint", "rename", "drop_missing", "shared", "separate"),
+)
 
 
-def _not_a_terminal(_: click.Context, __: click.Parameter, path: str | None) -> str:
-    if path is None and sys.stdin.isatty():
+def _workspaces(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | list[str]:
+    if not paths and sys.stdin.isatty():
         raise click.UsageError("Give a workspace: a file, or JSON on standard input.")
-    return "-" if path is None else path
+    return list(paths) if len(paths) > 1 else next(iter(paths), "-")
 
 
-workspace = click.argument("workspace", required=False, callback=_not_a_terminal)
+def _by_name(read: Callable[[str], Any], *, bare: bool = False) -> Callable[..., dict[str, Any]]:
+    """A callback that reads NAME=TEXT into a dict. With `bare`, a name alone has the value None."""
+
+    def callback(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+        found: dict[str, Any] = {}
+        for entry in given:
+            name, equals, text = (part.strip() for part in entry.partition("="))
+            if name in found:
+                raise click.BadParameter(f"'{name}' is given twice.")
+            try:
+                if not name or not (text or (bare and not equals)):
+                    raise ValueError(entry)
+                found[name] = read(text) if text else None
+            except ValueError:
+                raise click.BadParameter(f"write it as {option.metavar}, not '{entry}'.") from None
+        return found
+
+    return callback
+
+
+def _range(text: str) -> list[float | None]:
+    low, high = (side.strip() for side in re.split("[,:]", text.strip("()[]")))
+    return [float(side) if side else None for side in (low, high)]
+
+
+def _value_or_free(text: str) -> float | bool:
+    return False if text == "free" else float(text)
+
+
+workspace = click.argument("workspace", nargs=-1, metavar="[WORKSPACE]...", callback=_workspaces)
 
 
 options = bundle(
-    click.option("--measurement", metavar="NAME", help="The measurement; by default the first."),
+    click.option(
+        "--measurement", metavar="NAME", help="The measurement, or the analysis of an HS3 file."
+    ),
     repeated("-p", "--patch", "patches", metavar="FILE", help="A JSON patch to apply."),
     click.option("--patchset", metavar="FILE", help="A patchset; its digest is verified."),
     click.option("--patch-name", metavar="NAME", help="The patch to take from the patchset."),
     click.option("--asimov", is_flag=True, help="Fit the data expected at the start values."),
     repeated(
+        "--bounds",
+        metavar="PATTERN=LOW,HIGH",
+        callback=_by_name(_range),
+        help="Other bounds; an empty side has none.",
+    ),
+    repeated("--inits", metavar="PATTERN=VALUE", callback=_by_name(float), help="Another start."),
+    repeated(
+        "--fixed",
+        metavar="PATTERN[=VALUE]",
+        callback=_by_name(_value_or_free, bare=True),
+        help="Hold parameters at a value, or at their start. The value 'free' frees them.",
+    ),
+    repeated("--mask", help="Channels to leave out."),
+    repeated(
+        "--define",
+        metavar="NAME=FORMULA",
+        callback=_by_name(str),
+        help="A formula that replaces a normfactor.",
+    ),
+    repeated(
         "--constraint",
         "constraints",
         metavar="FILE",
-        help="A covariance that replaces the constraints of the parameters it names.",
+        help="A covariance or surrogate that replaces the constraints of the parameters it names.",
     ),
     click.option(
-        "--joint-constraint", is_flag=True, help="Take B and θ, not B alone, from a saved run."
+        "--joint-constraint", is_flag=True, help="Take a saved run's nuisance parameters too."
     ),
     repeated(
         "--rename", metavar="OLD=NEW", callback=pairs, help="The model's name for a constraint's."
@@ -46,6 +102,8 @@ options = bundle(
     click.option(
         "--drop-missing", is_flag=True, help="Leave out what a constraint has and the model lacks."
     ),
+    repeated("--shared", help="Per-bin parameters that a constraint shares with the model."),
+    repeated("--separate", help="Parameters of a constraint that are not the model's."),
 )
 
 
@@ -70,7 +128,10 @@ def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
     """The function that applies the constraint files to a likelihood, if there are any."""
     if not options["constraints"]:
         if any(options[key] for key in CONSTRAINT_OPTIONS):
-            raise InputError("--joint-constraint, --rename and --drop-missing need --constraint.")
+            raise InputError(
+                "--joint-constraint, --rename, --drop-missing, --shared and --separate need "
+                "--constraint."
+            )
         return None
     rename, covariances = dict(options["rename"]), []
     unused = set(rename)
@@ -83,17 +144,18 @@ def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
         covariances.append((path, loaded.rename(own)))
     if unused:
         raise InputError(f"--rename: no constraint has a quantity {listing(sorted(unused))}.")
-    return partial(_constrained, covariances, options["drop_missing"], options["asimov"])
+    choices = {key: options[key] for key in ("drop_missing", "shared", "separate") if options[key]}
+    return partial(_constrained, covariances, choices, options["asimov"])
 
 
 def _constrained(
-    covariances: list[tuple[str, Any]], drop_missing: bool, asimov: bool, plain: Any
+    covariances: list[tuple[str, Any]], choices: dict[str, Any], asimov: bool, plain: Any
 ) -> Any:
-    from profilecov.inference.likelihood import behind, compile_model, public
+    from profilecov.inference.likelihood import behind
 
-    model, plain = plain.to_pyhf(), behind(plain)
+    constrained = pc.Likelihood(plain)
     for path, loaded in covariances:
         with naming(path):
-            model = pc.constrain(model, loaded, drop_missing=drop_missing)
-    data = None if asimov else plain.data[: plain.model.bin_count]
-    return public(replace(compile_model(model, data), label=plain.label, pois=plain.pois))
+            constrained = pc.constrain(constrained, loaded, **choices)
+    constrained = pc.Likelihood(constrained, asimov=asimov)
+    return constrained if isinstance(plain, pc.Likelihood) else behind(constrained)

@@ -2,59 +2,59 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from profilecov.errors import InputError, UnsupportedModelError, listing
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.inference.blackbox.function import BlackBox
+from profilecov.inference.building import compile_source, is_given
 from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.defined import DependentQuantitiesError, propagated
 from profilecov.inference.fittable import Fittable, Patterns
-from profilecov.inference.likelihood import Likelihood, behind
+from profilecov.workspaces.options import adjusted_settings
+
+_SETTINGS = ("bounds", "inits", "fixed")
 
 
 def as_compiled(source: Any, **options: Any) -> CompiledLikelihood:
     """The compiled likelihood of `source`, with these options."""
-    if not isinstance(source, Likelihood | CompiledLikelihood):
-        return behind(Likelihood(source, **options))
-    compiled = behind(source) if isinstance(source, Likelihood) else source
-    data = options.pop("data", None)
-    if options.pop("asimov", False):
-        if data is not None:
-            raise InputError("Give either data or asimov, not both.")
-        data = compiled.expected_data(compiled.settings.inits)
-    _refuse(options, "Likelihood")
-    return compiled if data is None else compiled.with_data(data)
+    return compile_source(source, **options)
 
 
 def as_fittable(source: Any, **options: Any) -> Fittable:
     """The compiled likelihood of `source` where there is one, else its bare function."""
     if isinstance(source, BlackBox):
-        return source
+        return _adjusted(source, options, "a function")
     if _is_minuit(source):
-        _refuse(options, "Minuit")
-        return BlackBox.from_minuit(source)
+        return _adjusted(BlackBox.from_minuit(source), options, "a Minuit")
     try:
         return as_compiled(source, **options)
-    except UnsupportedModelError:
+    except UnsupportedModelError as error:
         from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
+        from profilecov.workspaces.built_model import settings_of
 
-        return pyhf_black_box(source, options.get("data"))
+        model = source[0] if isinstance(source, list | tuple) else source
+        data, asimov = options.pop("data", None), options.pop("asimov", False)
+        if asimov:
+            chosen = {key: options.get(key) for key in _SETTINGS}
+            start = adjusted_settings(model.config.par_names, settings_of(model), **chosen).inits
+            data = model.expected_data(start.tolist())
+        what = f"this model. {str(error).split(', so it cannot be compiled')[0].rstrip('.')}"
+        return _adjusted(pyhf_black_box(model, data), options, what)
+
+
+def _adjusted(box: BlackBox, options: Mapping[str, Any], what: str) -> BlackBox:
+    if given := [key for key, value in options.items() if key not in _SETTINGS and is_given(value)]:
+        raise InputError(f"{listing(given)} cannot be applied to {what}.")
+    settings = adjusted_settings(box.names, box.settings, **{k: options.get(k) for k in _SETTINGS})
+    return box if settings is box.settings else replace(box, settings=settings)
 
 
 def _is_minuit(source: Any) -> bool:
     # Whoever has a Minuit has imported iminuit; the others need not wait for it.
     return "iminuit" in sys.modules and isinstance(source, sys.modules["iminuit"].Minuit)
-
-
-def _refuse(options: Mapping[str, Any], kind: str) -> None:
-    if given := [key for key, value in options.items() if value is not None and _is_set(value)]:
-        raise InputError(f"{listing(given)} cannot be applied to a {kind} that is already built.")
-
-
-def _is_set(value: Any) -> bool:
-    """Whether an option was given a value other than its empty default."""
-    return value is not False and not (isinstance(value, tuple | list) and not value)
 
 
 def from_pyhf(source: Any, pois: Patterns = None, **options: Any) -> JointCovariance:
@@ -63,12 +63,13 @@ def from_pyhf(source: Any, pois: Patterns = None, **options: Any) -> JointCovari
     Parameters
     ----------
     source
-        A path, a dict, a `pyhf.Workspace`, a `pyhf.Model` with `data=`, or a `Likelihood`. A model
-        with custom modifiers gets a numeric Hessian, and `.fit.hessian` says so.
+        A path, a dict, a `pyhf.Workspace`, a `pyhf.Model` with `data=`, a `Likelihood`, or a list
+        of these. A model with custom modifiers gets a numeric Hessian, as `.fit.hessian` says.
     pois
         The names or patterns of B, in the order wanted; by default the measurement's POI.
     **options
-        Those of `Likelihood`: data, measurement, patches, patchset, patch_name and asimov.
+        Those of `Likelihood`: data, measurement, patches, patchset, patch_name, asimov, bounds,
+        inits, fixed, mask and define.
     """
     return joint_of(as_fittable(source, **options), pois)
 
@@ -88,5 +89,11 @@ def from_minuit(
 
 def joint_of(fittable: Fittable, pois: Patterns) -> JointCovariance:
     """Fit, and split the Hessian into B and θ."""
+    pois = pois if pois is None or isinstance(pois, str) else list(pois)
     with numerics():
+        try:
+            fittable = fittable.measuring(pois)
+        except DependentQuantitiesError:
+            assert isinstance(fittable, CompiledLikelihood)
+            return propagated(fittable, fittable.wanted(pois))
         return fittable.expand(fittable.choose(pois)).joint()

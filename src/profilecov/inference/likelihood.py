@@ -1,84 +1,60 @@
 """The compiled likelihood of a workspace, with its data."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from profilecov.errors import InputError, naming
+from profilecov.errors import InputError
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array, read_only, vector
 from profilecov.gaussian.fit import Fit
-from profilecov.gaussian.names import positions
+from profilecov.histfactory.description import Description
 from profilecov.histfactory.nll import NllPoint
-from profilecov.inference.compiled import CompiledLikelihood, in_range
-from profilecov.workspaces import documents
-from profilecov.workspaces.pyhf_json.describing import describe
-from profilecov.workspaces.pyhf_json.patching import Specification, specify
-from profilecov.workspaces.pyhf_json.samples import Sample
+from profilecov.inference.building import Adjustments, compile_source, reshaped
+from profilecov.inference.compiled import CompiledLikelihood
 
 if TYPE_CHECKING:
     from iminuit import Minuit
 
 
-def compile_specification(
-    specification: Specification,
-    data: Any = None,
-    asimov: bool = False,
-    label: str | None = None,
-    known: dict[int, Sample] | None = None,
-) -> CompiledLikelihood:
-    """The likelihood of a patched workspace, some of whose samples may have been read before."""
-    with in_range():
-        description = describe(specification, known, observed=data is None and not asimov)
-    is_scalar = any(
-        p.name == specification.poi and "[" not in p.name for p in description.parameters
-    )
-    builder = partial(_pyhf_model, specification, specification.poi if is_scalar else None)
-    return CompiledLikelihood.from_description(
-        description, data, asimov=asimov, label=label, pyhf_model=builder
-    )
-
-
-def _pyhf_model(specification: Specification, poi: str | None) -> Any:
-    import pyhf
-
-    spec = {"channels": specification.channels, "parameters": specification.settings}
-    with documents.no_garbage_collection():
-        return pyhf.Model(spec, poi_name=poi, validate=False)
-
-
-def compile_model(model: Any, data: Any = None) -> CompiledLikelihood:
-    """The likelihood of a `pyhf.Model` on the given data, or without any on its Asimov data."""
-    from profilecov.workspaces.built_model import compile_built, settings_of
-
-    compiled, settings, poi = compile_built(model), settings_of(model), model.config.poi_name
-    data = compiled.expected_data(settings.inits) if data is None else data
-    data = read_only(compiled.checked_data(data, np.array(model.config.auxdata, dtype=float)))
-    return CompiledLikelihood(compiled, data, settings, (poi,) * bool(poi), None, lambda: model)
-
-
 class Likelihood:
-    """A pyhf model compiled to flat arrays, with closed-form derivatives.
+    """A HistFactory model compiled to flat arrays, with closed-form derivatives.
 
     Parameters
     ----------
     source
-        A path ("-" for standard input; gzip is fine), a workspace dict, a `pyhf.Workspace`, or a
-        `pyhf.Model`, which is taken as it was built and needs `data` or `asimov`.
+        A pyhf or HS3 workspace, as a path ("-" for standard input; gzip is fine) or a dict; a
+        `pyhf.Workspace`; a `pyhf.Model`, which is taken as it was built and needs `data` or
+        `asimov`; or a `Likelihood`. A list of these is their exact combination.
     data
-        Counts in pyhf's order, with or without the auxiliary data. By default the observations.
+        Counts in pyhf's order, with or without the auxiliary data, for every channel including
+        the masked ones. By default the observations.
     measurement
-        The measurement's name; by default the first.
+        The measurement's name; by default the first. In HS3 it is the analysis, by default the
+        one on observed data.
     patches
         JSON patches, each a path or a list of operations.
     patchset, patch_name
         A patchset, and which of its patches to apply before `patches`. Its digest is verified.
     asimov
-        Use the data expected at the parameters' start values.
+        Use the data expected at the parameters' start values, as the options below leave them.
+    bounds
+        (low, high) by name or pattern. None on a side is no bound.
+    inits
+        Start values by name or pattern.
+    fixed
+        By name or pattern, the value at which to hold a parameter: None for its start, and False
+        to free one that the workspace fixes.
+    mask
+        Names or patterns of channels to leave out, with the parameters that only they use.
+    define
+        Formulas by the normfactor that each replaces, as in `{"mu": "1 + 0.5*c + 0.1*c**2"}`. A
+        new name in a formula is a free parameter, unbounded and starting at 0.
     """
+
+    __slots__ = ("_compiled",)
 
     def __init__(
         self,
@@ -90,32 +66,30 @@ class Likelihood:
         patchset: Any = None,
         patch_name: str | None = None,
         asimov: bool = False,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        inits: Mapping[str, float] | None = None,
+        fixed: Mapping[str, float | None] | None = None,
+        mask: str | Iterable[str] | None = None,
+        define: Mapping[str, str | float] | None = None,
     ) -> None:
-        if asimov and data is not None:
-            raise InputError("Give either data or asimov, not both.")
-        if patch_name is not None and patchset is None:
-            raise InputError("patch_name (--patch-name) needs a patchset (--patchset).")
-        label = documents.source_label(source)
-        if hasattr(source, "logpdf"):
-            if measurement is not None or patches or patchset is not None:
-                raise InputError("A measurement or patch applies to a workspace, not to a Model.")
-            if data is None and not asimov:
-                raise InputError("A pyhf.Model holds no data. Give data=, or asimov=True.")
-            self._compiled = compile_model(source, data)
-            return
-        with documents.no_garbage_collection():
-            workspace = documents.read_workspace(source)
-            patches = documents.read_patches(patches)
-            if patchset is not None:
-                entries = documents.read_patchset(patchset, workspace)
-                patches.insert(0, documents.named_patch(entries, patch_name))
-            with naming(label):
-                specification = specify(workspace, measurement, patches)
-                self._compiled = compile_specification(specification, data, asimov, label)
+        self._compiled = compile_source(
+            source,
+            data=data,
+            measurement=measurement,
+            patches=patches,
+            patchset=patchset,
+            patch_name=patch_name,
+            asimov=asimov,
+            bounds=bounds,
+            inits=inits,
+            fixed=fixed,
+            mask=mask,
+            define=define,
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Every parameter, in pyhf's order."""
+        """Every parameter; in pyhf's order, for a model that pyhf can express."""
         return self._compiled.names
 
     @property
@@ -130,18 +104,19 @@ class Likelihood:
 
     @property
     def inits(self) -> Array:
-        """Where a fit starts."""
-        return self._compiled.settings.inits.copy()
+        """Where a fit starts. It is read-only: use the option `inits`."""
+        return read_only(self._compiled.settings.inits.copy())
 
     @property
     def bounds(self) -> Array:
-        """A row (lower, upper) for each parameter."""
-        return np.column_stack([self._compiled.settings.lower, self._compiled.settings.upper])
+        """A row (lower, upper) for each parameter. It is read-only: use the option `bounds`."""
+        settings = self._compiled.settings
+        return read_only(np.column_stack([settings.lower, settings.upper]))
 
     @property
     def fixed(self) -> Array:
-        """Whether each parameter is fixed."""
-        return self._compiled.settings.fixed.copy()
+        """Whether each parameter is fixed. It is read-only: use the option `fixed`."""
+        return read_only(self._compiled.settings.fixed.copy())
 
     @property
     def data(self) -> Array:
@@ -180,13 +155,10 @@ class Likelihood:
         """One toy at the parameters x: Poisson counts, then thrown auxiliary data."""
         return self._compiled.sample(vector(x, self.names, "The parameters"), rng, 1)[0]
 
-    def fit(self, *, fixed: Mapping[str, float] | None = None) -> Fit:
+    def fit(self, *, fixed: Mapping[str, float | None] | None = None) -> Fit:
         """The minimum, found by damped Newton steps. `fixed` holds further parameters still."""
-        settings = self._compiled.settings
-        if fixed:
-            held = positions(fixed, self.names, "the model")
-            settings = settings.fixing(held, vector(fixed, list(fixed), "The fixed values"))
-        return self._compiled.record(self._compiled.minimize(settings))
+        compiled = Adjustments(fixed=fixed).apply(self._compiled) if fixed else self._compiled
+        return compiled.record(self._compiled.minimize(compiled.settings))
 
     def minuit(self) -> "Minuit":
         """A `Minuit` at the minimum, over the free parameters, ready for MINOS and contours."""
@@ -195,10 +167,16 @@ class Likelihood:
         return seeded_minuit(self._compiled, self._compiled.minimize())
 
     def to_pyhf(self) -> Any:
-        """The `pyhf.Model` that this likelihood reproduces."""
+        """The `pyhf.Model` that this likelihood reproduces, with its starts, bounds and flags."""
+        from profilecov.workspaces.built_model import with_settings
+
         if self._compiled.pyhf_model is None:
-            raise InputError("pyhf cannot express this likelihood.")
-        return self._compiled.pyhf_model()
+            raise InputError(
+                "No pyhf.Model has this likelihood. pyhf has no formulas and does not read HS3. "
+                "Nor can it mask or combine models that are already built, or mask the first of "
+                "the channels that share a staterror. Pass on the Likelihood itself."
+            )
+        return with_settings(self._compiled.pyhf_model(), self._compiled.settings)
 
     def __repr__(self) -> str:
         bins = self._compiled.model.bin_count
@@ -215,3 +193,18 @@ def public(compiled: CompiledLikelihood) -> Likelihood:
 def behind(likelihood: Likelihood) -> CompiledLikelihood:
     """The inverse of `public`."""
     return likelihood._compiled
+
+
+_Either = TypeVar("_Either", Likelihood, CompiledLikelihood)
+
+
+def transformed(
+    likelihood: _Either, describe: Callable[[Description], Description], wrap: Callable[[Any], Any]
+) -> _Either:
+    """A likelihood with its description changed by `describe`, and its pyhf model by `wrap`."""
+    if isinstance(likelihood, Likelihood):
+        return public(reshaped(behind(likelihood), describe, wrap))
+    return reshaped(likelihood, describe, wrap)
+
+
+compile_specification: Any = None  # Until many/fits.py has moved to PatchedLikelihoods.

@@ -1,53 +1,52 @@
-"""Compiles a `pyhf.Model` as its user built it, or refuses it by name."""
+"""Compiles a `pyhf.Model` if that gives its own likelihood, and else says why not."""
 
 import threading
+from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyhf
 
-from profilecov.errors import UnsupportedModelError, listing
+from profilecov.errors import InputError
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.constraints import Constraints
+from profilecov.histfactory.constraints import Constraints, compile_constraints
 from profilecov.histfactory.description import (
-    Datum,
+    Constraint,
     Description,
-    MultivariateNormal,
     Normal,
     Parameter,
     Poisson,
 )
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.nll import Nll
+from profilecov.workspaces.pyhf_internals import (
+    as_array,
+    build_of,
+    constraint_scales,
+    fingerprint,
+    refusal,
+    with_own_config,
+)
 from profilecov.workspaces.pyhf_json.describing import describe_channels
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES, read_channels
 from profilecov.workspaces.pyhf_json.schema import validated
 
-HISTOSYS_CODES = ("code0", "code2", "code4p")
-NORMSYS_CODES = ("code1", "code4")
+_EDITED = "This model was changed after it was built: its logpdf does not follow from its spec"
 
 
-class _Build(NamedTuple):
-    """What a `pyhf.Model` was built with."""
+class Compilation(NamedTuple):
+    """A model's description and compiled form, and the state that it was in."""
 
-    histosys_code: Any
-    normsys_code: Any
-    sample_floor: float | None
-    bin_floor: float | None
+    description: Description
+    model: Model
+    fingerprint: list[Any]
 
 
-_compiled: WeakKeyDictionary[Any, tuple[tuple[Any, ...], Model]] = WeakKeyDictionary()
+_compilations: WeakKeyDictionary[Any, Compilation] = WeakKeyDictionary()
 _lock = threading.Lock()
-
-
-def as_array(tensor: Any) -> Array:
-    """A tensor of pyhf's current backend, or a list, as a NumPy array."""
-    if not isinstance(tensor, np.ndarray | list | tuple):
-        tensor = pyhf.tensorlib.tolist(tensor)
-    return np.asarray(tensor, dtype=float)
 
 
 def pyhf_nll(model: Any, x: Array, data: Array) -> float:
@@ -72,135 +71,139 @@ def settings_of(model: Any) -> Settings:
     )
 
 
+def with_settings(model: Any, settings: Settings) -> Any:
+    """A `pyhf.Model` that suggests these settings: the model itself if it does, else a copy."""
+    own = settings_of(model)
+    if all(map(np.array_equal, vars(own).values(), vars(settings).values())):
+        return model
+    model = with_own_config(model)
+    config = model.config
+    # pyhf refuses a start outside the bounds, even a fixed one.
+    lower = np.minimum(settings.lower, settings.inits).tolist()
+    upper = np.maximum(settings.upper, settings.inits).tolist()
+    for name in config.par_order:
+        members, part = config.param_set(name), config.par_slice(name)
+        members.suggested_init = settings.inits[part].tolist()
+        members.suggested_bounds = list(zip(lower[part], upper[part], strict=True))
+        members.suggested_fixed = settings.fixed[part].tolist()
+    return model
+
+
+def describe_parameters(model: Any) -> list[Parameter]:
+    """The parameters of any `pyhf.Model`, with the independent constraints that it uses."""
+    config, settings = model.config, settings_of(model)
+    names = config.par_names
+    constraints: dict[str, Constraint] = {}
+    if not _is_constrained(model):
+        (widths, factors), data = map(iter, constraint_scales(model)), iter(config.auxdata)
+        for name in config.auxdata_order:
+            is_normal = config.param_set(name).pdf_type == "normal"
+            kind, scales = (Normal, widths) if is_normal else (Poisson, factors)
+            for member, datum, scale in zip(
+                names[config.par_slice(name)], data, scales, strict=False
+            ):
+                constraints[member] = kind(float(datum), float(scale))
+    per_bin = {
+        member
+        for name, kind in config.modifiers
+        if kind in BIN_ERROR_TYPES
+        for member in names[config.par_slice(name)]
+    }
+    rows = zip(names, *(array.tolist() for array in vars(settings).values()), strict=True)
+    return [Parameter(*row, constraints.get(row[0]), row[0] in per_bin) for row in rows]  # type: ignore[call-arg]
+
+
+def _without_channels(model: Any) -> Description:
+    poi = model.config.poi_name
+    return Description([], describe_parameters(model), (poi,) * bool(poi))
+
+
+def _is_constrained(model: Any) -> bool:
+    """Whether `constrain` made the model. It then tells its constraints through `describe`."""
+    return type(model.constraint_model).__module__.startswith("profilecov.")
+
+
 def constraints_of(model: Any) -> Constraints:
     """The constraint terms that the model's `logpdf` uses."""
-    built, config = model.constraint_model, model.config
-    if isinstance(getattr(built, "terms", None), Constraints):
-        return built.terms
-    parameters: dict[str, list[int]] = {"normal": [], "poisson": []}
-    for name in config.auxdata_order:
-        part = config.par_slice(name)
-        parameters[config.param_set(name).pdf_type] += range(part.start, part.stop)
-    sigmas, factors = _constraint_scales(built)
-    return Constraints.independent(
-        config.par_names, parameters["normal"], sigmas, parameters["poisson"], factors
-    )
-
-
-def _constraint_scales(built: Any) -> tuple[Array, Array]:
-    # The parameter sets can be edited after the build, but `logpdf` goes on using these.
-    return (
-        as_array(getattr(getattr(built, "constraints_gaussian", None), "sigmas", [])),
-        as_array(getattr(getattr(built, "constraints_poisson", None), "batched_factors", [])),
-    )
+    description = _without_channels(model)
+    if _is_constrained(model):
+        description = model.describe(description)
+    names = [*model.config.par_names, *(name for f in description.functions for name in f.names)]
+    return compile_constraints(description, {name: i for i, name in enumerate(names)})[0]
 
 
 def describe_built(model: Any) -> Description:
-    """The description of a model, with the constraints that its `logpdf` uses."""
-    config, options, settings = model.config, _options(model), settings_of(model)
-    names, terms = config.par_names, constraints_of(model)
-    data = dict(zip(terms.measured.tolist(), config.auxdata, strict=True))
-    constraints: dict[int, Any] = {index: Datum(datum) for index, datum in data.items()}
-    for kind, own in ((Normal, terms.normal), (Poisson, terms.poisson)):
-        for index, scale in zip(own.parameters.tolist(), own.scales.tolist(), strict=True):
-            constraints[index] = kind(data[index], scale)
+    """The description of a model, by its specification and the options that it was built with."""
+    config, build = model.config, build_of(model)
+    names = config.par_names
     sets = {name: names[config.par_slice(name)] for name in config.par_order}
-    per_bin = {p for name, kind in config.modifiers if kind in BIN_ERROR_TYPES for p in sets[name]}
-    columns = zip(names, *(array.tolist() for array in vars(settings).values()), strict=True)
-    channels = read_channels(validated({"channels": model.spec["channels"]}, "model")["channels"])
-    return Description(
-        describe_channels(channels, sets, options.histosys_code, options.normsys_code),
-        [Parameter(*row, constraints.get(i), row[0] in per_bin) for i, row in enumerate(columns)],
-        (config.poi_name,) * bool(config.poi_name),
-        multivariate=[
-            MultivariateNormal(term.label, [names[i] for i in term.parameters], term.cholesky)
-            for term in terms.multivariate
-        ],
-        sample_floor=options.sample_floor,
-        bin_floor=options.bin_floor,
+    try:
+        listed = validated({"channels": model.spec["channels"]}, "model")["channels"]
+    except InputError as error:
+        raise refusal(f"This model's spec is not valid ({str(error).rstrip('.')})") from error
+    channels = describe_channels(
+        read_channels(listed), sets, build.histosys_code, build.normsys_code
     )
+    description = replace(
+        _without_channels(model),
+        channels=channels,
+        sample_floor=build.sample_floor,
+        bin_floor=build.bin_floor,
+    )
+    return model.describe(description) if _is_constrained(model) else description
+
+
+def compilation_of(model: Any) -> Compilation:
+    """The compiled form of a model. It is kept for as long as the model lives unchanged."""
+    with numerics():
+        state = fingerprint(model)
+        with _lock:
+            known = _compilations.get(model)
+        if known is not None and known.fingerprint == state:
+            return known
+        try:
+            description = describe_built(model)
+            compiled = Model.compile(description)
+        except (LookupError, TypeError) as error:
+            raise refusal(_EDITED) from error
+        if not _agrees(compiled, model):
+            raise refusal(_EDITED)
+        # Evaluating a model can reshape its work arrays.
+        compilation = Compilation(description, compiled, fingerprint(model))
+    with _lock:
+        _compilations[model] = compilation
+    return compilation
 
 
 def compile_built(model: Any) -> Model:
-    """The compiled form of a model. It is kept for as long as the model lives unchanged."""
-    options = _options(model)
-    parts = (model.main_model.nominal_rates, *_constraint_scales(model.constraint_model))
-    fingerprint = (
-        options,
-        id(model.constraint_model),
-        id(vars(model).get("logpdf")),
-        *(id(applier) for applier in model.main_model.modifiers_appliers.values()),
-        *(as_array(part).tobytes() for part in parts),
-    )
-    with _lock:
-        known = _compiled.get(model)
-    if known is not None and known[0] == fingerprint:
-        return known[1]
-
-    try:
-        compiled = Model.compile(describe_built(model))
-    except (LookupError, TypeError) as error:
-        raise _changed() from error
-    _compare(compiled, model)
-    with _lock:
-        _compiled[model] = (fingerprint, compiled)
-    return compiled
+    """The compiled form of a model."""
+    return compilation_of(model).model
 
 
-def _options(model: Any) -> _Build:
-    if not isinstance(model, pyhf.Model):
-        raise UnsupportedModelError(f"A {type(model).__name__} is not a pyhf.Model.")
-    if model.batch_size is not None:
-        raise UnsupportedModelError("This model is batched. Build it without batch_size.")
-    main, standard = model.main_model, pyhf.modifiers.histfactory_set
-    custom = [
-        kind
-        for kind, applier in main.modifiers_appliers.items()
-        if (kind not in standard or type(applier) is not standard[kind][1])
-        and any(used == kind for _, used in model.config.modifiers)
-    ]
-    if custom:
-        raise UnsupportedModelError(
-            f"The custom modifier type {listing(custom)} cannot be compiled. from_pyhf and "
-            "crosscheck take such a model, with a numeric Hessian."
-        )
+def _agrees(compiled: Model, model: Any) -> bool:
+    """Whether every yield is pyhf's on each branch of every interpolation, and so is −ln L.
 
-    def code(kind: str, known: tuple[str, ...]) -> str:
-        interpolator = getattr(main.modifiers_appliers.get(kind), "interpolator", None)
-        name = known[-1] if interpolator is None else type(interpolator).__name__
-        if name not in known:
-            raise UnsupportedModelError(f"The {kind} interpolation '{name}' cannot be compiled.")
-        return name
-
-    return _Build(
-        code("histosys", HISTOSYS_CODES),
-        code("normsys", NORMSYS_CODES),
-        main.clip_sample_data,
-        main.clip_bin_data,
-    )
-
-
-def _changed() -> UnsupportedModelError:
-    return UnsupportedModelError(
-        "This model's logpdf does not follow from its specification: one of them was changed "
-        "after the model was built. from_pyhf and crosscheck take it, with a numeric Hessian."
-    )
-
-
-def _compare(compiled: Model, model: Any) -> None:
-    """Hold our value against `logpdf` at a point that moves every parameter, some beyond ±1."""
-    if compiled.bin_count != model.config.nmaindata:
-        raise _changed()
-    rng = np.random.default_rng(0)
-    count = len(compiled.names)
+    The code is known to be pyhf's, so only its arrays can differ, and an edit to any of them
+    shows at random points.
+    """
+    config, count = model.config, len(compiled.names)
+    if compiled.bin_count != config.nmaindata or len(compiled.auxdata) != len(config.auxdata):
+        return False
     is_alpha = np.zeros(count, dtype=bool)
-    for name, kind in model.config.modifiers:
-        is_alpha[model.config.par_slice(name)] = kind in ("histosys", "normsys")
-    x = np.where(is_alpha, rng.uniform(-1.3, 1.3, count), rng.uniform(0.8, 1.2, count))
-    with numerics():
+    for name, kind in config.modifiers:
+        is_alpha[config.par_slice(name)] = kind in ("histosys", "normsys")
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], count)
+    outer, inner = signs * rng.uniform(1.05, 2.5, count), signs * rng.uniform(0.2, 0.9, count)
+    tolerance = 1e-10 if pyhf.tensorlib.precision == "64b" else 1e-4
+    sizes = compiled.rate_sizes[: compiled.bin_count, 0]
+    for alphas in (outer, -outer, inner, -inner) if is_alpha.any() else (inner,):
+        x = np.where(is_alpha, alphas, rng.uniform(0.8, 1.2, count))
         data = compiled.expected_data(x)
-        data = 0.7 * np.where(np.arange(len(data)) < compiled.bin_count, data.clip(0), data)
-        objective = Nll.on(compiled, data).exact
-        ours, theirs = objective.at(x).value + objective.constant[0], pyhf_nll(model, x, data)
-    if not abs(ours - theirs) <= pyhf_rounding(objective.counts, ours):
-        raise _changed()
+        ours, theirs = data[: compiled.bin_count], as_array(model.main_model.expected_data(x))
+        if not (np.abs(ours - theirs) <= tolerance * (np.abs(ours) + sizes)).all():
+            return False
+    data = rng.uniform(0.6, 0.8, len(data)) * np.concatenate([ours.clip(0), data[len(ours) :]])
+    objective = Nll.on(compiled, data).exact
+    nll = objective.at(x).value + objective.constant[0]
+    return bool(abs(nll - pyhf_nll(model, x, data)) <= pyhf_rounding(objective.counts, nll))

@@ -18,7 +18,9 @@ def is_path(source: Any) -> bool:
 
 
 def source_label(source: Any) -> str | None:
-    """The file name to put in messages, if there is one."""
+    """The file name to put in messages, if there is one. A list of files has all of theirs."""
+    if isinstance(source, list | tuple) and source and all(map(is_path, source)):
+        return " + ".join(map(label, source))
     return label(source) if is_path(source) else None
 
 
@@ -39,8 +41,13 @@ def read_document(source: Any) -> Any:
     return read_json(source) if is_path(source) else source
 
 
+def is_hs3(document: Any) -> bool:
+    """Whether a JSON document is meant as HS3."""
+    return isinstance(document, dict) and "distributions" in document and "channels" not in document
+
+
 def read_workspace(source: Any) -> Json:
-    """A validated workspace, from a path, a dict or a `pyhf.Workspace`."""
+    """HS3 or a validated pyhf workspace, from a path, a dict or a `pyhf.Workspace`."""
     if not is_path(source) and not isinstance(source, Mapping):
         raise InputError(
             f"A {type(source).__name__} is no source for a likelihood. Give a path, a workspace "
@@ -48,7 +55,7 @@ def read_workspace(source: Any) -> Json:
         )
     document = read_json(source) if is_path(source) else dict(source)
     with naming(source_label(source)):
-        return validated(document, "workspace")
+        return document if is_hs3(document) else validated(document, "workspace")
 
 
 def read_patches(patches: Any) -> list[Any]:
@@ -61,14 +68,17 @@ def read_patches(patches: Any) -> list[Any]:
     return [read_document(patch) for patch in patches]
 
 
-def read_patchset(patchset: Any, workspace: Json) -> dict[str, Json]:
-    """The entries of a patchset by name, from a path, a dict or a `pyhf.PatchSet`."""
+def read_patchset(patchset: Any, workspace: Json) -> tuple[dict[str, Json], list[str]]:
+    """The entries of a patchset by name, and the labels of their values.
+
+    The patchset is a path, a dict or a `pyhf.PatchSet`.
+    """
     document = read_document(patchset)
     if hasattr(document, "digests"):
         entries = [{"metadata": patch.metadata, "patch": patch.patch} for patch in document]
         document = {"metadata": document.metadata, "patches": entries, "version": "1.0.0"}
     with naming(source_label(patchset)):
-        return patches_of(document, workspace)
+        return patches_of(document, workspace), list(document["metadata"]["labels"])
 
 
 def named_patch(entries: Mapping[str, Json], name: str | None) -> list[Json]:

@@ -9,6 +9,7 @@ from profilecov.workspaces.pyhf_json.parameters import collect_parameters
 from profilecov.workspaces.pyhf_json.patching import Specification
 from profilecov.workspaces.pyhf_json.samples import (
     PER_BIN_TYPES,
+    Background,
     Channel,
     Channels,
     Sample,
@@ -18,10 +19,10 @@ from profilecov.workspaces.pyhf_json.samples import (
 
 
 def describe(
-    specification: Specification, known: dict[int, Sample] | None = None, *, observed: bool = True
+    specification: Specification, background: Background | None = None, *, observed: bool = True
 ) -> neutral.Description:
     """The description of a workspace's model, with its observations if they are wanted."""
-    channels = read_channels(specification.channels, known)
+    channels = read_channels(specification.channels, background)
     parameters, sets = collect_parameters(channels, specification.settings)
     described = describe_channels(channels, sets)
     if observed:

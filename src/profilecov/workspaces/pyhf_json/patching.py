@@ -47,8 +47,7 @@ def specify(workspace: Json, measurement: str | None, patches: Iterable[Any]) ->
         # pyhf patches either the workspace or the model, whose settings are at /parameters.
         patched = {**workspace, "parameters": _config(workspace, measurement)["parameters"]}
         original = patched["parameters"]
-        for number, patch in enumerate(patches, 1):
-            patched = _apply(patched, getattr(patch, "patch", patch), number)
+        patched = apply_patches(patched, patches)
         settings = patched.pop("parameters", [])
         try:
             workspace = validated(patched, "workspace")
@@ -76,6 +75,13 @@ def _config(workspace: Json, measurement: str | None) -> Json:
         )
     chosen = 0 if measurement is None else names.index(measurement)
     return workspace["measurements"][chosen]["config"]
+
+
+def apply_patches(document: Json, patches: Iterable[Any]) -> Json:
+    """A patched copy of any document."""
+    for number, patch in enumerate(patches, 1):
+        document = _apply(document, getattr(patch, "patch", patch), number)
+    return document
 
 
 def _apply(document: Json, patch: Any, number: int) -> Json:

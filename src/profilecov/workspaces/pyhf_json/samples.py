@@ -60,16 +60,28 @@ def place(channel: str, sample: str, modifier: str | None = None) -> str:
     return f"Channel '{channel}', sample '{sample}'" + (f", modifier '{modifier}'" * bool(modifier))
 
 
-def read_channels(channels: list[Json], known: dict[int, Sample] | None = None) -> Channels:
-    """Sort and check the channels of a specification that meets the schema.
+class Background:
+    """The samples of a workspace, read once for all the patches of a patchset."""
 
-    `known` holds samples read before, by the identity of their dicts: the background that the
-    patches of a patchset share.
-    """
-    known, result, start = known or {}, [], 0
+    def __init__(self, channels: list[Json]) -> None:
+        self._samples = {
+            (channel["name"], sample["name"]): (sample, read_sample(channel["name"], sample))
+            for channel in channels
+            for sample in channel["samples"]
+        }
+
+    def read(self, channel: str, sample: Json) -> Sample:
+        """As `read_sample`. Patching copies what it changes, so the same object is unchanged."""
+        original, known = self._samples.get((channel, sample["name"]), (None, None))
+        return known if known and original is sample else read_sample(channel, sample)
+
+
+def read_channels(channels: list[Json], background: Background | None = None) -> Channels:
+    """Sort and check the channels of a specification that meets the schema."""
+    read, result, start = background.read if background else read_sample, [], 0
     for name, channel in sorted(by_name(channels, "Channel").items()):
         listed = by_name(channel["samples"], f"In channel '{name}', sample")
-        samples = [known.get(id(s)) or read_sample(name, s) for _, s in sorted(listed.items())]
+        samples = [read(name, sample) for _, sample in sorted(listed.items())]
         size = len(samples[0].nominal)
         for sample in samples:
             if len(sample.nominal) != size:

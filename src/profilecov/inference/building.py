@@ -1,0 +1,309 @@
+"""From any source and the options to a compiled likelihood."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from profilecov.errors import InputError, UnsupportedModelError, listing, naming
+from profilecov.fitting.threads import numerics
+from profilecov.gaussian.arrays import read_only
+from profilecov.histfactory.description import Description, Parameter
+from profilecov.histfactory.model import Model
+from profilecov.inference.compiled import CompiledLikelihood, in_range
+from profilecov.workspaces import documents
+from profilecov.workspaces.combining import combined
+from profilecov.workspaces.defining import defined
+from profilecov.workspaces.masking import masked
+from profilecov.workspaces.options import adjusted_settings, entries
+from profilecov.workspaces.source import Builder, Conflict, Source, read_source
+
+
+def is_given(option: Any) -> bool:
+    """Whether an option has a value other than None, False or an empty collection."""
+    is_empty = isinstance(option, Mapping | tuple | list) and not option
+    return option is not None and option is not False and not is_empty
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustments:
+    """The options that apply to a model once it has been read. `Likelihood` explains them."""
+
+    data: Any = None
+    asimov: bool = False
+    mask: str | Iterable[str] | None = None
+    define: Mapping[str, Any] | None = None
+    bounds: Mapping[str, Any] | None = None
+    inits: Mapping[str, Any] | None = None
+    fixed: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.asimov and self.data is not None:
+            raise InputError("Give either data or asimov, not both.")
+
+    @property
+    def observed(self) -> bool:
+        """Whether the source's own observations are used."""
+        return self.data is None and not self.asimov
+
+    def apply(self, start: Source | CompiledLikelihood) -> CompiledLikelihood:
+        """Compile what is not yet compiled, with the options."""
+        with naming(start.label):
+            conflicts = start.conflicts if isinstance(start, Source) else ()
+            if self.data is not None:
+                start = _compiled(start, self.data)
+            before: Sequence[Parameter] = ()
+            if is_given(self.define) or is_given(self.mask):
+                start = start if isinstance(start, Source) else source_of(start)
+                if is_given(self.define):
+                    declared = [*(self.inits or ()), *(self.bounds or ()), *(self.fixed or ())]
+                    start = defined(start, self.define, declared)  # type: ignore[arg-type]
+                before = start.description.parameters
+                start = masked(start, self.mask) if is_given(self.mask) else start  # type: ignore[arg-type]
+            if isinstance(start, Source):
+                bins = sum(len(c.samples[0].nominal) for c in start.description.channels)
+                start = _compiled(start, np.zeros(bins) if self.asimov else None)
+            likelihood = self._with_settings(start, {parameter.name for parameter in before})
+            self._require_settled(conflicts, likelihood.names, [p.name for p in before])
+            _require_finite_start(likelihood)
+            if self.asimov:
+                return likelihood.with_data(likelihood.expected_data(likelihood.settings.inits))
+            return likelihood
+
+    def _with_settings(
+        self, likelihood: CompiledLikelihood, before: set[str]
+    ) -> CompiledLikelihood:
+        options = {"bounds": self.bounds, "inits": self.inits, "fixed": self.fixed}
+        names = likelihood.names
+        formulas = set(likelihood.model.quantities[len(names) :])
+        for option, given in options.items():
+            if isinstance(given, Mapping) and (wrong := sorted(formulas.intersection(given))):
+                raise InputError(
+                    f"{option}: {listing(wrong)} is given by a formula. Set its parameters instead."
+                )
+        gone = sorted(before.difference(names))
+        settings = adjusted_settings(names, likelihood.settings, masked=gone, **options)
+        if settings is likelihood.settings:
+            return likelihood
+        return replace(likelihood, settings=settings)
+
+    def _require_settled(
+        self, conflicts: Sequence[Conflict], names: Sequence[str], before: Sequence[str]
+    ) -> None:
+        if not conflicts:
+            return
+        known = before or names
+        chosen = {
+            option: {known[i]: value for i, value in entries(option, getattr(self, option), known)}
+            for option in ("bounds", "inits", "fixed")
+        }
+        for name, option, message in conflicts:
+            at_value = not isinstance(chosen["fixed"].get(name), bool | None)
+            if name in names and name not in chosen[option] and not at_value:
+                raise InputError(message)
+
+
+def compile_source(
+    source: Any,
+    *,
+    measurement: str | None = None,
+    patches: Any = (),
+    patchset: Any = None,
+    patch_name: str | None = None,
+    **options: Any,
+) -> CompiledLikelihood:
+    """The likelihood of whatever `Likelihood` takes, with its options."""
+    adjustments = Adjustments(**options)
+    if patch_name is not None and patchset is None:
+        raise InputError("patch_name (--patch-name) needs a patchset (--patchset).")
+    if isinstance(source, list | tuple) and len(source) == 1:
+        (source,) = source
+    if not isinstance(source, list | tuple):
+        start = _read(source, adjustments.observed, measurement, patches, patchset, patch_name)
+        return adjustments.apply(start)
+
+    if not source:
+        raise InputError("The list of workspaces is empty. Give at least one.")
+    if is_given(patches) or patchset is not None:
+        raise InputError(
+            "With several workspaces it is not clear which one to patch. Patch it first, as with "
+            "Likelihood(workspace, patches=...) or 'pyhf patchset apply', and list the result."
+        )
+    parts = []
+    for number, part in enumerate(source, 1):
+        with naming(None if documents.is_path(part) else f"Workspace {number}"):
+            try:
+                start = _read(part, adjustments.observed, measurement)
+            except UnsupportedModelError as error:
+                raise InputError(f"Only a compiled model can be combined. {error}") from error
+            parts.append(start if isinstance(start, Source) else source_of(start))
+    likelihood = adjustments.apply(combined(parts))
+    if not adjustments.asimov:
+        _require_distinct_data(likelihood)
+    return likelihood
+
+
+def _read(
+    source: Any,
+    observed: bool,
+    measurement: str | None,
+    patches: Any = (),
+    patchset: Any = None,
+    patch_name: str | None = None,
+) -> Source | CompiledLikelihood:
+    source = getattr(source, "_compiled", source)  # That of a Likelihood.
+    if isinstance(source, CompiledLikelihood) or hasattr(source, "logpdf"):
+        if measurement is not None or is_given(patches) or patchset is not None:
+            raise InputError(
+                "A measurement or patch applies to a workspace, and cannot be applied to a Model "
+                "or a Likelihood that is already built."
+            )
+        if isinstance(source, CompiledLikelihood):
+            return source
+        if observed:
+            raise InputError("A pyhf.Model holds no data. Give data=, or asimov=True.")
+        return _adopted(source)
+    label = documents.source_label(source)
+    with documents.no_garbage_collection():
+        workspace, patches = documents.read_workspace(source), documents.read_patches(patches)
+        if patchset is not None:
+            listed, _ = documents.read_patchset(patchset, workspace)
+            patches.insert(0, documents.named_patch(listed, patch_name))
+        with naming(label), in_range():
+            return read_source(workspace, label, measurement, patches, observed=observed)
+
+
+def _adopted(model: Any) -> CompiledLikelihood:
+    """The likelihood of a `pyhf.Model`, as yet with no events."""
+    from profilecov.workspaces.built_model import compilation_of, settings_of
+
+    (description, compiled, _), poi = compilation_of(model), model.config.poi_name
+    auxdata = np.array(model.config.auxdata, dtype=float)
+    return CompiledLikelihood(
+        compiled,
+        read_only(compiled.checked_data(np.zeros(compiled.bin_count), auxdata)),
+        settings_of(model),
+        pois=(poi,) * bool(poi),
+        pyhf_model=lambda: model,
+        constraint_ids=description.data_ids,
+        description=description,
+    )
+
+
+def _compiled(start: Source | CompiledLikelihood, data: Any) -> CompiledLikelihood:
+    if not isinstance(start, Source):
+        return start.with_data(data)
+    with documents.no_garbage_collection():
+        return CompiledLikelihood.from_description(
+            start.description, data, label=start.label, pyhf_model=start.pyhf_model()
+        )
+
+
+def source_of(likelihood: CompiledLikelihood) -> Source:
+    """The source of a likelihood, with the data and the settings that it has now."""
+    description, model, data = likelihood.description, likelihood.model, likelihood.data.tolist()
+    if description is None:
+        raise InputError("This likelihood has left its source behind. Start from the workspace.")
+    if likelihood.label is None:
+        _require_unedited(description, model)
+    measured = (model.quantities[index] for index in model.constraints.measured)
+    auxdata = dict(zip(measured, data[model.bin_count :], strict=True))
+
+    def current(name: str, constraint: Any) -> Any:
+        return constraint and constraint._replace(datum=auxdata[name])
+
+    settings = zip(*(array.tolist() for array in vars(likelihood.settings).values()), strict=True)
+    description = replace(
+        description,
+        channels=[
+            channel._replace(observed=data[bins.start : bins.stop])
+            for channel, bins in zip(description.channels, model.channels.values(), strict=True)
+        ],
+        parameters=[
+            Parameter(p.name, *own, current(p.name, p.constraint), p.per_bin)  # type: ignore[call-arg]
+            for p, own in zip(description.parameters, settings, strict=True)
+        ],
+        function_constraints={
+            name: current(name, constraint)
+            for name, constraint in description.function_constraints.items()
+        },
+        pois=likelihood.pois,
+    )
+    twin = likelihood.pyhf_model
+    return Source(
+        description, likelihood.label, twin.specification if isinstance(twin, Builder) else twin
+    )
+
+
+def _require_unedited(description: Description, model: Model) -> None:
+    """A description shares its lists of numbers with the caller's dict, which may have changed."""
+    points = np.random.default_rng(0).uniform(0.3, 0.9, len(model.names))
+    with numerics():
+        now, then = (m.expected_data(points) for m in (Model.compile(description), model))
+    bins = slice(model.bin_count)
+    if not np.allclose(now[bins], then[bins], rtol=1e-12, atol=0, equal_nan=True):
+        raise InputError(
+            "The workspace was edited after this likelihood was made from it. Make it again."
+        )
+
+
+def reshaped(
+    likelihood: CompiledLikelihood, describe: Callable[[Any], Any], wrap: Callable[[Any], Any]
+) -> CompiledLikelihood:
+    """The likelihood with its description changed by `describe`, and its pyhf twin by `wrap`."""
+    source, build = source_of(likelihood), likelihood.pyhf_model
+    twin = build and _Wrapped(build, likelihood.settings, wrap)
+    return _compiled(replace(source, description=describe(source.description), twin=twin), None)
+
+
+@dataclass(frozen=True)
+class _Wrapped:
+    build: Callable[[], Any]
+    settings: Any
+    wrap: Callable[[Any], Any]
+
+    def __call__(self) -> Any:
+        from profilecov.workspaces.built_model import with_settings
+
+        return self.wrap(with_settings(self.build(), self.settings))
+
+
+def _require_finite_start(likelihood: CompiledLikelihood) -> None:
+    description, settings = likelihood.description, likelihood.settings
+    for functions in description.functions if description else ():
+        position = {name: index for index, name in enumerate(likelihood.model.quantities)}
+        inputs = [position[name] for name in functions.inputs]
+        with numerics():
+            x = likelihood.model.derived.extend(settings.inits[:, None])[inputs]
+            values = functions.values(x)[:, 0]
+            slopes = functions.slopes(x, np.ones((len(values), 1)))[:, 0]
+        if wrong := [name for name, f in zip(functions.names, values, strict=True) if np.isnan(f)]:
+            problem = f"The formula for {listing(wrong)} has no finite value"
+            start = dict(zip(functions.inputs, x[:, 0], strict=True))
+            at = [name for name, value in start.items() if value == 0] or list(start)
+        else:
+            free = [index < len(settings.fixed) and not settings.fixed[index] for index in inputs]
+            at = [
+                n
+                for n, f, s in zip(functions.inputs, free, slopes, strict=True)
+                if f and not np.isfinite(s)
+            ]
+            problem = "A formula has no finite slope"
+        if wrong or at:
+            raise InputError(
+                f"{problem} at the start. Give {listing(at)} another start with inits (--inits), "
+                "and bounds within which the formula holds."
+            )
+
+
+def _require_distinct_data(likelihood: CompiledLikelihood) -> None:
+    first_in: dict[str, str] = {}
+    for name, digest in likelihood.channel_ids.items():
+        if digest in first_in:
+            with naming(likelihood.label):
+                raise InputError(
+                    f"Channel '{name}' holds the same data as {first_in[digest]}, which would "
+                    f"count twice. Leave it out, with mask (--mask {name})."
+                )
+        first_in[digest] = f"channel '{name}'"

@@ -1,0 +1,249 @@
+"""The exact combination of several models."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from profilecov.errors import InputError, listing
+from profilecov.formats.text import Json
+from profilecov.histfactory.description import Description, Functions, Parameter
+from profilecov.histfactory.formulas.functions import Formulas
+from profilecov.histfactory.formulas.parser import Formula
+from profilecov.workspaces.pyhf_json.patching import Specification
+from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
+from profilecov.workspaces.source import Conflict, Source
+
+# The fields of a parameter, by the option that sets them.
+_FIELDS = {"inits": ("init",), "bounds": ("lower", "upper"), "fixed": ("fixed",)}
+_CONSTRAINT_KEYS = ("auxdata", "sigmas", "factors")
+_BIN = re.compile(r"\[\d+\]$")
+
+
+def combined(sources: Sequence[Source]) -> Source:
+    """Parameters of one name are shared. Channels and per-bin uncertainties stay apart.
+
+    Where their names coincide, each gets the number of its workspace, as in `SR@1` and `SR@2`.
+    """
+    labels = [source.label or f"workspace {n}" for n, source in enumerate(sources, 1)]
+    sources = _apart(sources)
+    parts = [source.description for source in sources]
+    if len({(part.sample_floor, part.bin_floor) for part in parts}) > 1:
+        raise InputError("These models clip their yields differently. Build them alike.")
+    parameters, conflicts = _shared_parameters(sources, labels)
+    functions, function_constraints = _shared_functions(parts, labels)
+    description = replace(
+        parts[0],
+        channels=sorted((c for part in parts for c in part.channels), key=lambda c: c.name),
+        parameters=parameters,
+        pois=tuple({name: None for part in parts for name in part.pois}),
+        functions=functions,
+        function_constraints=function_constraints,
+        multivariate=_shared_multivariate(parts, labels),
+        auxdata_order=None,
+        data_ids=frozenset().union(*(part.data_ids for part in parts)),
+    )
+    label = " + ".join(labels) if any(source.label for source in sources) else None
+    twins = [source.twin for source in sources if isinstance(source.twin, Specification)]
+    source = Source(description, label, None, None, conflicts)
+    return source.with_twin(_joined(twins)) if len(twins) == len(sources) else source
+
+
+def _stem(name: str) -> str:
+    return _BIN.sub("", name)
+
+
+def _numbered(own: Sequence[set[str]], every: Sequence[set[str]]) -> list[dict[str, str]]:
+    """For each workspace, new names for those of its `own` that another has among `every`."""
+    times = Counter(name for names in every for name in names)
+    renames: list[dict[str, str]] = [{} for _ in own]
+    for number, names in enumerate(own, 1):
+        for name in sorted(name for name in names if times[name] > 1):
+            fresh = f"{name}@{number}"
+            while fresh in times:
+                fresh += f"@{number}"
+            times[fresh], renames[number - 1][name] = 1, fresh
+    return renames
+
+
+def _apart(sources: Sequence[Source]) -> list[Source]:
+    parts = [source.description for source in sources]
+    channels = [{channel.name for channel in part.channels} for part in parts]
+    per_bin = [{_stem(p.name) for p in part.parameters if p.per_bin} for part in parts]
+    stems = [{_stem(p.name) for p in part.parameters} for part in parts]
+    return list(map(_renamed, sources, _numbered(channels, channels), _numbered(per_bin, stems)))
+
+
+def _renamed(source: Source, channels: Mapping[str, str], stems: Mapping[str, str]) -> Source:
+    part, twin = source.description, source.twin
+    new = {
+        p.name: p.name.replace(stem, stems[stem], 1)
+        for p in part.parameters
+        if p.per_bin and (stem := _stem(p.name)) in stems
+    }
+
+    def each(names: Iterable[str]) -> list[str]:
+        return [new.get(name, name) for name in names]
+
+    def functions(old: Functions) -> Functions:
+        if new.keys().isdisjoint(old.inputs):
+            return old
+        if not isinstance(old, Formulas):
+            raise InputError(
+                "A surrogate constrains a per-bin parameter. Constrain after combining."
+            )
+        formulas = {name: Formula.of(fresh) for name, fresh in new.items()}
+        return Formulas({name: f.substituted(formulas) for name, f in old.definitions.items()})
+
+    description = replace(
+        part,
+        channels=[
+            channel._replace(
+                name=channels.get(channel.name, channel.name),
+                samples=[
+                    s._replace(bin_factors=[*map(each, s.bin_factors)]) for s in channel.samples
+                ],
+            )
+            for channel in part.channels
+        ],
+        parameters=[p._replace(name=new.get(p.name, p.name)) for p in part.parameters],
+        functions=list(map(functions, part.functions)),
+        multivariate=[
+            term._replace(quantities=each(term.quantities)) for term in part.multivariate
+        ],
+    )
+    if isinstance(twin, Specification):
+        twin = _renamed_specification(twin, channels, stems)
+    return replace(source, description=description, twin=twin)
+
+
+def _renamed_specification(
+    twin: Specification, channels: Mapping[str, str], stems: Mapping[str, str]
+) -> Specification:
+    def named(item: Json, names: Mapping[str, str], **more: Any) -> Json:
+        return {**item, "name": names.get(item["name"], item["name"]), **more}
+
+    def sample(item: Json) -> Json:
+        modifiers = item["modifiers"]
+        renamed = [named(m, stems) if m["type"] in BIN_ERROR_TYPES else m for m in modifiers]
+        return {**item, "modifiers": renamed}
+
+    listed = [named(c, channels, samples=list(map(sample, c["samples"]))) for c in twin.channels]
+    used = {m["name"] for c in listed for s in c["samples"] for m in s["modifiers"]}
+    settings = [named(setting, stems) for setting in twin.settings]
+    return replace(twin, channels=listed, settings=[s for s in settings if s["name"] in used])
+
+
+def _joined(twins: Sequence[Specification]) -> Specification:
+    settings: dict[str, Json] = {}
+    for twin in twins:
+        for setting in twin.settings:
+            settings[setting["name"]] = setting | settings.get(setting["name"], {})
+    channels = [channel for twin in twins for channel in twin.channels]
+    return Specification(channels, list(settings.values()), twins[0].poi, {})
+
+
+def _shared_parameters(
+    sources: Sequence[Source], labels: Sequence[str]
+) -> tuple[list[Parameter], list[Conflict]]:
+    """A setting that a workspace states holds for all, and two that differ are in conflict."""
+    versions: dict[str, list[tuple[Parameter, Source, str]]] = {}
+    for source, label in zip(sources, labels, strict=True):
+        for parameter in source.description.parameters:
+            versions.setdefault(parameter.name, []).append((parameter, source, label))
+    conflicts = [conflict for source in sources for conflict in source.conflicts]
+    parameters = []
+    for name, listed in versions.items():
+        merged = listed[0][0]
+        for option, fields in (
+            (_FIELDS | {"constraint": ("constraint",)}).items() if listed[1:] else ()
+        ):
+            keys = _CONSTRAINT_KEYS if option == "constraint" else (option,)
+            values = [
+                (tuple(getattr(p, field) for field in fields), label) for p, _, label in listed
+            ]
+            stated = [
+                value
+                for value, (_, source, _) in zip(values, listed, strict=True)
+                if source.stated is None or set(keys) & set(source.stated.get(_stem(name), ()))
+            ]
+            if option == "constraint":
+                _require_one_constraint(name, values, stated)
+            elif clash := _clash(stated or values):
+                message = (
+                    f"The setting '{option}' of parameter '{name}' is {clash}. Make them agree, "
+                    f"or choose with the option {option} (--{option})."
+                )
+                conflicts.append(Conflict(name, option, message))
+            merged = merged._replace(**dict(zip(fields, (stated or values)[0][0], strict=True)))
+        parameters.append(merged)
+    return parameters, conflicts
+
+
+def _clash(values: Sequence[tuple[tuple[Any, ...], str]]) -> str | None:
+    """The first two values that differ, with their workspaces, in words."""
+
+    def shown(value: tuple[Any, ...]) -> Any:
+        return list(value) if len(value) > 1 else value[0]
+
+    (first, where), *others = values
+    for value, label in others:
+        if value != first:
+            return f"{shown(first)} in {where} but {shown(value)} in {label}"
+    return None
+
+
+def _require_one_constraint(name: str, values: list[Any], stated: list[Any]) -> None:
+    kinds = [(("none" if c is None else type(c).__name__,), label) for (c,), label in values]
+    if clash := _clash(kinds) or _clash(stated or values):
+        raise InputError(
+            f"The constraint of '{name}' is {clash}. Make them agree, or rename it in one."
+        )
+
+
+def _shared_functions(
+    parts: Sequence[Description], labels: Sequence[str]
+) -> tuple[list[Functions], dict[str, Any]]:
+    """Formulas of one name must be the same, and are then one quantity with one constraint."""
+    meanings: dict[str, tuple[Any, str]] = {}
+    formulas: dict[str, Formula] = {}
+    others: list[Functions] = []
+    for part, label in zip(parts, labels, strict=True):
+        own: dict[str, Any] = dict.fromkeys(parameter.name for parameter in part.parameters)
+        for functions in part.functions:
+            is_formulas = isinstance(functions, Formulas)
+            definitions = getattr(functions, "definitions", {}) if is_formulas else {}
+            formulas |= definitions
+            others += [] if is_formulas else [functions]
+            for name in functions.names:
+                own[name] = definitions.get(name, object()), part.function_constraints.get(name)
+        for name, meaning in own.items():
+            first, where = meanings.setdefault(name, (meaning, label))
+            if first != meaning:
+                raise InputError(
+                    f"'{name}' is defined differently in {where} and in {label}. Give both the "
+                    "same formula and constraint, or rename it in one."
+                )
+    constraints = {name: c for part in parts for name, c in part.function_constraints.items()}
+    return ([Formulas(formulas), *others] if formulas else others), constraints
+
+
+def _shared_multivariate(parts: Sequence[Description], labels: Sequence[str]) -> list[Any]:
+    terms: list[tuple[Any, str]] = []
+    for part, label in zip(parts, labels, strict=True):
+        for term in part.multivariate:
+            overlapping = [t for t in terms if not set(term.quantities).isdisjoint(t[0].quantities)]
+            if not overlapping:
+                terms.append((term, label))
+                continue
+            first, where = overlapping[0]
+            same = list(first.quantities) == list(term.quantities)
+            if not same or not np.array_equal(first.cholesky, term.cholesky):
+                raise InputError(
+                    f"The constraint on {listing(term.quantities)} differs between {where} and "
+                    f"{label}. Make them agree, or constrain after combining."
+                )
+    return [term for term, _ in terms]

@@ -1,0 +1,1 @@
+"""Binned HS3, the format in which ROOT exports workspaces."""

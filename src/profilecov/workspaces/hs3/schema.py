@@ -1,0 +1,155 @@
+"""The part of HS3 that is understood. Any other type or key could change the likelihood."""
+
+from functools import cache
+from typing import Any
+
+import jsonschema_rs
+
+from profilecov.errors import InputError, listing
+from profilecov.formats.text import Json
+from profilecov.workspaces.validation import breach, checked, place
+
+NORMAL_KINDS = ("Gauss", "Gaussian")
+
+_ANY: Json = {}
+_NAME = {"type": "string", "minLength": 1}
+_NUMBER = {"type": "number", "minimum": -1e300, "maximum": 1e300}
+_OPERAND = {"anyOf": [_NAME, _NUMBER]}
+_FLAG = {"enum": [True, False, 0, 1]}
+_KIND = {"enum": [*NORMAL_KINDS, "Poisson", "Const"]}
+_CODE = {"type": "integer"}
+_LABELS = dict.fromkeys(("title", "description", "dict", "tags"), _ANY)
+
+
+def _list(items: Json, least: int = 0) -> Json:
+    return {"type": "array", "items": items, "minItems": least}
+
+
+def _object(required: Json, **optional: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": {**_LABELS, **optional, **required},
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _named(required: Json, **optional: Json) -> Json:
+    return _object({"name": _NAME, **required}, type=_ANY, **optional)
+
+
+def _modifier(required: Json, **optional: Json) -> Json:
+    common = {"name": _NAME, "constraint": _KIND, "constraint_type": _KIND}
+    return _object({"type": _ANY, **required}, **common, **optional)
+
+
+_NAMES = _list(_NAME)
+_NUMBERS = _list(_NUMBER)
+_HISTOGRAM = _object({"contents": _list(_NUMBER, 1)}, errors=_NUMBERS)
+_AXIS = _object({"name": _NAME}, min=_NUMBER, max=_NUMBER, nbins=_CODE, edges=_NUMBERS, value=_ANY)
+_SCALAR = {"parameter": _NAME, "constraint_name": _NAME}
+_MODIFIERS = {
+    "normsys": _modifier(
+        {"data": _object({"hi": _NUMBER, "lo": _NUMBER})},
+        interpolation={"enum": [0, 1, 2, 4, 5]},
+        **_SCALAR,
+    ),
+    "histosys": _modifier(
+        {"data": _object({"hi": _HISTOGRAM, "lo": _HISTOGRAM})}, interpolation=_CODE, **_SCALAR
+    ),
+    "normfactor": _object({"type": _ANY}, name=_NAME, **_SCALAR),
+    "staterror": _modifier({}, parameters=_NAMES),
+    "shapesys": _modifier({"name": _NAME, "data": _object({"vals": _NUMBERS})}, parameters=_NAMES),
+    "shapefactor": _object({"type": _ANY, "name": _NAME}, parameters=_NAMES),
+    "custom": _object({"type": _ANY, "name": _NAME}),
+}
+
+
+def _any_modifier() -> Json:
+    schema: Json = {"required": ["type"], "properties": {"type": {"enum": list(_MODIFIERS)}}}
+    for kind, own in reversed(_MODIFIERS.items()):
+        is_kind = {"required": ["type"], "properties": {"type": {"const": kind}}}
+        schema = {"if": is_kind, "then": own, "else": schema}
+    return schema
+
+
+_ENTRIES = _list({"type": "object", "required": ["name"], "properties": {"name": _NAME}})
+SECTIONS = {
+    "analyses": "analysis",
+    "likelihoods": "likelihood",
+    "distributions": "distribution",
+    "data": "data set",
+    "functions": "function",
+    "domains": "domain",
+    "parameter_points": "parameter point",
+}
+_SCHEMAS = {
+    "file": _object({}, metadata=_ANY, misc=_ANY, **dict.fromkeys(SECTIONS, _ENTRIES)),
+    "analysis": _object(
+        {"name": _NAME, "likelihood": _NAME},
+        parameters_of_interest=_NAMES,
+        domains=_ANY,
+        domain=_ANY,
+        init=_ANY,
+    ),
+    "likelihood": _object(
+        {"name": _NAME, "distributions": _list(_NAME, 1), "data": _NAMES}, aux_distributions=_NAMES
+    ),
+    "parameter point": _object(
+        {
+            "name": _NAME,
+            "parameters": _list(
+                _object(
+                    {"name": _NAME},
+                    value=_NUMBER,
+                    const=_FLAG,
+                    **dict.fromkeys(("min", "max", "nbins", "edges", "err"), _ANY),
+                )
+            ),
+        }
+    ),
+    "product_domain": _named({}, axes=_list(_AXIS)),
+    "binned": _named({"contents": _list({**_NUMBER, "minimum": 0}, 1)}, axes=_list(_AXIS)),
+    "histfactory_dist": _named(
+        {
+            "axes": _list(_AXIS, 1),
+            "samples": _list(
+                _object({"name": _NAME, "data": _HISTOGRAM}, modifiers=_list(_any_modifier())), 1
+            ),
+        },
+        staterror=_object({}, constraint=_KIND, constraint_type=_KIND, relThreshold=_NUMBER),
+    ),
+    "gaussian_dist": _named({"x": _OPERAND, "mean": _OPERAND, "sigma": _OPERAND}),
+    "poisson_dist": _named({"x": _OPERAND, "mean": _OPERAND, "integer": _FLAG}),
+    "multivariate_normal_dist": _named(
+        {"x": _list(_OPERAND, 1), "mean": _list(_OPERAND), "covariances": _list(_NUMBERS)}
+    ),
+    "generic_function": _named({"expression": {"type": "string"}}),
+    "product": _named({"factors": _list(_OPERAND)}),
+    "sum": _named({"summands": _list(_OPERAND)}),
+}
+
+
+@cache
+def _validator(kind: str) -> Any:
+    return jsonschema_rs.Draft7Validator(_SCHEMAS[kind])
+
+
+def validated(entry: Any, kind: str) -> Json:
+    """`entry`, if it is an HS3 object of this kind with nothing unknown in it."""
+    entry, valid = checked(_validator(kind), entry, kind)
+    if valid:
+        return entry
+    error = next(iter(_validator(kind).iter_errors(entry)))
+    path = list(error.instance_path)
+    if unknown := getattr(error.kind, "unexpected", None):
+        raise InputError(
+            f"{place(entry, path)} has the unknown key {listing(unknown)}, which may change the "
+            "likelihood. Remove it if it does not."
+        )
+    if path and (options := getattr(error.kind, "options", None)):
+        raise InputError(
+            f"{place(entry, path)} is {error.instance!r:.80}, which is not supported. "
+            f"It can be {', '.join(map(repr, options))}."
+        )
+    raise InputError(breach(entry, path, error, "the rules of HS3"))

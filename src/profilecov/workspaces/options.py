@@ -1,0 +1,89 @@
+"""The options `bounds`, `inits` and `fixed`."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from profilecov.errors import InputError, naming
+from profilecov.fitting.settings import Settings
+from profilecov.gaussian.names import matching
+
+_EXAMPLES = {"bounds": "{'mu': (0, 20)}", "inits": "{'mu': 2}", "fixed": "{'mu': 1, 'jes': None}"}
+
+
+def entries(option: str, given: Any, names: Sequence[str]) -> Iterator[tuple[int, Any]]:
+    """The position and the value of each parameter that an option names. The last one holds."""
+    if given is None or (isinstance(given, Sequence) and not given):
+        return
+    if not hasattr(given, "items"):
+        raise InputError(
+            f"{option} must map names or patterns to values, as in {_EXAMPLES[option]}."
+        )
+    for pattern, value in given.items():
+        with naming(option):
+            found = matching([pattern], names)
+        yield from ((index, value) for index in found)
+
+
+def adjusted_settings(
+    names: Sequence[str],
+    settings: Settings,
+    *,
+    bounds: Mapping[str, Any] | None = None,
+    inits: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    masked: Sequence[str] = (),
+) -> Settings:
+    """`settings` with the options applied. They may name `masked` parameters, to no effect.
+
+    In `bounds`, None is no bound. In `fixed`, None or True is the start, and False frees.
+    """
+    if bounds is None and inits is None and fixed is None:
+        return settings
+    start, lower, upper, held = (array.copy() for array in vars(settings).values())
+
+    def chosen(option: str, given: Any) -> Iterator[tuple[int, Any]]:
+        return (pair for pair in entries(option, given, [*names, *masked]) if pair[0] < len(names))
+
+    for index, pair in chosen("bounds", bounds):
+        # Equal bounds fix a parameter, but only while they are equal.
+        held[index] &= lower[index] < upper[index]
+        lower[index], upper[index] = _bounds(names[index], pair)
+    started = {index: _number("inits", names[index], x) for index, x in chosen("inits", inits)}
+    for index, value in started.items():
+        start[index] = value
+    for index, value in dict(chosen("fixed", fixed)).items():
+        if value is not None and not isinstance(value, bool | np.bool_):
+            start[index], value = _number("fixed", names[index], value), True
+        elif index not in started and not held[index]:
+            start[index] = min(max(start[index], lower[index]), upper[index])
+        held[index] = value is None or value
+    for index, value in started.items():
+        if not held[index] and not lower[index] <= value <= upper[index]:
+            raise InputError(
+                f"inits: '{names[index]}' would start at {value:g}, outside its bounds "
+                f"[{lower[index]:g}, {upper[index]:g}]. Widen them with bounds (--bounds)."
+            )
+    return Settings.checked(tuple(names), start, np.column_stack([lower, upper]), held)
+
+
+def _number(option: str, name: str, value: Any) -> float:
+    try:
+        if math.isfinite(value):
+            return float(value)
+    except (TypeError, OverflowError):
+        pass
+    raise InputError(f"{option}: '{name}' needs one finite number, not {value!r}.")
+
+
+def _bounds(name: str, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = pair
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        if float(low) <= high and low < math.inf and high > -math.inf:
+            return low, float(high)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"bounds: '{name}' needs (low, high) with the lower first, not {pair!r}.")
