@@ -1,33 +1,46 @@
-"""The main job in one call: covariance, cross-check and regularisation."""
+"""The main job in one call: covariance, cross-check, regularisation and surrogate."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from profilecov.checking.crosscheck import MOST_PARAMETERS, crosscheck
+from profilecov.checking.crosscheck import CheckOptions, check_profile, fitted_profile
 from profilecov.checking.verdict import CrossCheck
+from profilecov.checking.wording import errors_table
 from profilecov.display import Table, Tabular
+from profilecov.errors import FitError
 from profilecov.formats.own.record import Record
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD
+from profilecov.inference import surrogates
 from profilecov.inference.adapters import as_fittable, joint_of
+from profilecov.inference.defined import DependentQuantitiesError
 from profilecov.inference.fittable import Patterns
 from profilecov.workspaces.documents import is_path
+
+_NOT_ASKED = "it was not asked for"
+_SHAPING_OPTIONS = ("bounds", "inits", "fixed", "mask", "define")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(Record, Tabular):
-    """`.joint`, its `.check` (None if there was none) and the regularised `.covariance` of B."""
+    """`.joint`, its `.check`, the regularised `.covariance` of B, and the `.surrogate`.
+
+    Where the check or the surrogate is None, `.settings` says why, under "unchecked" or
+    "no_surrogate".
+    """
 
     check: CrossCheck | None
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures for B, the check and the regularisation, for JSON."""
+        """The figures for B, the check, the regularisation and the surrogate, for JSON."""
         report = self.covariance.regularization
         return {
             **self.joint.to_dict(),
             "check": self.check and self.check.to_dict(),
             "regularized": self.covariance.matrix,
             "regularization": report and report.to_dict(),
+            "surrogate": self.surrogate and self.surrogate.to_dict(),
             "settings": self.settings,
         }
 
@@ -36,13 +49,33 @@ class Analysis(Record, Tabular):
         return f"<Analysis of {self.joint!r}: {verdict}>"
 
     def tables(self) -> list[Table]:
-        unchecked = Table("Cross-check", notes=[f"Not done: {self.settings.get('unchecked')}."])
         report = self.covariance.regularization
         return [
             *self.joint.tables(),
-            self.check.table() if self.check else unchecked,
             *(report.tables() if report else []),
+            *self._check_tables(),
+            *self._surrogate_tables(),
         ]
+
+    def _check_tables(self) -> list[Table]:
+        if (check := self.check) is None:
+            return [Table("Cross-check", notes=[f"Not done: {self.settings.get('unchecked')}."])]
+        if check.hesse_errors is None and check.verdict != "mismatch":
+            return [check.table()]
+        return [errors_table(check), check.table()]
+
+    def _surrogate_tables(self) -> list[Table]:
+        """Nothing, unless the covariance will not do or the surrogate could not be built."""
+        is_needed = self.check is not None and self.check.verdict in ("non-gaussian", "at-bound")
+        if self.surrogate is None:
+            why = self.settings.get("no_surrogate")
+            shown = is_needed or why != _NOT_ASKED
+            return [Table("Surrogate", notes=[f"Not built: {why}."])] * shown
+        advice = (
+            "Use it as the constraint: it is .surrogate of this result, and "
+            "load(path, surrogate=True) reads it from a run saved as JSON."
+        )
+        return [Table("Surrogate", notes=[self.surrogate.notes()[0], advice])] * is_needed
 
 
 def run(
@@ -51,6 +84,7 @@ def run(
     *,
     threshold: float | None = None,
     check: bool = True,
+    surrogate: bool = True,
     verify: bool = True,
     hesse: bool = False,
     engine: str = "compiled",
@@ -58,30 +92,49 @@ def run(
     progress: bool | None = None,
     **options: Any,
 ) -> Analysis:
-    """Fit a model, cross-check the covariance, and regularise it at `threshold`, by default 4.
+    """Fit a model once, then cross-check and regularise its covariance, and build its surrogate.
 
-    The other options are those of `crosscheck`. The check is left out, and the result says so, if
-    `check` is false or the model has more parameters than MIGRAD can handle.
+    Parameters
+    ----------
+    source, pois, **options
+        As for `from_pyhf`. The source may also be an `iminuit.Minuit`.
+    threshold
+        That of `JointCovariance.regularize`, by default 4. `math.inf` changes nothing.
+    check, surrogate
+        Whether to make the cross-check, and whether to build the surrogate.
+    verify, hesse, engine, tolerance, progress
+        As for `crosscheck`.
     """
     threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
+    checking = CheckOptions(verify, hesse, engine, tolerance, progress=progress)
     fittable = as_fittable(source, **options)
-    checking: dict[str, Any] = {
-        "verify": verify,
-        "hesse": hesse,
-        "engine": engine,
-        "tolerance": tolerance,
-    }
-    origin = fittable.label
-    settings = {"source": origin, "threshold": threshold, **checking}
-    for key, value in options.items():
-        if is_path(value) or isinstance(value, bool):
-            settings[key] = str(value) if is_path(value) else value
-    count, outcome = int((~fittable.settings.fixed).sum()), None
-    if check and count <= MOST_PARAMETERS:
-        outcome = crosscheck(fittable, pois, progress=progress, **checking)
+    settings = {"source": fittable.label, "threshold": threshold, **_recorded(options)}
+    settings.update(verify=verify, hesse=hesse, engine=engine, tolerance=tolerance)
+    outcome = built = None
+    try:
+        profile = fitted_profile(fittable, pois)
+    except DependentQuantitiesError:
+        joint = joint_of(fittable, pois)
+        missing = "the quantities depend on each other, so they have no joint profile"
     else:
-        too_many = f"MIGRAD profiles at most {MOST_PARAMETERS} parameters, and there are {count}"
-        settings["unchecked"] = too_many if check else "it was not asked for"
-    joint = outcome.joint if outcome else joint_of(fittable, pois)
+        outcome = check_profile(profile, checking) if check else None
+        joint, missing = outcome.joint if outcome else profile.expansion.joint(), _NOT_ASKED
+        try:
+            built = surrogates.surrogate(profile) if surrogate else None
+        except FitError as error:
+            settings["no_surrogate"] = str(error).rstrip(".")
+    if outcome is None:
+        settings["unchecked"] = missing
+    if built is None:
+        settings.setdefault("no_surrogate", missing)
     settings["pois"] = joint.names
-    return Analysis(joint, joint.profiled.regularize(threshold), outcome, settings)
+    return Analysis(joint, joint.regularize(threshold), outcome, settings, built)
+
+
+def _recorded(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those options that shape the model and are small enough to keep with the result."""
+    return {
+        key: str(value) if is_path(value) else value
+        for key, value in options.items()
+        if is_path(value) or isinstance(value, bool) or (key in _SHAPING_OPTIONS and value)
+    }

@@ -1,34 +1,57 @@
-"""Checks the analytic Hessian update against numeric profiling by iminuit's MIGRAD."""
+"""Holds the analytic covariance against the exact profile, and both against MIGRAD and pyhf."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from profilecov.checking.migrad import Profiler
-from profilecov.checking.profiles import profile_covariance, scan_profile
-from profilecov.checking.verdict import CrossCheck, LowerMinimum
+from profilecov.checking.judge import Judge
+from profilecov.checking.parabola import Parabola
+from profilecov.checking.probing import Probing
+from profilecov.checking.scans import collect_scans
+from profilecov.checking.verdict import CrossCheck
 from profilecov.display import progress_bar
-from profilecov.errors import InputError
-from profilecov.fitting.surface import Surface
+from profilecov.errors import InputError, naming
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.joint import JointCovariance
 from profilecov.inference.adapters import as_fittable
-from profilecov.inference.blackbox.differences import rounding_noise
 from profilecov.inference.blackbox.function import BlackBox
 from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.expansion import Expansion
 from profilecov.inference.fittable import Fittable, Patterns
 from profilecov.inference.minuit import plain_minuit
+from profilecov.inference.profile import Profile
+from profilecov.inference.profile.findings import SIGMA_68, SIGMA_95
+from profilecov.inference.profile.intervals import End
 
 ENGINES = ("compiled", "pyhf")
-# MIGRAD keeps a dense matrix over all parameters, and its cost grows with their cube.
-MOST_PARAMETERS = 2500
-_LOWER_BY = 1e-3
-# For each B, four fits give the curvature and about six the ends of the interval.
-_FITS_BESIDE_SCAN = 10
+# For each B, two fits give the curvature, and one confirms each end of its two intervals.
+_FITS_FOR_EACH = 6
+# A likelihood that differs from pyhf's does so at any point where its parameters have moved.
+_MOST_VERIFIED = 8
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    """The options of `crosscheck`, refused before any work if they make no sense."""
+
+    verify: bool = True
+    hesse: bool = False
+    engine: str = "compiled"
+    tolerance: float = 0.1
+    span: float = 2.0
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise InputError(f"There is no engine '{self.engine}'. Choose 'compiled' or 'pyhf'.")
+        limits = ((self.tolerance, 1e300), (self.span, 20))
+        if not all(isinstance(given, Real) and 0 < given <= most for given, most in limits):
+            raise InputError("The tolerance must be positive, and the span between 0 and 20.")
 
 
 def crosscheck(
@@ -43,141 +66,138 @@ def crosscheck(
     progress: bool | None = None,
     **options: Any,
 ) -> CrossCheck:
-    """Profile the likelihood with MIGRAD, and judge whether the analytic Gaussian describes it.
+    """Judge whether the analytic covariance is right, and whether it can replace the likelihood.
+
+    MIGRAD measures the curvature of the profile likelihood, and refits each end of its intervals.
+    The exact profile is then compared with the Gaussian out to 2σ, in every direction.
 
     Parameters
     ----------
     source, pois, **options
         As for `from_pyhf`. The source may also be an `iminuit.Minuit`.
     verify
-        Confirm the best fit and every profiled point with pyhf's own `logpdf`.
+        Confirm the likelihood with pyhf's own `logpdf`, at the best fit and at ends of intervals.
     hesse
         Also run HESSE, and say if its errors are off.
     engine
         "pyhf" runs MIGRAD on pyhf's likelihood rather than ours, slowly.
     tolerance
-        How far the ends of an interval may lie from ±σ, relative to σ, to count as Gaussian.
+        How far, in σ, the root of the profile's rise may lie from the Gaussian's.
     span
-        How many σ the profiles are scanned to.
+        Out to how many σ the result keeps a scan of each profile.
     progress
         Show a progress bar on a terminal; by default for the slow engines only.
     """
-    if engine not in ENGINES:
-        raise InputError(f"There is no engine '{engine}'. Choose 'compiled' or 'pyhf'.")
-    if not (0 < tolerance < np.inf and 0 < span <= 20):
-        raise InputError("The tolerance must be positive, and the span between 0 and 20.")
-    fittable = as_fittable(source, **options)
-    chosen = fittable.choose(pois)
-    if (count := int((~fittable.settings.fixed).sum())) > MOST_PARAMETERS:
-        raise InputError(
-            f"MIGRAD cannot profile {count} parameters; the limit is {MOST_PARAMETERS}. "
-            "from_pyhf, and profilecov run --no-check, give the covariance without the check."
+    checking = CheckOptions(verify, hesse, engine, tolerance, span, progress)
+    return check_profile(fitted_profile(as_fittable(source, **options), pois), checking)
+
+
+def fitted_profile(fittable: Fittable, pois: Patterns) -> Profile:
+    """The profile around the very fit that `from_pyhf` and `from_minuit` report."""
+    fittable = fittable.measuring(pois)
+    return Profile.of_fit(fittable, fittable.expand(fittable.choose(pois)))
+
+
+def check_profile(profile: Profile, options: CheckOptions) -> CrossCheck:
+    """The cross-check of a profile's own Gaussian."""
+    fittable, expansion = profile.fittable, profile.expansion
+    judged = _judged(fittable, options.engine)
+    shown = judged.engine != "compiled" if options.progress is None else options.progress
+    fits = _FITS_FOR_EACH * len(profile)
+    with numerics(), progress_bar("Cross-checking", fits, shown) as advance:
+        joint = expansion.joint()
+        parabola = Parabola(joint.profiled)
+        probing = Probing(profile, parabola)
+        ends = [
+            [end for interval in both for end in interval.ends if np.isfinite(end.value)]
+            for both in zip(*profile.ends([SIGMA_68, SIGMA_95]), strict=True)
+        ]
+        with naming(fittable.label):
+            judge = Judge(judged.surface(), expansion, advance)
+        numeric = _numeric(judge, joint)
+        confirmed = [_confirmed(judge, column, own) for column, own in enumerate(ends)]
+        check = CrossCheck(
+            joint,
+            numeric,
+            collect_scans(profile, parabola, options.span, confirmed),
+            options.tolerance,
+            judged.engine,
+            probing.worst,
+            probing.reach,
+            profile.rivals,
+            probing.failed,
+            judge.solved_inside,
         )
-    solution = fittable.expand(chosen)
-
-    judge = fittable
-    if fittable.engine != "compiled":
-        engine = fittable.engine
-    elif engine == "pyhf":
-        from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
-
-        judge = pyhf_black_box(fittable.pyhf_model(), fittable.data)
-
-    shown = engine != "compiled" if progress is None else progress
-    fits = len(chosen) * (_FITS_BESIDE_SCAN + int(4 * span))
-    with numerics(), progress_bar("Profiling with MIGRAD", fits, shown) as advance:
-        joint = solution.joint()
-        profiler, step = _profiler(judge.surface(), solution, advance)
-        matrix = profile_covariance(profiler, solution, step)
-        near_best = len(profiler.visited)
-        profiles = {
-            name: scan_profile(profiler, solution, index, span)
-            for name, index in zip(joint.names, chosen, strict=True)
-        }
-        numeric = None if matrix is None else Covariance(matrix, joint.values, joint.names)
-        lower = _lower_minimum(profiler, solution, near_best)
-        check = CrossCheck(joint, numeric, profiles, tolerance, engine, lower_minimum=lower)
-        if verify and (pyhf_nll := fittable.pyhf_nll()):
-            points = [solution.roles.x, *(fit.x for fit in profiler.visited if fit.valid)]
-            difference, agrees = _against_pyhf(fittable, pyhf_nll, points)
-            check = replace(check, pyhf_difference=difference, pyhf_agrees=agrees)
-        if hesse:
-            check = replace(check, hesse_errors=_hesse_errors(judge, solution))
-    return check
+        if options.verify and isinstance(fittable, CompiledLikelihood):
+            points = [end.sample.x[0] for own in ends for end in own]
+            check = replace(check, **_against_pyhf(fittable, expansion.roles.x, points))
+        if options.hesse:
+            check = replace(check, hesse_errors=_hesse_errors(judged, expansion))
+    return replace(check, joint=joint.with_check(check.summary))
 
 
-def _profiler(
-    surface: Surface, solution: Expansion, on_fit: Callable[[], None]
-) -> tuple[Profiler, float]:
-    """A profiler, and a step in σ at which the profile's curvature stands clear of rounding."""
-    x, moving = solution.roles.x, solution.roles.movable
-    curvatures = np.abs(solution.hessian.diagonal())
-    box = solution.settings.upper - solution.settings.lower
-    scales = np.where(moving, np.minimum(curvatures.clip(1e-300) ** -0.5, box), 0.0)
-    scales[scales > 1e100] = 1.0
-    if surface.gradient is None:
-        # Without a gradient Minuit measures its own curvatures, so these only set the axes.
-        metric = solution.hessian.dense()
-    else:
-        # Measured afresh: with the Hessian under test as its guide, MIGRAD might stop early.
-        metric, here = np.zeros((len(x), len(x))), surface.gradient(x)
-        for index in np.flatnonzero(moving):
-            moved = x.copy()
-            moved[index] += 1e-5 * scales[index] * (-1 if x[index] < 0 else 1)
-            metric[index] = (surface.gradient(moved) - here) / (moved[index] - x[index])
-        metric = (metric + metric.T) / 2
-    flat = np.flatnonzero(moving & (np.abs(np.diag(metric)) * scales**2 < 1e-9))
-    metric[flat, flat] = scales[flat] ** -2.0
-    edm = max(1e-9, 30 * rounding_noise(surface, x, scales))
-    return Profiler(surface, metric, edm, on_fit), float(np.clip(np.sqrt(1e6 * edm), 0.04, 0.5))
+def _judged(fittable: Fittable, engine: str) -> Fittable:
+    """The likelihood that MIGRAD runs on."""
+    if engine == "compiled" or not isinstance(fittable, CompiledLikelihood):
+        return fittable
+    if fittable.pyhf_model is None:
+        raise InputError("pyhf cannot compute this likelihood. Use the engine 'compiled'.")
+    from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
+
+    return replace(pyhf_black_box(fittable.pyhf_model(), fittable.data), settings=fittable.settings)
 
 
-def _lower_minimum(profiler: Profiler, solution: Expansion, first: int) -> LowerMinimum | None:
-    """Follow the lowest scanned point, if it is below the best fit, to the minimum it leads to."""
-    best, settings, names = solution.roles.x, solution.settings, solution.fit.names
-    floor = profiler.surface.value(best)
-    lowest = min(profiler.visited[first:], key=lambda fit: np.nan_to_num(fit.value, nan=np.inf))
-    if not 2 * (floor - lowest.value) > _LOWER_BY:
+def _numeric(judge: Judge, joint: JointCovariance) -> Covariance | None:
+    analytic = joint.profiled
+    if (matrix := judge.covariance(analytic.matrix)) is None:
         return None
-    free = solution.roles.movable
-    followed = profiler.minimize(lowest.x, free, settings.lower, settings.upper)
-    lowest = followed if followed.value < lowest.value else lowest
-    errors = np.sqrt(solution.inverse.variances)
-    moved = np.argsort(-np.abs(lowest.x - best) / np.where(errors > 0, errors, np.inf))
-    shown = dict.fromkeys([*solution.pois[:5], *moved[:2]])
-    return LowerMinimum(2 * (floor - lowest.value), {names[i]: float(lowest.x[i]) for i in shown})
+    return Covariance(matrix, analytic.values, analytic.names, bounds=analytic.bounds)
+
+
+def _confirmed(judge: Judge, column: int, ends: Sequence[End]) -> Array:
+    """A row for each end: its value, the rise there by MIGRAD, and that by the profile."""
+    rows = [(end.value, judge.rise(column, end.value, end.sample.x[0]), end.rise) for end in ends]
+    return np.array(rows).reshape(-1, 3)
 
 
 def _against_pyhf(
-    likelihood: CompiledLikelihood, pyhf_nll: Callable[[Array], float], points: list[Array]
-) -> tuple[float, bool]:
+    likelihood: CompiledLikelihood, best: Array, others: Sequence[Array]
+) -> dict[str, Any]:
     """The largest difference in −2 ln L from pyhf's, and whether rounding explains all of them."""
+    pyhf_nll: Callable[[Array], float] | None = likelihood.pyhf_nll()
+    if pyhf_nll is None:
+        return {"pyhf_points": 0}
     from profilecov.workspaces.built_model import pyhf_rounding
 
-    exact = likelihood.objective.exact
+    rows = np.linspace(0, len(others) - 1, min(len(others), _MOST_VERIFIED)).astype(int)
+    points, exact = [best, *(others[row] for row in rows)], likelihood.objective.exact
     ours = np.array([exact.at(x).value + exact.constant[0] for x in points])
     theirs = np.array([pyhf_nll(x) for x in points])
     # Where events meet a yield of zero or less, neither has a number.
     defined = np.isfinite(ours) | np.isfinite(theirs)
     differences = np.abs(ours - theirs)[defined]
     allowed = [pyhf_rounding(likelihood.objective.counts, nll) for nll in ours[defined]]
-    return 2 * float(differences.max()), bool(np.all(differences <= allowed))
+    return {
+        "pyhf_points": len(differences),
+        "pyhf_difference": 2 * float(differences.max()),
+        "pyhf_agrees": bool(np.all(differences <= allowed)),
+    }
 
 
-def _hesse_errors(judge: Fittable, solution: Expansion) -> Array:
+def _hesse_errors(judge: Fittable, expansion: Expansion) -> Array:
     """The errors that users get from Minuit's defaults: their own if they ran it, else ours."""
-    names = [solution.fit.names[index] for index in solution.pois]
+    names = [expansion.fit.names[index] for index in expansion.pois]
     minuit = judge.minuit if isinstance(judge, BlackBox) else None
     if minuit is None or minuit.covariance is None:
-        free = solution.roles.movable
-        labels = [name for name, is_free in zip(solution.fit.names, free, strict=True) if is_free]
+        free = expansion.roles.movable
+        labels = [name for name, is_free in zip(expansion.fit.names, free, strict=True) if is_free]
 
         def nll(x: Array) -> float:
             if isinstance(judge, BlackBox):
                 return judge.nll(x)
             return judge.objective.exact.at(x).nll_as_pyhf_rounds_it()
 
-        minuit = plain_minuit(nll, None, solution.roles.x, solution.settings, free, labels)
+        minuit = plain_minuit(nll, None, expansion.roles.x, expansion.settings, free, labels)
         minuit.migrad().hesse()
     if minuit.covariance is None:
         return np.full(len(names), np.nan)

@@ -2,26 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from profilecov.checking.profiles import Profile
-from profilecov.display import Table, Tabular, rounded
+from profilecov.checking import wording
+from profilecov.checking.judge import CURVATURE_TOLERANCE, error_difference
+from profilecov.checking.probing import Deviation
+from profilecov.checking.scans import Scan
+from profilecov.display import Table, Tabular
 from profilecov.errors import listing
 from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.check import CheckSummary, Interval
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.inference.profile.branches import LOWER_BY
+from profilecov.inference.profile.findings import Piece, Rival, piece_around, place_text
 
-CURVATURE_TOLERANCE = 0.01
-HESSE_TOLERANCE = 0.05
+# How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's.
+END_TOLERANCE = 0.02
+_INSTEAD = "In fits, use the surrogate or ProfiledCost, not the covariance."
 _ADVICE = {
     "gaussian": "You can use the covariance in place of the likelihood.",
-    "non-gaussian": "Quote the intervals, and in fits use {} rather than the covariance.",
-    "lower": "Start the fit from that point, and use {} rather than the covariance.",
-    "at-bound": "Widen the bound if physics allows; else quote the intervals and use {}.",
+    "non-gaussian": f"Quote the profile's intervals. {_INSTEAD}",
+    "lower": "This is not the best fit. Start the fit from that point.",
+    "at-bound": f"Widen the bound if physics allows, or quote the profile's intervals. {_INSTEAD}",
+    "unconfirmed": "This says nothing against the covariance, but it lacks a second opinion.",
     "mismatch": "Do not use these errors; a check with the pyhf engine shows which side is off.",
 }
+
+
+class _Judgement(NamedTuple):
+    verdict: str
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,38 +48,51 @@ class LowerMinimum:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossCheck(Tabular):
-    """MIGRAD's profile of the likelihood beside the analytic Hessian update.
+    """The analytic covariance beside the exact profile likelihood and MIGRAD's account of it.
 
     Attributes
     ----------
     joint
-        The joint covariance under test.
+        The joint covariance under test. It carries the verdict and the intervals as its `check`.
     numeric
         The covariance of B from the curvature of MIGRAD's profile; None if MIGRAD failed.
     profiles
-        The scanned profile of each B.
+        The scan and the intervals of each B.
     tolerance
-        How far an interval's end may lie from ±σ, relative to σ, for the verdict "gaussian".
+        The largest gap between profile and Gaussian, in σ, for the verdict "gaussian".
     engine
         Whose likelihood MIGRAD ran on: "compiled", "pyhf" or "minuit".
-    pyhf_difference, pyhf_agrees
-        The largest difference from pyhf's own −2 ln L at the points visited, and whether rounding
-        explains it. None if that was not checked.
+    worst
+        Where within 2σ the profile and the Gaussian differ most.
+    reach
+        Out to how many σ the Gaussian stays within 0.1σ of the profile. It is followed to 5σ.
+    rivals
+        The other minima within 4 in −2 ln L, lowest first.
+    failed_probes
+        At how many points within 2σ the profile could not be computed.
+    solved_inside
+        How many per-bin parameters were solved within each of MIGRAD's calls, and not by MIGRAD.
+    pyhf_points, pyhf_difference, pyhf_agrees
+        At how many points pyhf's own −2 ln L was computed, its largest difference from ours, and
+        whether rounding explains that. None if not checked; no points if pyhf lacks this model.
     hesse_errors
         HESSE's error of each B, if asked for; NaN if HESSE failed.
-    lower_minimum
-        A better minimum that the profiles came across, if any.
     """
 
     joint: JointCovariance
     numeric: Covariance | None
-    profiles: Mapping[str, Profile]
+    profiles: Mapping[str, Scan]
     tolerance: float
     engine: str
+    worst: Deviation
+    reach: float
+    rivals: tuple[Rival, ...] = ()
+    failed_probes: int = 0
+    solved_inside: int = 0
+    pyhf_points: int | None = None
     pyhf_difference: float | None = None
     pyhf_agrees: bool | None = None
     hesse_errors: Array | None = None
-    lower_minimum: LowerMinimum | None = None
 
     @property
     def analytic(self) -> Covariance:
@@ -74,94 +101,128 @@ class CrossCheck(Tabular):
 
     @property
     def best_fit(self) -> Array:
-        """The best-fit B. On a bound, it is not the centre of the Gaussian."""
-        assert self.joint.fit is not None
-        return np.array([self.joint.fit[name] for name in self.joint.names])
+        """The best-fit B."""
+        return self.analytic.require_values("a cross-check")
 
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """For each B, the lower and upper value at which the profile's −2 ln L has risen by 1."""
-        return {name: profile.interval for name, profile in self.profiles.items()}
+        """For each B, the ends of its 68% interval, where −2 ln L has risen by 1."""
+        return {name: scan.interval for name, scan in self.profiles.items()}
+
+    @property
+    def intervals95(self) -> dict[str, tuple[float, float]]:
+        """The same at 95%, a rise of 3.84. `profiles` has any further pieces of either."""
+        return {name: ends[:2] for name, ends in self.summary.intervals95.items()}
+
+    @property
+    def lower_minimum(self) -> LowerMinimum | None:
+        """A better minimum than the fit's, if the profile came across one."""
+        if not self.rivals or self.rivals[0].rise > -LOWER_BY:
+            return None
+        lowest = self.rivals[0]
+        return LowerMinimum(-lowest.rise, {**lowest.values, **lowest.moved})
 
     @property
     def curvature_difference(self) -> float:
         """The largest relative difference between the two errors, in any direction of B."""
         if self.numeric is None:
-            return np.inf
-        ratio = self.analytic.whiten(self.analytic.whiten(self.numeric.matrix).T)
-        return float(np.abs(np.sqrt(np.abs(np.linalg.eigvalsh(ratio))) - 1).max())
+            return np.nan
+        return error_difference(self.analytic.matrix, self.numeric.matrix)
 
     @property
     def verdict(self) -> str:
-        """One of "gaussian", "non-gaussian", "at-bound" and "mismatch"."""
-        return self._judgement()[0]
+        """One of "gaussian", "non-gaussian", "at-bound", "unconfirmed" and "mismatch"."""
+        return self._judgement.verdict
 
     @property
     def reason(self) -> str:
         """What decided the verdict."""
-        return self._judgement()[1]
+        return self._judgement.reason
 
     @property
     def advice(self) -> str:
         """What to do next."""
         found_lower = self.lower_minimum is not None and self.verdict == "non-gaussian"
-        is_compiled = self.joint.fit is not None and self.joint.fit.hessian == "analytic"
-        exact = "ProfiledCost" if is_compiled else "the likelihood itself"
-        return _ADVICE["lower" if found_lower else self.verdict].format(exact)
+        advice = _ADVICE["lower" if found_lower else self.verdict]
+        return advice.replace(" or ProfiledCost", "") if self.engine == "minuit" else advice
 
-    def _offsets(self) -> Array:
-        """The ends of each interval, measured from the best fit."""
-        return np.array(list(self.intervals.values())) - self.best_fit[:, None]
+    @cached_property
+    def summary(self) -> CheckSummary:
+        """The verdict and the intervals, in the form that travels with a covariance."""
+        narrow, wide, reason = {}, {}, self.reason
+        for (name, scan), value in zip(self.profiles.items(), self.best_fit, strict=True):
+            narrow[name] = _marked(piece_around(scan.pieces68, value))
+            wide[name] = _marked(piece_around(scan.pieces95, value))
+        # The summary has one piece of each interval, so it must name the others.
+        reason = " ".join([reason, *wording.further_pieces(self)])
+        return CheckSummary(self.verdict, reason, self.reach, narrow, wide)
 
-    def _judgement(self) -> tuple[str, str]:
-        names, difference = self.joint.names, self.curvature_difference
-        if self.pyhf_agrees is False:
-            return "mismatch", f"Our -2 ln L differs from pyhf's by {self.pyhf_difference:.2g}."
-        if self.numeric is None:
-            return "mismatch", "MIGRAD found no valid profile around the best fit."
-        if not difference <= CURVATURE_TOLERANCE:
-            return "mismatch", f"MIGRAD's errors differ from the analytic ones by {difference:.1%}."
+    @cached_property
+    def _judgement(self) -> _Judgement:
+        if reason := self._mismatch():
+            return _Judgement("mismatch", reason)
         if (lower := self.lower_minimum) is not None:
-            where = ", ".join(f"{name} = {value:.4g}" for name, value in lower.values.items())
-            return (
-                "non-gaussian",
-                f"-2 ln L is {lower.depth:.3g} lower at another minimum: {where}.",
+            reason = f"-2 ln L is {lower.depth:.3g} lower at another minimum: {self.rivals[0]}."
+            return _Judgement("non-gaussian", reason)
+        if bounded := [name for name, scan in self.profiles.items() if any(scan.cut)]:
+            return _Judgement("at-bound", f"A bound cuts the 68% interval of {listing(bounded)}.")
+        if reason := self._misshapen():
+            return _Judgement("non-gaussian", reason)
+        close = f"Out to 2σ, the Gaussian is within {self.worst.gap:.2f}σ of the profile"
+        if self.failed_probes or any(s.has_gaps for s in self.profiles.values()):
+            return _Judgement(
+                "unconfirmed", f"{close} wherever the fits converged, but some failed."
             )
-        if bounded := [name for name in names if any(self.profiles[name].cut)]:
-            return "at-bound", f"A bound cuts the interval of {listing(bounded)}."
-        if failed := [name for name in names if np.isnan(self.profiles[name].rises).any()]:
-            return "non-gaussian", f"MIGRAD failed along the profile of {listing(failed)}."
-        misses = np.abs(self._offsets() / self.analytic.errors[:, None] - (-1, 1)).max(axis=1)
-        if not misses.max() <= self.tolerance:
-            return "non-gaussian", (
-                f"The curvatures agree, but an end of the interval of '{names[misses.argmax()]}' "
-                f"is {misses.max():.0%} from ±σ."
-            )
-        return (
-            "gaussian",
-            f"The curvatures agree, and all intervals are within {misses.max():.1%} of ±σ.",
-        )
+        if self.numeric is None or self.unconfirmed_ends:
+            return _Judgement("unconfirmed", f"{close}, but MIGRAD failed to confirm it.")
+        return _Judgement("gaussian", f"{close}.")
 
-    def _hesse_notes(self) -> list[str]:
-        if self.hesse_errors is None:
-            return []
-        ratios = self.hesse_errors / self.analytic.errors
-        if np.isnan(ratios).any():
-            return ["HESSE failed."]
-        worst = int(np.abs(np.log(ratios.clip(1e-300))).argmax())
-        if abs(ratios[worst] - 1) <= HESSE_TOLERANCE:
-            return [f"HESSE agrees within {HESSE_TOLERANCE:.0%}."]
-        name = self.joint.names[worst]
-        return [
-            f"HESSE is off: its error on '{name}' is {ratios[worst]:.2g} times the analytic one."
-        ]
+    @property
+    def unconfirmed_ends(self) -> list[str]:
+        """The B with an end of an interval at which MIGRAD failed."""
+        return [name for name, scan in self.profiles.items() if np.isnan(scan.confirmed).any()]
+
+    def _mismatch(self) -> str | None:
+        if self.pyhf_agrees is False:
+            return f"Our -2 ln L differs from pyhf's by {self.pyhf_difference:.2g}."
+        if (difference := self.curvature_difference) > CURVATURE_TOLERANCE:
+            return f"MIGRAD's errors differ from the analytic ones by {difference:.1%}."
+        for name, scan in self.profiles.items():
+            for value, theirs, ours in scan.confirmed:
+                if abs(np.sqrt(abs(theirs)) - np.sqrt(abs(ours))) > END_TOLERANCE:
+                    return (
+                        f"At {name} = {value:.4g}, MIGRAD finds a rise of {theirs:.3g} where our "
+                        f"profile has {ours:.3g}."
+                    )
+        return None
+
+    def _misshapen(self) -> str | None:
+        worst = self.worst
+        if worst.gap > self.tolerance:
+            moves = np.abs(np.array(list(worst.values.values())) - self.best_fit)
+            rows = sorted(np.argsort(-moves / self.analytic.errors)[:3])
+            shown = {self.joint.names[row]: worst.values[self.joint.names[row]] for row in rows}
+            place = place_text(shown) + (", …" if len(shown) < len(moves) else "")
+            if np.isinf(worst.exact):
+                return f"The likelihood is zero at {place}, within 2σ of the best fit."
+            return (
+                f"The Gaussian is off by {worst.gap:.2f}σ at {place}: -2 ln L rises by "
+                f"{max(worst.exact, 0):.2f} there, not {worst.gaussian:.2f}."
+            )
+        for name, scan in self.profiles.items():
+            if np.isinf([scan.pieces95[0].lower, scan.pieces95[-1].upper]).any():
+                return f"The 95% interval of '{name}' has no end."
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict and every figure behind it, for JSON."""
+        numeric = self.numeric
         return {
             "verdict": self.verdict,
             "reason": self.reason,
             "advice": self.advice,
+            "reach": self.reach,
+            "worst": {**asdict(self.worst), "gap": self.worst.gap},
             "engine": self.engine,
             "tolerance": self.tolerance,
             "names": self.joint.names,
@@ -169,48 +230,41 @@ class CrossCheck(Tabular):
             "fit": self.joint.fit and self.joint.fit.to_dict(),
             "stat_errors": self.joint.stat.errors,
             "analytic_errors": self.analytic.errors,
-            "numeric_errors": self.numeric and self.numeric.errors,
-            "numeric_covariance": self.numeric and self.numeric.matrix,
+            "numeric_errors": numeric and numeric.errors,
+            "numeric_covariance": numeric and numeric.matrix,
             "hesse_errors": self.hesse_errors,
             "curvature_difference": self.curvature_difference,
+            "pyhf_points": self.pyhf_points,
             "pyhf_difference": self.pyhf_difference,
+            "solved_inside": self.solved_inside,
             "intervals": self.intervals,
-            "profiles": {name: asdict(profile) for name, profile in self.profiles.items()},
+            "intervals95": self.intervals95,
+            "profiles": {name: scan.to_dict() for name, scan in self.profiles.items()},
+            "rivals": [asdict(rival) for rival in self.rivals],
             "lower_minimum": self.lower_minimum and asdict(self.lower_minimum),
+            "notes": wording.confirmation(self),
         }
+
+    def to_rows(self) -> list[Any]:
+        """A row for each piece of each interval, with the Gaussian's and the verdict, for CSV."""
+        ends = ("lower", "upper", "lower_bound", "upper_bound", "gaussian_lower", "gaussian_upper")
+        return [("name", "best_fit", "level", *ends, "verdict")] + [
+            (name, value, level, *asdict(piece).values(), *gaussian, self.verdict)
+            for (name, scan), value in zip(self.profiles.items(), self.best_fit, strict=True)
+            for level, pieces, gaussian in scan.levels
+            for piece in pieces
+        ]
 
     def __repr__(self) -> str:
         return f"<CrossCheck: {self.verdict}. {self.reason}>"
 
     def tables(self) -> list[Table]:
-        return [*self.joint.tables(), self.table()]
+        return [*self.joint.tables(), wording.errors_table(self), self.table()]
 
     def table(self) -> Table:
-        """The errors side by side, and the verdict."""
-        errors = self.analytic.errors
-        columns = {
-            "stat": self.joint.stat.errors,
-            "analytic": errors,
-            "MIGRAD": errors * np.nan if self.numeric is None else self.numeric.errors,
-            **({} if self.hesse_errors is None else {"HESSE": self.hesse_errors}),
-        }
-        rows = [
-            (
-                name,
-                *(rounded(column[row], errors[row], digits=4) for column in columns.values()),
-                *(rounded(offset, errors[row], signed=True) for offset in offsets),
-            )
-            for row, (name, offsets) in enumerate(
-                zip(self.joint.names, self._offsets(), strict=True)
-            )
-        ]
-        notes = [f"Verdict: {self.verdict}. {self.reason} {self.advice}"]
-        if self.numeric is not None:
-            notes.append(
-                f"The errors differ by a fraction {self.curvature_difference:.0e} at most, in any "
-                "direction, correlations included. stat freezes the nuisance parameters."
-            )
-        if self.pyhf_agrees:
-            notes.append(f"pyhf's own logpdf confirms every point to {self.pyhf_difference:.0e}.")
-        title = "Cross-check against MIGRAD's profile"
-        return Table(title, ("name", *columns, "lower", "upper"), rows, notes + self._hesse_notes())
+        """The intervals beside the Gaussian's, and the verdict."""
+        return wording.verdict_table(self)
+
+
+def _marked(piece: Piece) -> Interval:
+    return Interval(piece.lower, piece.upper, bool(piece.lower_bound), bool(piece.upper_bound))

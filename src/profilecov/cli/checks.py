@@ -1,4 +1,4 @@
-"""The commands that run MIGRAD: `run` and `check`."""
+"""The commands that profile a likelihood: `run`, `check` and `profile`."""
 
 import sys
 from collections.abc import Callable
@@ -12,6 +12,9 @@ import profilecov as pc
 from profilecov.cli import model, options, outputs
 from profilecov.errors import InputError, import_extra
 
+_TABLE_SUFFIXES = (".json", ".csv")
+_MOST_SCAN_POINTS = 100_000
+_table_output = click.option("-o", "--output", metavar="FILE", help="Save as .json or .csv.")
 _checking = options.bundle(
     click.option(
         "--strict", is_flag=True, help="Exit with status 1 unless the verdict is gaussian."
@@ -20,7 +23,7 @@ _checking = options.bundle(
         "--tolerance",
         default=0.1,
         show_default=True,
-        help="How far an interval may end from ±σ, relative to σ.",
+        help="How far the Gaussian may lie from the profile, in σ.",
     ),
     click.option("--verify/--no-verify", default=True, help="Confirm with pyhf's own logpdf."),
     click.option("--hesse", is_flag=True, help="Add HESSE's errors, and say if they are off."),
@@ -55,11 +58,13 @@ def _exit_by_verdict(check: Any, strict: bool) -> None:
 @options.as_json
 @options.threshold
 @options.group("Nuisance parameters that make one labelled error in HEPData output.")
-@click.option("--check/--no-check", default=True, help="Cross-check with MIGRAD.")
+@outputs.presentation
+@click.option("--check/--no-check", default=True, help="Cross-check against the exact profile.")
+@click.option("--surrogate/--no-surrogate", default=True, help="Build the surrogate.")
 @_checking
 @model.options
 def run(workspace: str, **given: Any) -> None:
-    """Fit a workspace, cross-check its covariance, and regularise it.
+    """Fit a workspace, check and regularise its covariance, and build its surrogate.
 
     \b
     Example:
@@ -71,7 +76,7 @@ def run(workspace: str, **given: Any) -> None:
     if given["groups"] and not given["output"]:
         raise InputError("--group shapes HEPData output. Add -o, or use profilecov breakdown.")
     likelihood = model.likelihood(workspace, given)
-    analysis = _with_minuit(pc.run, likelihood, given, "threshold", "check")
+    analysis = _with_minuit(pc.run, likelihood, given, "threshold", "check", "surrogate")
     analysis = replace(analysis, settings={**analysis.settings, **model.model_settings(given)})
     outputs.save(analysis, given, given["groups"])
     if given["report"]:
@@ -83,22 +88,78 @@ def run(workspace: str, **given: Any) -> None:
 @click.command()
 @model.workspace
 @options.poi
+@_table_output
 @options.as_json
 @_checking
 @click.option("--span", default=2.0, show_default=True, help="How many σ to scan the profiles to.")
 @model.options
 def check(workspace: str, **given: Any) -> None:
-    """Compare the analytic errors with MIGRAD's profile, and give a verdict.
+    """Compare the covariance with the exact profile and with MIGRAD, and give a verdict.
 
     \b
     Example:
       profilecov check workspace.json --poi 'mu_bin*' --hesse --strict
     """
-    outputs.check_targets([workspace], given)
+    outputs.check_targets([workspace], given, suffixes=_TABLE_SUFFIXES)
     likelihood = model.likelihood(workspace, given)
     result = _with_minuit(pc.crosscheck, likelihood, given, "span")
+    outputs.save(result, given)
     outputs.show(given, check=result)
     _exit_by_verdict(result, given["strict"])
 
 
-COMMANDS = (run, check)
+def _grids(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    grids = {}
+    for name, text in options.pairs(ctx, option, given):
+        try:
+            low, high, count = text.split(":")
+            grids[name] = float(low), float(high), int(count)
+        except ValueError:
+            raise click.BadParameter(f"write it as {option.metavar}, not '{text}'.") from None
+        if not 1 <= grids[name][2] <= _MOST_SCAN_POINTS:
+            raise click.BadParameter(f"ask for 1 to {_MOST_SCAN_POINTS} points, not {count}.")
+    return grids
+
+
+@click.command()
+@model.workspace
+@options.poi
+@options.repeated(
+    "--scan", metavar="NAME=LOW:HIGH:POINTS", callback=_grids, help="Also scan this parameter."
+)
+@click.option("--contour", nargs=2, metavar="FIRST SECOND", help="Also trace this contour.")
+@options.repeated(
+    "--sigma", metavar="NUMBER", type=float, help="A contour's level is its square; by default 1."
+)
+@_table_output
+@options.as_json
+@model.options
+def profile(workspace: str, **given: Any) -> None:
+    """Give the intervals of the exact profile likelihood, with scans and contours.
+
+    \b
+    Example:
+      profilecov profile workspace.json --poi mu --scan mu=0:2:11 -o scan.csv
+    """
+    import numpy as np
+
+    from profilecov.inference.profile.table import ProfileTable
+
+    outputs.check_targets([workspace], given, suffixes=_TABLE_SUFFIXES)
+    pair, sigmas = given["contour"], given["sigma"] or (1.0,)
+    if given["sigma"] and not pair:
+        raise InputError("--sigma sets the levels of a contour. Add --contour FIRST SECOND.")
+    pois = given["pois"] or tuple(dict.fromkeys([*given["scan"], *(pair or ())])) or None
+    with redirect_stdout(sys.stderr):
+        exact = pc.Profile(model.likelihood(workspace, given), pois)
+        # The intervals come first: they settle which minimum the rises are measured from.
+        exact.intervals()
+        grids = {name: np.linspace(*grid) for name, grid in given["scan"].items()}
+        scans = {name: np.column_stack([at, exact.scan(name, at)]) for name, at in grids.items()}
+        contours = {(*pair, sigma): exact.contour(*pair, sigma) for sigma in sigmas} if pair else {}
+    result = ProfileTable(exact, scans, contours)
+    outputs.save(result, given)
+    outputs.show(given, profile=result)
+
+
+COMMANDS = (run, check, profile)

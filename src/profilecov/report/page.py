@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.checking.analysis import Analysis
-from profilecov.checking.profiles import Profile
+from profilecov.checking.scans import Scan
 from profilecov.display import MOST_ROWS, Table
 from profilecov.errors import InputError, ProfileCovError, import_extra
 from profilecov.formats.text import PathLike, write_atomically
@@ -117,7 +117,7 @@ def _cross_check(analysis: Analysis) -> Iterator[str]:
         yield _figure(partial(profile, check, name), f"The profile of {name}.")
 
 
-def _departure(scan: Profile) -> float:
+def _departure(scan: Scan) -> float:
     """How far a profile is from its parabola; infinite if a bound or a failure interrupts it."""
     if any(scan.cut) or np.isnan(scan.rises).any():
         return np.inf

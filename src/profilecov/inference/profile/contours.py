@@ -11,7 +11,7 @@ from profilecov.inference.profile.branches import Branches
 from profilecov.inference.profile.crossings import find_crossings, room_within
 
 _RAYS = 24
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 60
 _MOST_POINTS = 1000
 # An edge is straight enough when its middle moves by less than this share of the region's size.
 _STRAIGHT = 3e-3

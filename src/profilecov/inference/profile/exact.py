@@ -50,7 +50,7 @@ class Profile(Tabular):
     """
 
     def __init__(self, source: Any, pois: Patterns = None, **options: Any) -> None:
-        fittable = as_fittable(source, **options)
+        fittable = as_fittable(source, **options).measuring(pois)
         self._begin(fittable.choose(pois), Branches(fittable, fittable.minimize()), pinned=False)
         # Unless the fit has searched and met no rival, the best fit is settled before any use.
         if fittable.engine != "compiled" or self.branches.rivals:
@@ -101,6 +101,11 @@ class Profile(Tabular):
                     stacklevel=3,
                 )
         return self._survey
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether `survey` is at hand without further fits."""
+        return self._survey is not None
 
     @property
     def fittable(self) -> Fittable:
@@ -157,7 +162,9 @@ class Profile(Tabular):
     def __len__(self) -> int:
         return len(self.pois)
 
-    def evaluate(self, values: ArrayLike, held: Any = None, *, search: bool = True) -> Points:
+    def evaluate(
+        self, values: ArrayLike, held: Any = None, *, search: bool = True, strict: bool = False
+    ) -> Points:
         """The rises and their exact slopes at many points, in one batch of fits.
 
         Parameters
@@ -169,19 +176,20 @@ class Profile(Tabular):
             all. It may have a row for each point. The others are fitted within their bounds.
         search
             Also search for lower minima at each point, besides continuing the known ones.
+        strict
+            Raise a `FitError` if a fit fails, in place of giving NaN.
         """
         parameters = np.array(self.pois)[slice(None) if held is None else np.asarray(held)]
-        return self.branches.evaluate(parameters, np.asarray(values, dtype=float), search=search)
-
-    def _rises(self, values: Array, held: Sequence[int] | None = None) -> Array:
-        if not len(values):
-            return np.zeros(0)
-        points = self.evaluate(values, held)
-        for row, problem in points.problems.items():
-            place = ", ".join(f"{value:.6g}" for value in values[row])
+        rows = np.asarray(values, dtype=float)
+        points = self.branches.evaluate(parameters, rows, search=search)
+        for row, problem in points.problems.items() if strict else ():
+            place = ", ".join(f"{value:.6g}" for value in rows[row])
             with naming(self.fittable.label):
                 raise FitError(f"The profile cannot be computed at {place}. {problem}")
-        return points.rises
+        return points
+
+    def _rises(self, values: Array, held: Sequence[int] | None = None) -> Array:
+        return self.evaluate(values, held, strict=True).rises
 
     def __call__(self, values: Any) -> Any:
         """The rise of −2 ln L at one point, in order or by name, or at each row of an array."""

@@ -16,11 +16,14 @@ _FELT = 0.02
 
 @dataclass(frozen=True, eq=False)
 class End:
-    """One end of a piece, with the parameter whose bound sets it, and the last fit beside it."""
+    """One end of a piece, with the parameter whose bound sets it, and the last fit beside it.
+
+    `rise` is the level, unless a bound comes first or the likelihood drops to zero there.
+    """
 
     value: float
+    rise: float
     bound: str | None
-    cut: bool
     sample: Samples
 
 
@@ -53,20 +56,25 @@ def find_intervals(survey: Survey, levels: Sequence[float]) -> list[list[Interva
     held, units = survey.pois[columns], survey.errors[columns]
     lower, upper = survey.bounds[columns].T
     walls = np.where(sides < 0, lower, upper)
-    tried, rises, slopes = np.zeros((3, len(table)))
-    x, gradient = np.zeros((2, len(table), len(survey.branches.best.x)))
+    # For each end, the latest fit that had a finite rise.
+    best, (tried, rises, slopes) = survey.branches.best, np.zeros((3, len(table)))
+    x, gradient = np.tile(best.x, (len(table), 1)), np.tile(best.gradient, (len(table), 1))
+    tried[:] = best.x[held]
 
     def probe(rows: Array, positions: Array) -> tuple[Array, Array]:
         steps = (sides * units)[rows]
-        tried[rows] = (origins[rows] + positions * steps).clip(lower[rows], upper[rows])
-        points = survey.branches.evaluate(held[rows, None], tried[rows, None])
-        rises[rows], slopes[rows] = points.rises, points.slopes[:, 0]
-        x[rows], gradient[rows] = points.x, points.gradient
+        places = (origins[rows] + positions * steps).clip(lower[rows], upper[rows])
+        points = survey.branches.evaluate(held[rows, None], places[:, None])
+        found = np.isfinite(points.rises)
+        kept = rows[found]
+        tried[kept], rises[kept], x[kept] = places[found], points.rises[found], points.x[found]
+        slopes[kept], gradient[kept] = points.slopes[found, 0], points.gradient[found]
         return points.rises, points.slopes[:, 0] * steps
 
+    wanted = np.array(levels)[numbers]
     positions, cut = find_crossings(
         probe,
-        np.array(levels)[numbers],
+        wanted,
         np.where(np.isnan(guesses), 1.0, guesses / units),
         np.zeros(len(table)),
         widths / units,
@@ -75,11 +83,12 @@ def find_intervals(survey: Survey, levels: Sequence[float]) -> list[list[Interva
     values = np.where(cut, walls, origins + positions * sides * units)
     names, setters = survey.branches.fittable.names, _setters(survey, held, x, gradient)
     setters = np.where(cut, held, np.where(np.isfinite(values), setters, -1))
+    reached = np.where(cut | (np.abs(rises / wanted - 1) > 0.01), rises, wanted)
     ends: list[list[list[End]]] = [[[] for _ in levels] for _ in survey.pois]
     for row, setter in enumerate(setters):
         sample = Samples(tried[[row]], rises[[row]], slopes[[row]], x[[row]])
         bound = names[setter] if setter >= 0 else None
-        end = End(float(values[row]), bound, bool(cut[row]), sample)
+        end = End(float(values[row]), float(reached[row]), bound, sample)
         ends[columns[row]][numbers[row]].append(end)
     return [[Interval(tuple(found)) for found in column] for column in ends]
 

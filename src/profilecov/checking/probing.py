@@ -1,0 +1,174 @@
+"""How far the profile lies from the Gaussian, in the direction where that is worst.
+
+The measure is the gap |√q − √q_G| in σ, on shells where the Gaussian's rise q_G is constant. Many
+directions are tried, and the worst few then climb along their shell by the exact slopes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from profilecov.checking.parabola import Parabola
+from profilecov.gaussian.arrays import Array
+from profilecov.inference.profile import Profile
+from profilecov.inference.profile.branches import LOWER_BY
+
+JUDGED_SHELLS, _OUTER_SHELLS = (1.0, 2.0), (3.0, 5.0)
+REACH_GAP, LONGEST_REACH = 0.1, _OUTER_SHELLS[-1]
+_RANDOM_DIRECTIONS = 8
+_CLIMBERS = 4
+_MOST_CLIMBS = 10
+_RUNGS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Deviation:
+    """A point of B, with the rise of −2 ln L there: the `exact` one, and the `gaussian` one."""
+
+    values: Mapping[str, float]
+    exact: float
+    gaussian: float
+
+    @property
+    def gap(self) -> float:
+        """The difference between the roots of the two, in σ."""
+        return float(abs(np.sqrt(max(self.exact, 0.0)) - np.sqrt(max(self.gaussian, 0.0))))
+
+
+@dataclass(frozen=True, eq=False)
+class _Probes:
+    """Points on the shells `radii`. `uphill` is the gradient of the gap by z, along the shell."""
+
+    radii: Array
+    points: Array
+    z: Array
+    exact: Array
+    gaussian: Array
+    gaps: Array
+    uphill: Array
+
+    def __getitem__(self, rows: Array) -> "_Probes":
+        return _Probes(*(column[rows] for column in vars(self).values()))
+
+    def __add__(self, other: "_Probes") -> "_Probes":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return _Probes(*(np.concatenate(pair) for pair in pairs))
+
+    def worst_apart(self, radius: float, count: int) -> list[int]:
+        """The rows with the largest gaps on one shell, no two in nearly one direction."""
+        rows: list[int] = []
+        units = self.z / np.linalg.norm(self.z, axis=1, keepdims=True).clip(1e-300)
+        for row in np.argsort(-self.gaps):
+            if self.radii[row] == radius and np.all(units[rows] @ units[row] < 0.95):
+                rows.append(row)
+            if len(rows) == count:
+                break
+        return rows
+
+
+class Probing:
+    """The `worst` deviation within 2σ, the `reach`, and how many of the fits within 2σ `failed`."""
+
+    def __init__(self, profile: Profile, parabola: Parabola) -> None:
+        self._profile, self._parabola = profile, parabola
+        # The survey comes first, so that the branches it finds are followed here too.
+        branches = profile.survey.branches
+        self._sunken: list[tuple[float, Array]] = []
+        probes = self._search(JUDGED_SHELLS)
+        self.failed = int(np.isnan(probes.exact).sum())
+        row = probes.gaps.argmax()
+        on_shells = self._deviation(probes.points[row], probes.exact[row], probes.gaussian[row])
+        if probes.gaps[row] <= REACH_GAP:
+            probes += self._search(_OUTER_SHELLS)
+        self.reach = self._reach(probes)
+
+        branches.descend_from(x for _, x in sorted(self._sunken, key=lambda pair: pair[0])[:2])
+        # A rival minimum can make a hollow that lies on no shell.
+        self.worst = on_shells
+        for rival in branches.rivals:
+            point = rival.x[profile.pois]
+            hollow = self._deviation(
+                point, branches.rise(rival), parabola.rises(parabola.whitened(point))
+            )
+            if hollow.exact < hollow.gaussian:
+                if hollow.gap > REACH_GAP:
+                    self.reach = min(self.reach, float(np.sqrt(max(hollow.exact, 0.0))))
+                if hollow.exact < JUDGED_SHELLS[-1] ** 2 and not hollow.gap <= self.worst.gap:
+                    self.worst = hollow
+
+    def _deviation(self, point: Array, exact: float, gaussian: Array | float) -> Deviation:
+        values = dict(zip(self._profile.names, point.tolist(), strict=True))
+        return Deviation(values, float(exact), float(gaussian))
+
+    def _probe(self, directions: Array, radii: Array) -> _Probes:
+        parabola = self._parabola
+        points = parabola.on_shell(directions, radii)
+        found, z = self._profile.evaluate(points), parabola.whitened(points)
+        self._sunken += [
+            (found.rises[r], found.x[r]) for r in np.flatnonzero(found.rises < -LOWER_BY)
+        ]
+        gaussian = parabola.rises(z)
+        signed = np.sqrt(found.rises.clip(0)) - np.sqrt(gaussian.clip(0))
+        slopes = found.slopes @ parabola.root / (2 * np.sqrt(found.rises.clip(1e-6)))[:, None]
+        normals = z + parabola.pull
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+        uphill = np.sign(signed)[:, None] * (slopes - normals * (slopes * normals).sum(1)[:, None])
+        uphill[~np.isfinite(uphill).all(axis=1)] = 0.0
+        gaps = np.where(np.isnan(signed), 0.0, np.abs(signed))
+        return _Probes(radii, points, z, found.rises, gaussian, gaps, uphill)
+
+    def _directions(self) -> Array:
+        """Each B with the others following it, and alone; the extreme axes; some at random."""
+        parabola, count = self._parabola, len(self._profile)
+        if count == 1:
+            return np.array([[-1.0], [1.0]])
+        axes = np.linalg.svd(parabola.root / parabola.errors[:, None])[2][[0, -1]]
+        random = np.random.default_rng(0).normal(size=(_RANDOM_DIRECTIONS, count))
+        half = np.vstack([parabola.root, parabola.whitening.T, axes, random])
+        return np.vstack([half, -half]) / np.tile(np.linalg.norm(half, axis=1), 2)[:, None]
+
+    def _search(self, shells: tuple[float, ...]) -> _Probes:
+        directions = self._directions()
+        radii = np.repeat(shells, len(directions))
+        probes = self._probe(np.tile(directions, (len(shells), 1)) * radii[:, None], radii)
+        rows = np.array([row for shell in shells for row in probes.worst_apart(shell, _CLIMBERS)])
+        climbers, angles = probes[rows], np.full(len(rows), 0.5)
+        for _ in range(_MOST_CLIMBS):
+            steepness = np.linalg.norm(climbers.uphill, axis=1)
+            strides = angles * np.linalg.norm(climbers.z, axis=1)
+            going = np.flatnonzero(steepness * strides > 0.02 * climbers.gaps + 2e-4)
+            if not len(going):
+                break
+            climbers, angles = climbers[going], angles[going]
+            steps = climbers.uphill * (strides[going] / steepness[going])[:, None]
+            trials = np.vstack([climbers.z + steps, climbers.z + steps / 3])
+            tried = self._probe(trials, np.tile(climbers.radii, 2))
+            probes, choices = probes + tried, tried + climbers
+            # The long step, the short one, or neither.
+            choice = choices.gaps.reshape(3, -1).argmax(axis=0)
+            climbers = choices[choice * len(going) + np.arange(len(going))]
+            angles = np.minimum(angles * np.array([1.5, 0.5, 0.1])[choice], 1.0)
+        return probes
+
+    def _reach(self, probes: _Probes) -> float:
+        """Where the gap first passes its limit, on the way to the worst of the innermost shell."""
+        failing = probes[probes.gaps > REACH_GAP]
+        if not len(failing.radii):
+            return LONGEST_REACH
+        shell = failing.radii.min()
+        ends = failing[np.array(failing.worst_apart(shell, 3))]
+        shares = np.arange(1, _RUNGS + 1) / _RUNGS
+        radii = np.outer(np.sqrt(ends.gaussian.clip(0)), shares)
+        directions = (ends.z[:, None] * shares[:, None]).reshape(radii.size, -1)
+        ladders = self._probe(directions, radii.ravel()).gaps.reshape(radii.shape)
+        reach = float(np.sqrt(failing.gaussian.min().clip(0)))
+        for rungs, gaps in zip(radii, ladders, strict=True):
+            if (beyond := np.flatnonzero(gaps > REACH_GAP)).size:
+                # The gap grows about as the square of the distance.
+                pair = slice(beyond[0], beyond[0] + 2)
+                roots = np.sqrt(np.array([0.0, *gaps.clip(max=1e6)])[pair])
+                reach = min(
+                    reach, float(np.interp(REACH_GAP**0.5, roots, np.array([0.0, *rungs])[pair]))
+                )
+        return reach

@@ -1,0 +1,106 @@
+"""What a cross-check keeps of the profile of each B, beside the Gaussian's."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from profilecov.checking.parabola import Parabola
+from profilecov.gaussian.arrays import Array
+from profilecov.inference.profile import Piece, Profile
+from profilecov.inference.profile.findings import SIGMA_68, SIGMA_95, piece_around
+
+_STEPS_PER_SIGMA = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The profile likelihood of one B, with every other parameter refitted.
+
+    Attributes
+    ----------
+    points, rises, parabola
+        Values of B within the span, with the exact rise of −2 ln L there and the Gaussian's.
+    interval
+        Where the rise is 1 on either side of the best fit.
+    cut
+        Whether each of those ends is the parameter's own bound instead.
+    pieces68, pieces95
+        Every stretch in which the rise is below 1, and below 3.84.
+    gaussian68, gaussian95
+        The Gaussian's intervals, within the same bounds.
+    confirmed
+        A row for each end of an interval: its value, the rise there by MIGRAD, which is NaN if
+        MIGRAD failed, and that by the exact profile.
+    curve, curve_rises, curve_parabola
+        Values over the span and the 95% interval, with both rises interpolated, for a plot.
+    """
+
+    points: Array
+    rises: Array
+    parabola: Array
+    interval: tuple[float, float]
+    cut: tuple[bool, bool]
+    pieces68: tuple[Piece, ...]
+    pieces95: tuple[Piece, ...]
+    gaussian68: tuple[float, float]
+    gaussian95: tuple[float, float]
+    confirmed: Array
+    curve: Array
+    curve_rises: Array
+    curve_parabola: Array
+
+    @property
+    def levels(self) -> tuple[tuple[int, tuple[Piece, ...], tuple[float, float]], ...]:
+        """For 68 and 95: that number, the pieces of the interval, and the Gaussian's."""
+        return (68, self.pieces68, self.gaussian68), (95, self.pieces95, self.gaussian95)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a failed fit has left an end of an interval unknown."""
+        return bool(np.isnan([(p.lower, p.upper) for p in self.pieces68 + self.pieces95]).any())
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the interpolated curves, for JSON."""
+        return {key: value for key, value in asdict(self).items() if not key.startswith("curve")}
+
+
+def collect_scans(
+    profile: Profile, parabola: Parabola, span: float, confirmed: Sequence[Array]
+) -> dict[str, Scan]:
+    """The scan of each B to ± `span` errors. Most of its points are known from the intervals."""
+    reach = np.append(np.arange(1, _STEPS_PER_SIGMA * span) / _STEPS_PER_SIGMA, span)
+    survey = profile.survey
+    grids = survey.around(profile.values, reach)
+    sampled = survey.extended(survey.samples, grids)
+    narrow, wide = profile.ends([SIGMA_68, SIGMA_95])
+    gaussian = np.stack([parabola.intervals(SIGMA_68), parabola.intervals(SIGMA_95)], axis=1)
+    scans = {}
+    for column, (name, samples) in enumerate(zip(profile.names, sampled, strict=True)):
+        for end in (*narrow[column].ends, *wide[column].ends):
+            # Nearly equal values would give the spline a wild slope.
+            if np.abs(samples.values - end.sample.values).min() > 1e-6 * parabola.errors[column]:
+                samples = samples.merged(end.sample)
+        rises, slopes = parabola.profile(np.full(len(samples.values), column), samples.values)
+        main = piece_around(narrow[column].pieces, profile.values[column])
+        low, high = grids[column].min(), grids[column].max()
+        within = (low <= samples.values) & (samples.values <= high)
+        shown = np.array([low, high, *(end.value for end in wide[column].ends)])
+        shown = shown[np.isfinite(shown)].clip(*samples.values[[0, -1]])
+        curve, curve_rises = samples.curve(shown.min(), shown.max())
+        scans[name] = Scan(
+            samples.values[within],
+            samples.rises[within],
+            rises[within],
+            (main.lower, main.upper),
+            (main.lower_bound == name, main.upper_bound == name),
+            narrow[column].pieces,
+            wide[column].pieces,
+            *map(tuple, gaussian[column].tolist()),
+            confirmed[column],
+            curve,
+            curve_rises,
+            replace(samples, rises=rises, slopes=slopes).curve(curve[0], curve[-1])[1],
+        )
+    return scans
