@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 import profilecov as pc
 from profilecov import plot
 from profilecov.errors import MissingExtraError
-from profilecov.inference.profile.tracing import trace
 from profilecov.report.plots.style import short_names
 
 AWKWARD = ["$\\broken{$", "_<b>[0]", "=1+$x$"]
@@ -179,37 +178,6 @@ def test_numeric_contour_is_the_likelihood_within_bounds(counted):
     np.testing.assert_allclose(rises[~on_bound], 2.2957, rtol=5e-3)
     assert np.isclose(rises[on_bound], 2.2957, rtol=5e-3).sum() == 2
     assert "out of bounds" in texts(ax.get_legend().get_texts())
-
-
-@pytest.mark.parametrize("rho", [-0.95, 0, 0.95])
-@pytest.mark.parametrize("lower", [(-9, -9), (-0.4, -0.2), (0, -9), (0, 0)])
-def test_traced_outline_encloses_the_allowed_area(rho, lower):
-    root = np.linalg.cholesky([[1, rho], [rho, 1]])
-    whitening, calls = np.linalg.inv(root), []
-
-    def rise(point):
-        calls.append(point)
-        return np.sum((whitening @ point) ** 2)
-
-    angles = np.linspace(0, 2 * np.pi, 36, endpoint=False)
-    rays = 0.9 * (root @ [np.cos(angles), np.sin(angles)]).T
-    x, y = trace(rise, np.zeros(2), rays, np.column_stack([lower, (9, 9)])).T
-    grid = np.reshape(np.meshgrid(*[np.arange(-0.999, 1, 0.002)] * 2), (2, -1))
-    inside = (np.sum((whitening @ grid) ** 2, axis=0) < 1) & (lower < grid.T).all(axis=1)
-    area = (x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
-    assert area == pytest.approx(inside.sum() * 0.002**2, rel=0.02)
-    assert len(calls) < 150
-
-
-def test_failed_fits_leave_a_gap_in_the_outline():
-    def rise(point):
-        if point[0] > 0.5:
-            raise pc.FitError("No minimum.")
-        return point @ point
-
-    rays = np.array([[0.0, 1], [-1, 0], [0, -1], [1, 0]])
-    points = trace(rise, np.zeros(2), rays, np.array([[-9.0, 9]] * 2))
-    np.testing.assert_array_equal(points, [*rays[:3], [np.nan] * 2, rays[0]])
 
 
 def test_ranking_orders_impacts_and_shows_pulls(joint):

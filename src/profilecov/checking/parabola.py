@@ -30,7 +30,7 @@ class Parabola:
         return (z * (z + 2 * self.pull)).sum(axis=-1)
 
     def on_shell(self, z: Array, radii: Array) -> Array:
-        """Points of B near the directions z, with rises of radii² or as high as the bounds allow."""
+        """Points near the directions z, with rises of radii² or as high as the bounds allow."""
         points = self.values + z @ self.root.T
         # A point that is pushed back within the bounds slides along them on the next round.
         for _ in range(4):

@@ -202,12 +202,12 @@ class CrossCheck(Tabular):
             moves = np.abs(np.array(list(worst.values.values())) - self.best_fit)
             rows = sorted(np.argsort(-moves / self.analytic.errors)[:3])
             shown = {self.joint.names[row]: worst.values[self.joint.names[row]] for row in rows}
-            place = place_text(shown) + (", …" if len(shown) < len(moves) else "")
+            place = place_text(shown) + (" and so on" if len(shown) < len(moves) else "")
             if np.isinf(worst.exact):
                 return f"The likelihood is zero at {place}, within 2σ of the best fit."
             return (
-                f"The Gaussian is off by {worst.gap:.2f}σ at {place}: -2 ln L rises by "
-                f"{max(worst.exact, 0):.2f} there, not {worst.gaussian:.2f}."
+                f"The Gaussian is off by up to {worst.gap:.2f}σ: it gives a rise of {worst.gaussian:.2f} "
+                f"where the profile has {max(worst.exact, 0):.2f}, at {place}."
             )
         for name, scan in self.profiles.items():
             if np.isinf([scan.pieces95[0].lower, scan.pieces95[-1].upper]).any():

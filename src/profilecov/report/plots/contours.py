@@ -15,9 +15,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
-from profilecov.inference.adapters import as_compiled
-from profilecov.inference.profile.tracing import trace
-from profilecov.plugins.profiled_cost import ProfiledCost
+from profilecov.inference.profile import Profile
 from profilecov.report.plots.style import (
     BLUE,
     GREEN,
@@ -33,7 +31,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 ONE_SIGMA = 2.2957  # The rise of χ² that holds 68.27% in two dimensions.
-_RAYS = 36
 
 
 def contours(
@@ -131,18 +128,13 @@ def _numeric_contour(
     source: Any, gaussian: Covariance, best: Array, level: float
 ) -> tuple[Array, Array]:
     """The closed contour of the profile likelihood, and the bounds of its two parameters."""
-    likelihood = as_compiled(source)
-    bounds = np.column_stack([likelihood.settings.lower, likelihood.settings.upper])[
-        positions(gaussian.names, likelihood.names, "the source")
-    ]
-    cost = ProfiledCost(likelihood, gaussian.names)
-    if np.any(np.abs(list(cost.best_fit.values()) - best) > 0.05 * gaussian.errors):
+    profile = Profile(source, gaussian.names)
+    if np.any(np.abs(profile.values - best) > 0.05 * gaussian.errors):
         raise InputError(
             "The source has another best fit than the result. Pass a Likelihood that is built "
             "with the same data, measurement and patches."
         )
-    rays = _ellipse(gaussian, level, _RAYS)[:-1]
-    return trace(lambda point: cost(point) / level, best, rays, bounds), bounds
+    return profile.contour(*gaussian.names, math.sqrt(level)), profile.bounds
 
 
 def _shade_beyond(ax: Axes, bounds: Array) -> None:
