@@ -231,7 +231,7 @@ def json_download():
 @pytest.mark.parametrize("column", [2, "13"])
 def test_downloads(tmp_path, text, column):
     (tmp_path / "table").write_text(text)
-    with pytest.raises(InputError, match="'1: xsec, 7', '2: xsec, 13'"):
+    with pytest.raises(InputError, match=r"#1: xsec, 7\s+#2: xsec, 13"):
         load(tmp_path / "table")
     joint = load(tmp_path / "table", column=column, correlated="lumi")
     assert (joint.names, joint.values.tolist()) == (("pT 0 to 10", "pT 10 to 20"), [10, 20])

@@ -1,30 +1,39 @@
 """From the options that answer what a file cannot tell to its covariance."""
 
+import re
+import shlex
+import sys
 from typing import Any
 
 import click
 
 import profilecov as pc
 from profilecov.cli.options import bundle, repeated
+from profilecov.display import printable
+from profilecov.errors import InputError
+from profilecov.formats.options import KINDS, OpenQuestionsError
 
 READING_OPTIONS = (
     "table",
     "column",
     "values",
     "errors",
+    "sources",
     "correlated",
     "uncorrelated",
     "ignore",
     "percent",
+    "sources_percent",
     "kind",
 )
 
 
 options = bundle(
-    click.option("--table", metavar="NAME", help="A table of a HEPData submission."),
+    repeated("--table", metavar="NAME", help="A table of a HEPData submission."),
     repeated("--column", metavar="NAME", help="One of a table's dependent variables."),
     repeated("--values", metavar="FILE", help="The central values for a matrix."),
     repeated("--errors", metavar="LABEL", help="The errors, or their file, for a correlation."),
+    repeated("--sources", metavar="FILE", help="A separate table of errors by source."),
     repeated("--correlated", help="Errors that move all bins together."),
     repeated("--uncorrelated", help="Errors that move each bin by itself."),
     repeated("--ignore", help="Errors to leave out."),
@@ -32,13 +41,52 @@ options = bundle(
         "--percent/--no-percent", default=None, help="Whether bare errors are in percent."
     ),
     click.option(
-        "--kind",
-        type=click.Choice(["covariance", "correlation", "relative", "inverse"]),
-        help="What a matrix is.",
+        "--sources-percent/--no-sources-percent", default=None, help="The same for --sources."
     ),
+    click.option("--kind", type=click.Choice(KINDS), help="What a matrix is."),
 )
 
 
+class _Questions(click.ClickException):
+    """A message of several lines, which other errors are not allowed."""
+
+    exit_code = 2
+
+
 def covariance(path: str, options: dict[str, Any], *, joint: bool | None = False) -> Any:
-    """What `load` makes of a file."""
-    return pc.load(path, joint=joint, **{key: options[key] for key in READING_OPTIONS})
+    """What `load` makes of a file. Its messages speak of the command's options."""
+    try:
+        return pc.load(path, joint=joint, **{key: options[key] for key in READING_OPTIONS})
+    except InputError as error:
+        text = re.sub(f"`({'|'.join(READING_OPTIONS)})`", lambda name: _flag(name[1]), str(error))
+        if not isinstance(error, OpenQuestionsError):
+            raise InputError(text) from error
+        text = text.rpartition("pc.load(")[0] + _command(path, error.answers)
+        raise _Questions("\n".join(map(printable, text.split("\n")))) from error
+
+
+def _flag(name: str, setting: bool = True) -> str:
+    return f"--{'' if setting else 'no-'}{name.replace('_', '-')}"
+
+
+def _command(path: str, answers: Any) -> str:
+    """The command as it was typed, with the answers in place of what it said about them."""
+    name = click.get_current_context().info_name or ""
+    typed = iter(sys.argv[1:] if {name, path} <= set(sys.argv) else [name, path])
+    replaced = {_flag(key) for key, answer in answers.items() if not isinstance(answer, bool)}
+    words = ["profilecov"]
+    for word in typed:
+        if word in replaced:
+            next(typed, None)
+        elif word.partition("=")[0] not in replaced:
+            words.append(word)
+    for key, answer in answers.items():
+        if isinstance(answer, bool):
+            words.append(_flag(key, answer))
+        else:
+            words += [
+                w
+                for item in ([answer] if isinstance(answer, str) else answer)
+                for w in (_flag(key), item)
+            ]
+    return shlex.join(words)

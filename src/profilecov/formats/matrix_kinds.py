@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.bare import BareCorrelation, BareMatrix
-from profilecov.formats.content import Matrix, Measurement, counted, matched_rows
-from profilecov.formats.fields import restored_report
-from profilecov.formats.options import LoadOptions
-from profilecov.formats.uncertainties import STATISTICAL, described_by_matrix, with_errors
+from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.tables.bins import Side
+from profilecov.formats.tables.matrix import Matrix
+from profilecov.formats.tables.measurement import Measurement
+from profilecov.formats.tables.shifts import chosen
+from profilecov.formats.uncertainties import is_statistical, measured, with_errors, words_of
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
@@ -21,97 +21,93 @@ _INVERSE = re.compile(r"inv(erse|erted)?([\W_]+of)?([\W_]+the)?[\W_]*(cov|matrix
 _RELATIVE = re.compile(r"(rel|frac)[a-z]{0,7}[\W_]*(cov|error matrix)")
 _UNIT_DIAGONAL = 2e-3  # A correlation computed from rounded numbers can be 0.999.
 _SAME_ERROR = 0.05  # Errors are often quoted to two digits.
-_OTHER_ERROR = 2.0  # Rounding to one digit stays within this factor.
+_OTHER_ERROR = np.log(2)  # Rounding to one digit stays within this factor.
 
 
-def interpret(
-    matrix: Matrix, options: LoadOptions, file_name: str, read: Callable[[Any, str], Measurement]
-) -> Covariance | JointCovariance:
-    """Put a matrix together with its values and errors, which `read` fetches for an option."""
-    measurement = matrix.measurement
-    if measurement is not None:
-        options.refuse("values", "this file has central values of its own")
-    elif options.values is not None:
-        measurement = read(options.values, "values")
-        matrix, measurement = _aligned(matrix, measurement)
-    kind = _kind(matrix, options, "" if measurement is None else file_name)
-    # Checked before any scaling, so that a message quotes the file's own numbers.
-    numbers = Covariance(matrix.numbers, None, matrix.names).matrix
-    names = matrix.names if measurement is None else measurement.names or matrix.names
-    if measurement is not None:
-        measurement = replace(measurement, names=names)
-    errors = {} if measurement is None else measurement.errors
-
-    scale, used = np.ones(len(numbers)), []
-    if kind == "inverse":
-        whitening = Covariance(numbers, None, names).whiten(np.eye(len(numbers)))
-        numbers = whitening.T @ whitening
-    elif kind == "relative":
-        if measurement is None:
-            raise InputError("a relative covariance needs its central values. Give `values`.")
-        scale = measurement.values
-    elif kind == "correlation":
-        numbers = numbers if matrix.report else _as_fractions(numbers, names)
-        if errors:
-            used = _errors_of_correlation(list(errors), matrix.text, options)
-            scale = _quadrature(errors, used)
-        elif options.errors is not None:
-            scale = _given_errors(replace(matrix, names=names), measurement, options, read)
-        elif measurement is not None:
-            raise InputError(
-                "this is a correlation matrix, and the values have no errors. Give `errors`, or "
-                "set `kind` to 'covariance' if it is one."
-            )
-    scaling = np.outer(scale, scale)
-    numbers = numbers * scaling
-    if kind != "correlation":
-        if measurement is not None and errors:
-            used = _errors_of_covariance(np.sqrt(np.diag(numbers)), measurement, options)
-        else:
-            options.refuse("errors", "this is a covariance, which holds its errors")
-
-    if measurement is not None and len(used) < len(errors):
-        return with_errors(measurement, options, numbers, used)
-    options.refuse("correlated uncorrelated", "there are no errors besides those of the matrix")
-    report = matrix.report and restored_report(
-        matrix.report[0], matrix.report[1] * scaling, numbers
-    )
-    if measurement is None:
-        options.refuse("ignore percent", "there are no central values")
-        bare = BareCorrelation if kind == "correlation" and options.errors is None else BareMatrix
-        return bare(numbers, None, names, regularization=report)
-    return Covariance(numbers, measurement.values, names, regularization=report)
-
-
-def _aligned(matrix: Matrix, measurement: Measurement) -> tuple[Matrix, Measurement]:
-    """The same bins in the same order: the values', if the matrix has no order of its own."""
+def aligned(matrix: Matrix, measurement: Measurement) -> Matrix:
+    """A matrix with its values: in their order, if it has none of its own."""
     if _lacks_last_bin(matrix, measurement):
-        measurement = measurement.rows(range(len(matrix.numbers)))
-    rows = matched_rows(matrix, measurement, "values")
-    if matrix.bins and matrix.names:
-        order = np.argsort(rows)
-        block = np.ix_(order, order)
-        matrix = replace(
-            matrix,
-            numbers=matrix.numbers[block],
-            names=tuple(matrix.names[row] for row in order),
-            bins=[matrix.bins[row] for row in order],
-            report=matrix.report and (matrix.report[0], matrix.report[1][block]),
-        )
-        rows = sorted(rows)
-    return matrix, measurement.rows(rows)
+        measurement = measurement.rows(range(matrix.side.size))
+    rows = measurement.matched_rows(matrix.side, "values")
+    order = np.arange(len(rows)) if matrix.side.is_ordered else np.argsort(rows)
+    measurement = measurement.rows([rows[row] for row in order])
+    names = measurement.names or (
+        matrix.side.names and tuple(matrix.side.names[row] for row in order)
+    )
+    numbers = matrix.numbers[np.ix_(order, order)]
+    return Matrix(
+        numbers, Side.of(len(rows), names), matrix.text, replace(measurement, names=names)
+    )
 
 
 def _lacks_last_bin(matrix: Matrix, measurement: Measurement) -> bool:
     """Whether the diagonal shows that a numbered covariance omits the bin that a sum rule fixes."""
-    size = len(matrix.numbers)
-    is_numbered = matrix.bins and counted(matrix.bins) and measurement.in_order
-    if not (is_numbered and measurement.errors and len(measurement.values) == size + 1):
+    is_numbered = matrix.side.numbering and not matrix.side.is_ordered and measurement.in_order
+    if not (is_numbered and measurement.errors and len(measurement.values) == matrix.side.size + 1):
         return False
-    quoted = _quadrature(measurement.errors, list(measurement.errors))
+    quoted = measurement.quadrature(list(measurement.errors))
     own = np.sqrt(np.abs(np.diag(matrix.numbers)))
     could_be_another = _mismatch(quoted[-1], own[-1]) <= _SAME_ERROR
     return bool(_mismatch(quoted[:-1], own).max() <= _SAME_ERROR and not could_be_another)
+
+
+def interpret(
+    matrix: Matrix, options: LoadOptions, given_errors: Callable[[], Measurement]
+) -> Covariance | JointCovariance:
+    """Put a matrix together with its errors: labels of its values, or else `given_errors`."""
+    measurement, names, kind = matrix.measurement, matrix.side.names, _kind(matrix, options)
+    # Checked before any scaling, so that a message quotes the file's own numbers.
+    checked = Covariance(matrix.numbers, None, names)
+    numbers = checked.matrix
+    if kind == "inverse":
+        whitening = checked.whiten(np.eye(len(numbers)))
+        numbers = whitening.T @ whitening
+    elif kind == "correlation":
+        numbers = _as_fractions(numbers, names)
+    scale, used = scale_of(replace(matrix, numbers=numbers), kind, options, given_errors)
+    numbers = numbers * np.outer(scale, scale)
+    if measurement is not None and len(used) < len(measurement.errors):
+        return with_errors(measurement, options, numbers, used)
+    options.refuse("correlated uncorrelated", "there are no errors besides those of the matrix")
+    if measurement is not None:
+        return measured(numbers, measurement)
+    options.refuse("ignore percent", "there are no central values")
+    errors_known = kind != "correlation" or options.errors is not None
+    return Covariance(numbers, None, names, errors_known=errors_known)
+
+
+def scale_of(
+    matrix: Matrix, kind: str, options: LoadOptions, given_errors: Callable[[], Measurement]
+) -> tuple[Array, list[str]]:
+    """What to multiply each row and column by, and the labelled errors that the matrix holds."""
+    measurement, scale = matrix.measurement, np.ones(matrix.side.size)
+    if kind == "relative":
+        if measurement is None:
+            raise InputError("a relative covariance needs its central values. Give `values`.")
+        scale = measurement.values
+    if measurement is not None and measurement.errors:
+        if kind == "correlation":
+            used = _errors_of_correlation(measurement, matrix.text, options)
+            return measurement.quadrature(used), used
+        own = np.sqrt(np.diag(matrix.numbers)) * np.abs(scale)
+        return scale, _errors_of_covariance(own, measurement, options)
+    if kind != "correlation":
+        options.refuse("errors", "this is a covariance, which holds its errors")
+    elif options.errors is not None:
+        given = given_errors()
+        if given.errors:
+            raise InputError("`errors` names a table of values with errors. Give it as `values`.")
+        scale = given.values[given.matched_rows(matrix.side, "errors")]
+        if scale.min() < 0:
+            raise InputError(f"`errors` holds {scale.min():g}, but an error cannot be negative.")
+        if options.percent and measurement is not None:
+            scale = scale * np.abs(measurement.values) / 100
+    elif measurement is not None:
+        raise InputError(
+            "this is a correlation matrix, and the values have no errors. Give `errors`, or "
+            "set `kind` to 'covariance' if it is one."
+        )
+    return scale, []
 
 
 def _mismatch(quoted: Array, own: Array) -> Array:
@@ -126,32 +122,41 @@ def _unit(numbers: Array) -> float | None:
     return next(fitting, None) if diagonal.size else None
 
 
-def _kind(matrix: Matrix, options: LoadOptions, file_name: str) -> str:
-    text, has_unit_diagonal = matrix.text.lower(), _unit(matrix.numbers) is not None
-    if matrix.report:
-        options.refuse("kind", "this file says what it holds")
-        return "correlation" if "correlation" in text else "covariance"
+def _kind(matrix: Matrix, options: LoadOptions) -> str:
     if options.kind:
         return options.kind
+    text, unit, measurement = matrix.text.lower(), _unit(matrix.numbers), matrix.measurement
     # Alone, a relative covariance has the same correlations, so there is nothing to ask.
-    doubts = {"inverse": _INVERSE} | ({"relative": _RELATIVE} if file_name else {})
+    doubts = {"inverse": _INVERSE} | ({"relative": _RELATIVE} if measurement else {})
     for kind, pattern in doubts.items():
-        if pattern.search(f"{text} {file_name.lower()}"):
-            raise InputError(
-                f"its name or title suggests that this covariance is {kind}. Set `kind` to "
-                f"'{kind}' if so, or to 'covariance' if not."
+        if pattern.search(text):
+            raise Question(
+                f"its title suggests that this covariance is {kind}. Set `kind` to '{kind}' if "
+                "so, or to 'covariance' if not.",
+                kind=kind,
             )
     if ("covariance" in text) == ("correlation" in text):
-        return "correlation" if has_unit_diagonal else "covariance"
-    return "correlation" if "correlation" in text else "covariance"
+        return "correlation" if unit else "covariance"
+    if "correlation" in text:
+        return "correlation"
+    has_errors = measurement is not None and (measurement.errors or measurement.ignored)
+    if unit and (has_errors or options.errors is not None):
+        quoted = measurement.quadrature(list(measurement.errors)) if measurement else np.zeros(1)
+        if _mismatch(quoted, np.sqrt(unit)).max() > _SAME_ERROR:
+            raise Question(
+                f"is called a covariance, but its diagonal is all {unit:g}. Set `kind` to "
+                "'correlation' if it holds correlations, or to 'covariance' if not.",
+                kind="correlation",
+            )
+    return "covariance"
 
 
 def _as_fractions(numbers: Array, names: Sequence[str] | None) -> Array:
     unit = _unit(numbers)
     if unit is None:
         raise InputError(
-            "is called a correlation matrix, but its diagonal is not all 1 or all 100. Correct "
-            "the diagonal, or set `kind` to 'covariance' if it is one."
+            "is called a correlation matrix, but its diagonal is not all 1 or all 100. Add or "
+            "correct the diagonal, or set `kind` to 'covariance' if it is one."
         )
     row, column = divmod(int(np.abs(numbers).argmax()), len(numbers))
     if abs(numbers[row, column]) > unit * (1 + _UNIT_DIAGONAL):
@@ -163,69 +168,73 @@ def _as_fractions(numbers: Array, names: Sequence[str] | None) -> Array:
     return numbers / unit
 
 
-def _quadrature(errors: dict[str, Array], labels: Sequence[str]) -> Array:
-    return np.linalg.norm([errors[label] for label in labels], axis=0)
-
-
 def _named_errors(labels: Sequence[str], options: LoadOptions) -> list[str]:
     if not isinstance(options.errors, tuple):
-        raise InputError(
-            f"the values have errors of their own, {listing(labels)}. Give one of these labels "
-            "as `errors`, or set `ignore` to '*'."
+        raise Question(
+            f"the values have errors of their own, {listing(labels)}. To use the numbers in "
+            "`errors` instead, leave those out with `ignore`.",
+            ignore=("*",),
         )
-    return described_by_matrix(options.errors, labels)
+    return chosen(options.errors, labels)
 
 
-def _errors_of_correlation(labels: list[str], text: str, options: LoadOptions) -> list[str]:
+def _usual_choices(measurement: Measurement) -> list[list[str]]:
+    """The errors that a matrix may hold: all, the statistical ones, the others, and so on."""
+    labels = list(measurement.errors)
+    stat = list(filter(is_statistical, labels))
+    sys = [label for label in labels if label not in stat]
+    wholes = [labels, stat, sys]
+    without_luminosity = [
+        [label for label in each if "lumi" not in label.lower()] for each in wholes
+    ]
+    return [*wholes, *without_luminosity, *([label] for label in labels)]
+
+
+def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOptions) -> list[str]:
+    labels, stat, sys, *_ = _usual_choices(measurement)
     if options.errors is not None:
         return _named_errors(labels, options)
-    is_partial = re.search(r"\b(stat|sys)", text.lower()) and "total" not in text.lower()
-    if len(labels) > 1 or (is_partial and not STATISTICAL.fullmatch(labels[0])):
-        raise InputError(
+    said = words_of(text) & {"stat", "sys", "total"}
+    is_partial = said and "total" not in said
+    if len(labels) > 1 or (is_partial and not stat):
+        likely = stat if said == {"stat"} or measurement.added else sys if said == {"sys"} else []
+        raise Question(
             f"the file does not say which of the errors {listing(labels)} this correlation "
-            "matrix goes with. Name them in `errors`; '*' stands for all of them."
+            "matrix goes with. Name them in `errors`; '*' stands for all of them.",
+            errors=tuple(likely or ["*"]),
         )
     return labels
 
 
 def _errors_of_covariance(own: Array, measurement: Measurement, options: LoadOptions) -> list[str]:
     """The labels that a covariance holds, checked against its diagonal."""
-    labels = list(measurement.errors)
 
-    def mismatch(chosen: Sequence[str]) -> Array:
-        return _mismatch(_quadrature(measurement.errors, chosen), own)
+    def mismatch(labels: Sequence[str], errors: Array = own) -> Array:
+        return _mismatch(measurement.quadrature(labels), errors)
 
-    if options.errors is not None:
-        used = _named_errors(labels, options)
-        if mismatch(used).max() <= np.log(_OTHER_ERROR):
-            return used
-    else:
-        used = labels
-        stat = [label for label in labels if STATISTICAL.fullmatch(label)]
-        is_only_stat = stat and mismatch(stat).sum() < mismatch(labels).sum()
-        if mismatch(labels).max() <= _SAME_ERROR and not is_only_stat:
-            return labels
+    choices = _usual_choices(measurement)
+    used = choices[0] if options.errors is None else _named_errors(choices[0], options)
+    best = min(filter(None, choices), key=lambda labels: mismatch(labels).sum())
+    if options.errors is not None and mismatch(used).max() <= _OTHER_ERROR:
+        return used
+    if mismatch(used).max() <= _SAME_ERROR and (best == used or best != choices[1]):
+        return used
     row = mismatch(used).argmax()
     name = measurement.names[row] if measurement.names else f"row {row + 1}"
-    raise InputError(
+    found = (
         f"the matrix gives '{name}' an error of {own[row]:.4g}, but {listing(used)} come to "
-        f"{_quadrature(measurement.errors, used)[row]:.4g}. Name in `errors` those that the "
-        "matrix holds, or set `ignore` to '*' to take the matrix alone."
+        f"{measurement.quadrature(used)[row]:.4g}."
     )
-
-
-def _given_errors(
-    matrix: Matrix,
-    measurement: Measurement | None,
-    options: LoadOptions,
-    read: Callable[[Any, str], Measurement],
-) -> Array:
-    given = read(options.errors, "errors")
-    if given.errors:
-        raise InputError("`errors` names a table of values with errors. Give it as `values`.")
-    errors = given.values[matched_rows(matrix, given, "errors")]
-    if errors.min() < 0:
-        raise InputError(f"`errors` holds {errors.min():g}, but an error cannot be negative.")
-    if options.percent and measurement is not None:
-        return errors * np.abs(measurement.values) / 100
-    return errors
+    if mismatch(best).max() <= _OTHER_ERROR:
+        proposal = ("*",) if best == choices[0] else tuple(best)
+        raise Question(f"{found} Name in `errors` those that the matrix holds.", errors=proposal)
+    relative = own * np.abs(measurement.values)
+    if not options.kind and min(mismatch(labels, relative).max() for labels in choices) <= 0.2:
+        raise Question(
+            f"{found} If it is divided by the values, say so with `kind`.", kind="relative"
+        )
+    raise InputError(
+        f"{found} No usual choice of `errors` fits. Check that these are the right values, in the "
+        "right order and units, and set `kind` if the matrix is no plain covariance. If the "
+        "table's errors are beside the point, leave them out with `ignore`."
+    )

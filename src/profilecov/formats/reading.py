@@ -1,170 +1,266 @@
-"""From a parsed file and the options to a covariance, or to central values."""
+"""From the files that a call names, and its options, to a covariance or to central values."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from textwrap import shorten
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from profilecov.errors import InputError, listing, naming
-from profilecov.formats.bare import BareMatrix, title
-from profilecov.formats.content import Matrix, Measurement, joined
+from profilecov.errors import InputError, naming
 from profilecov.formats.detection import Source, from_numbers, open_source
-from profilecov.formats.fields import report_settings
-from profilecov.formats.hepdata import contents as hepdata
-from profilecov.formats.hepdata.table import from_triples
-from profilecov.formats.matrix_kinds import interpret
-from profilecov.formats.options import LoadOptions
+from profilecov.formats.hepdata.submission import Submission
+from profilecov.formats.matrix_kinds import aligned, interpret, scale_of
+from profilecov.formats.options import LoadOptions, Question, is_given
+from profilecov.formats.own import opening
 from profilecov.formats.plain import matrix as plain_matrix
 from profilecov.formats.plain import table as plain_table
-from profilecov.formats.plain.cells import Row
-from profilecov.formats.text import parse_json
-from profilecov.formats.uncertainties import with_errors
+from profilecov.formats.tables.bins import Side
+from profilecov.formats.tables.error_sources import with_sources
+from profilecov.formats.tables.matrix import (
+    Matrix,
+    entries,
+    has_alternatives,
+    is_matrix,
+    joined,
+    to_matrix,
+)
+from profilecov.formats.tables.measurement import Measurement, measurements, stacked
+from profilecov.formats.tables.shifts import chosen
+from profilecov.formats.tables.table import Table
+from profilecov.formats.text import PathLike
+from profilecov.formats.uncertainties import check_totals, with_errors
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels
-
-if TYPE_CHECKING:
-    from profilecov.formats.hepdata.submission import Submission
-
-Result = Covariance | JointCovariance
+from profilecov.gaussian.origin import identified
 
 
-def read_covariance(source: Source, options: LoadOptions, file_name: str) -> Result:
-    """What `load` returns."""
-    found: Matrix | Measurement
-    if not isinstance(source, Result | Measurement | list | np.ndarray):
-        return _from_submission(source, options, file_name)
-    options.refuse("table", "this is not a HEPData submission")
-    if isinstance(source, BareMatrix):
-        report = source.regularization
-        earlier = (report_settings(report), report.original) if report else None
-        has_names = source.names != labels(None, len(source))
-        found = Matrix(
-            source.matrix, source.names if has_names else None, title(source), report=earlier
-        )
-    elif isinstance(source, Result):
-        every = "column values errors correlated uncorrelated ignore percent kind"
-        options.refuse(every, "this file holds a complete covariance")
-        return source
-    elif isinstance(source, list):
-        found = _from_rows(source, options)
-    elif isinstance(source, Measurement):
-        found = source
-    elif source.ndim == 2 and source.shape[0] == source.shape[1]:
-        found = Matrix(plain_matrix.mirrored(source, options))
-    else:
-        raise InputError(f"holds an array of shape {source.shape}, not a square matrix.")
-    return _completed(found, options, file_name)
+class _Item(NamedTuple):
+    """A table or a file, and what to call it in a message; None if it is the only one."""
+
+    title: str | None
+    content: Any
 
 
-def _completed(
-    found: Matrix | Measurement,
-    options: LoadOptions,
-    file_name: str,
-    tables: "Submission | None" = None,
-) -> Result:
-    if isinstance(found, Matrix):
-        return interpret(found, options, file_name, partial(_fetch, options, tables))
-    options.refuse("values errors kind", "this is a table of values, not a matrix")
-    return with_errors(found, options)
+class Reader:
+    """The files of one call of `load`. Each is parsed once, however many options are tried."""
 
+    def __init__(self, path: PathLike, *, as_tables: bool) -> None:
+        self.source = open_source(path, as_tables=as_tables)
+        self._open = cache(open_source)
 
-def _from_rows(rows: list[Row], options: LoadOptions) -> Matrix | Measurement:
-    names_own_column = options.column and options.values is None
-    if not names_own_column and (matrix := plain_matrix.find_matrix(rows, options)):
-        return matrix
-    if (triples := from_triples(rows)) and (listed := hepdata.to_matrix(triples, options)):
-        return listed[0]
-    if measurement := plain_table.find_table(rows, options):
-        return measurement
-    raise plain_matrix.explain_no_matrix(rows)
-
-
-def _from_submission(tables: "Submission", options: LoadOptions, file_name: str) -> Result:
-    if options.table is None and (pair := _matrix_and_values(tables)):
-        values = pair[1:] or None if options.values is None else options.values
-        options = replace(options, table=pair[0], values=values)
-    name = _table_name(tables, options.table)
-    with naming(name if len(tables.names) > 1 else None):
-        listed = hepdata.to_matrix(tables[name], options)
-        if listed is None:
-            return _completed(hepdata.to_measurement(tables[name], options), options, file_name)
-        matrix, column = listed
-        settings = column.qualifiers.get(hepdata.REPORT_QUALIFIER, "")
-        if settings.startswith("{") and hepdata.ORIGINAL_TABLE in tables.names:
-            before = hepdata.to_matrix(tables[hepdata.ORIGINAL_TABLE], options)
-            if before is None or before[0].bins != matrix.bins:
-                raise InputError(f"'{hepdata.ORIGINAL_TABLE}' has other bins. Remove that table.")
-            matrix = replace(matrix, report=(parse_json(settings.encode()), before[0].numbers))
-        return _completed(matrix, options, file_name, tables)
-
-
-def _matrix_and_values(tables: "Submission") -> tuple[str, ...]:
-    """The matrix and any values of a submission that holds nothing else, as ours do."""
-    names = [name for name in tables.names if name != hepdata.ORIGINAL_TABLE]
-    if len(tables.names) == 1 or len(names) > 2:
-        return ()
-    matrices = []
-    for name in names:
-        with naming(name):
-            matrices += [name] if hepdata.is_matrix(tables[name]) else []
-    return (*matrices, *(n for n in names if n not in matrices)) if len(matrices) == 1 else ()
-
-
-def _table_name(tables: "Submission", wanted: str | None) -> str:
-    if wanted is not None and tables.names == [""]:
-        raise InputError("holds a single table with no name. Leave out `table`.")
-    names = tables.names if wanted is None else tables.find(wanted)
-    if len(names) > 1:
-        raise InputError(f"has the tables {listing(names, 12)}. Choose one with `table`.")
-    return names[0]
-
-
-def _fetch(
-    options: LoadOptions, tables: "Submission | None", given: Any, option: str
-) -> Measurement:
-    """What `values` or `errors` stands for: numbers, tables beside the matrix, or other files."""
-    if not isinstance(given, tuple):
-        return from_numbers(given, f"`{option}`")
-    own = replace(options, table=None) if option == "values" else LoadOptions()
-    parts = []
-    for item in given:
-        is_table = tables is not None and len(tables.names) > 1
-        if tables and is_table and (item in tables.names or not os.path.exists(item)):
-            for name in tables.find(item):
-                with naming(name):
-                    parts.append(read_measurement(tables, replace(own, table=name)))
+    def covariance(self, options: LoadOptions) -> Covariance | JointCovariance:
+        """The covariance in anybody's file."""
+        items = self._chosen(self.source, options.table)
+        if len(items) == 2 and not options.table and options.values is None:
+            options = replace(options, values=(items[1].title,))
+        items = items if options.table else items[:1]
+        first, is_joined = items[0], len(items) > 1 and options.values is not None
+        has_choice = isinstance(first.content, Table) and has_alternatives(first.content)
+        if has_choice and (is_joined or _is_matrix(first)):
+            options = replace(options, matrix_column=options.column[:1], column=options.column[1:])
+        if is_joined:
+            matrix: Matrix | None = self._joined(items, options)
         else:
-            with naming(item):
-                part = read_measurement(open_source(item), own)
-            parts.append(replace(part, title=os.path.basename(item)))
-    return joined(parts)
+            with naming(items[0].title):
+                matrix = _matrix(items[0].content, options)
+        if matrix is None:
+            options.refuse("values kind", "this is a table of values, not a matrix")
+            options.refuse("errors", "this is no matrix. Give a table of errors as `sources`")
+            return identified(with_errors(self._values(items, options)[0], options))
+        if len(items) > 1 and options.values is None:
+            raise InputError("several matrices need the `values` of each, to be joined.")
+        if len(items) == 1:
+            matrix = self._with_values(matrix, options)
+        with naming(items[0].title if len(items) == 1 else None):
+            return identified(interpret(matrix, options, partial(self._given_errors, options)))
+
+    def completed(self, saved: Covariance | JointCovariance, options: LoadOptions) -> Any:
+        """What we saved, with the values and errors that a matrix alone is given now."""
+        options.refuse("kind sources correlated uncorrelated", "this file says what it holds")
+        if isinstance(saved, JointCovariance) or saved.values is not None:
+            options.refuse("column values errors ignore percent", "this is a complete covariance")
+        if isinstance(saved, JointCovariance) or not (
+            is_given(options.values) or is_given(options.errors)
+        ):
+            return saved
+        names = None if saved.names == labels(None, len(saved)) else saved.names
+        matrix = self._with_values(Matrix(saved.matrix, Side.of(len(saved), names)), options)
+        kind = "covariance" if saved.errors_known else "correlation"
+        scale, used = scale_of(matrix, kind, options, partial(self._given_errors, options))
+        found = matrix.measurement
+        if found and len(used) < len(found.errors):
+            raise InputError(
+                "the values have errors that this saved matrix does not hold. Leave them out "
+                "with `ignore`, or load the two apart and add them with +."
+            )
+        completed = opening.with_values(saved, found and found.values, scale)
+        return completed.rename(
+            dict(zip(saved.names, matrix.side.names or saved.names, strict=True))
+        )
+
+    def values(self, options: LoadOptions) -> Measurement:
+        """The central values in any file."""
+        return self._values(self._of_values(self.source, options.table), options)[0]
+
+    def _chosen(self, source: Source, patterns: Sequence[str]) -> list[_Item]:
+        """The tables that are asked for. Unasked: the only one, or a matrix and then its values."""
+        if not isinstance(source, Submission):
+            if patterns:
+                raise InputError("`table` does not apply: this is not a HEPData submission.")
+            return [_Item(None, source)]
+        names = [name for pattern in patterns for name in source.find(pattern)] or source.names
+        if patterns or len(names) <= 2:
+            items = [_table(source, name) for name in names]
+            if patterns or len(items) == 1:
+                return items
+            if _is_matrix(items[0]) != _is_matrix(items[1]):
+                return items if _is_matrix(items[0]) else items[::-1]
+        listed = "".join(
+            f"\n    {name}: {shorten(source.description(name), 140)}" for name in names
+        )
+        raise Question(
+            f"has several tables. Choose one with `table`, or several to stack them. For a "
+            f"matrix, name the table of its `values` too:{listed}",
+            table=(names[0],),
+        )
+
+    def _of_values(self, source: Source, patterns: Sequence[str] = ()) -> list[_Item]:
+        items = self._chosen(source, patterns)
+        return items if patterns else items[-1:]
+
+    def _named(self, given: Sequence[str], option: str) -> list[_Item]:
+        """What `values`, `errors` or `sources` names: tables beside the first, or other files."""
+        items, tables = [], self.source
+        for name in given:
+            is_table = isinstance(tables, Submission) and len(tables.names) > 1
+            if (
+                is_table
+                and isinstance(tables, Submission)
+                and (name in tables.names or not os.path.exists(name))
+            ):
+                items += self._chosen(tables, [name])
+                continue
+            with naming(name):
+                try:
+                    items.append(_Item(name, self._of_values(self._open(name))[0].content))
+                except Question:
+                    raise InputError(
+                        f"has several tables. Give `{option}` the file of one."
+                    ) from None
+        return items
+
+    def _values(
+        self, items: Sequence[_Item], options: LoadOptions
+    ) -> tuple[Measurement, list[Measurement]]:
+        """The values with all their errors, stacked, and the parts that they are stacked from."""
+        parts, titles = [], []
+        for item in items:
+            with naming(item.title):
+                found = _measurements(item.content, options)
+            parts += found
+            titles += [os.path.basename(item.title or "")] * len(found)
+        sources = self._named(options.sources, "sources")
+        if len(sources) == len(parts) > 1:
+            parts = [_with_sources(*pair, options) for pair in zip(parts, sources, strict=True)]
+            sources = []
+        whole = stacked(parts, titles)
+        for source in sources:
+            whole = _with_sources(whole, source, options)
+        chosen([p for p in options.ignore if p != "*"], [*whole.errors, *whole.ignored])
+        check_totals(whole, options)
+        return whole, parts
+
+    def _given_values(self, options: LoadOptions) -> tuple[Measurement, list[Measurement]]:
+        if isinstance(options.values, tuple):
+            return self._values(self._named(options.values, "values"), options)
+        return self._values([_Item(None, from_numbers(options.values, "`values`"))], options)
+
+    def _given_errors(self, options: LoadOptions) -> Measurement:
+        if not isinstance(options.errors, tuple):
+            return from_numbers(options.errors, "`errors`")
+        try:
+            return self._values(self._named(options.errors, "errors"), LoadOptions())[0]
+        except Question as question:
+            raise InputError(
+                "the file in `errors` must have a single column of numbers."
+            ) from question
+
+    def _with_values(self, matrix: Matrix, options: LoadOptions) -> Matrix:
+        if matrix.measurement is not None:
+            options.refuse("values sources", "this file has central values of its own")
+        elif options.values is not None:
+            return aligned(matrix, self._given_values(options)[0])
+        options.refuse("sources", "there are no central values")
+        return matrix
+
+    def _joined(self, items: Sequence[_Item], options: LoadOptions) -> Matrix:
+        pieces = []
+        for item in items:
+            with naming(item.title):
+                pieces.append(entries(item.content, next(iter(options.matrix_column), None)))
+        whole, parts = self._given_values(options)
+        return joined(pieces, parts, whole)
 
 
-def read_measurement(source: Source, options: LoadOptions) -> Measurement:
-    """The central values of any source, with their errors if it is a table."""
-    if not isinstance(source, Result | Measurement | list | np.ndarray):
-        pair = _matrix_and_values(source) if options.table is None else ()
-        table = source[pair[-1] if pair else _table_name(source, options.table)]
-        if hepdata.is_matrix(table):
-            raise InputError("is a matrix, where central values are needed.")
-        return hepdata.to_measurement(table, options)
-    options.refuse("table", "this is not a HEPData submission")
-    if isinstance(source, Result):
-        return Measurement(source.names, source.values)
-    if isinstance(source, Measurement):
-        return source
-    if isinstance(source, np.ndarray):
-        return from_numbers(source, "The array")
-    if any(map(plain_table.has_value_column, source)) and not options.column:
-        matrix = plain_matrix.find_matrix(source, options)
-        if matrix and matrix.measurement:
-            return matrix.measurement
-    if found := plain_table.find_table(source, options) or plain_table.find_column(source):
-        return found
-    raise InputError(
-        "is not a column of numbers, with or without names. If it has several columns, head the "
-        "right one 'value' or name it in `column`."
-    )
+def _table(tables: Submission, name: str) -> _Item:
+    title = name if len(tables.names) > 1 else None
+    with naming(title):
+        return _Item(title, tables[name])
+
+
+def _is_matrix(item: _Item) -> bool:
+    with naming(item.title):
+        return is_matrix(item.content)
+
+
+def _matrix(content: Any, options: LoadOptions) -> Matrix | None:
+    """The matrix in a table or a file; None if it holds values instead."""
+    if isinstance(content, np.ndarray):
+        if content.ndim != 2 or content.shape[0] != content.shape[1]:
+            raise InputError(f"holds an array of shape {content.shape}, not a square matrix.")
+        return Matrix(plain_matrix.mirrored(content, options), Side.of(len(content)))
+    if isinstance(content, list):
+        if options.values is None and (options.column or options.sources):
+            return None
+        rows = content
+        if matrix := plain_matrix.find_matrix(rows, options):
+            return matrix
+        content = plain_table.pairs_of_bins(rows)
+        if content is None and not plain_table.has_header(rows):
+            raise plain_matrix.explain_no_matrix(rows)
+    if isinstance(content, Table) and is_matrix(content):
+        return to_matrix(entries(content, next(iter(options.matrix_column), None)))
+    return None
+
+
+def _measurements(content: Any, options: LoadOptions) -> list[Measurement]:
+    if isinstance(content, opening.Saved):
+        saved = content.choose()
+        content = saved.values if saved.values is None else Measurement(saved.names, saved.values)
+    elif isinstance(content, np.ndarray):
+        content = from_numbers(content, "The array")
+    elif isinstance(content, list):
+        has_values = any(plain_table.VALUE.fullmatch(c) for row in content[:9] for c in row.filled)
+        matrix = plain_matrix.find_matrix(content, options) if has_values else None
+        content = (matrix and matrix.measurement) or plain_table.table_of_values(content, options)
+    if isinstance(content, Measurement):
+        return [content]
+    if content is None or (not content.lines and is_matrix(content)):
+        raise InputError("is a matrix, where central values are needed.")
+    return measurements(content, options)
+
+
+def _with_sources(measurement: Measurement, item: _Item, options: LoadOptions) -> Measurement:
+    with naming(item.title):
+        table = (
+            plain_table.table_of_errors(item.content)
+            if isinstance(item.content, list)
+            else item.content
+        )
+        if not isinstance(table, Table):
+            raise InputError("is not a table, as `sources` must be.")
+        return with_sources(measurement, table, options)

@@ -1,202 +1,123 @@
-"""Labelled errors: from what a table quotes to shifts, and from shifts to a covariance."""
+"""From labelled errors to a covariance: which are sums of others, and which are correlated."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from profilecov.errors import InputError, listing, require_memory
-from profilecov.formats.content import Measurement
-from profilecov.formats.options import LoadOptions
-from profilecov.formats.plain.cells import BLANKS, number_at
+from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.tables.measurement import Measurement
+from profilecov.formats.tables.shifts import chosen
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import matching
 
-UNLABELLED = "error"
-
-_SUFFIX = r"[\W_]*((err|unc)[a-z]*[\W_]*)?"
-STATISTICAL = re.compile(rf"\W*stat(s|istics?|istical)?{_SUFFIX}", re.IGNORECASE)
-UNCORRELATED = re.compile(rf"{STATISTICAL.pattern}|((sys|stat)[a-z]*[\W_]*)?uncor.*", re.IGNORECASE)
-CORRELATED = re.compile(r"(sys[a-z]*[\W_]*)?cor(r|related)?[\W_\d]*", re.IGNORECASE)
-_TOTAL = re.compile(rf"tot(al)?{_SUFFIX}", re.IGNORECASE)
-_SUBTOTAL = re.compile(r"(?<![a-z])tot(al)?(?![a-z])", re.IGNORECASE)
-_SIDE = re.compile(r"(.*?)(?:\s*([+-])|[\s_](up|down|dn|plus|minus))", re.IGNORECASE | re.DOTALL)
-_IN_PERCENT = re.compile(r"per ?cent|[(\[]\\?%[)\]]|in \\?%", re.IGNORECASE)
+_FILLERS = re.compile(r"err(ors?)?|unc(ert(ainty|ainties)?)?|rel(ative)?|abs(olute)?|in|percent")
+_SHORT = {r"stat(s|istics?|istical)?": "stat", r"sys(t|tematics?)?": "sys", "tot(al)?": "total",
+          "uncor.*": "uncor", "cor(r|related)?": "cor"}  # fmt: skip
 
 
-class Quoted(NamedTuple):
-    """One error of one bin, as written. `minus` is None for a symmetric one."""
-
-    label: str
-    plus: str
-    minus: str | None = None
-
-
-def error_columns(headers: Sequence[str]) -> list[tuple[str, int, int | None]]:
-    """The label and position of each error, with neighbours such as 'x +', 'x -' as one."""
-    sides = []
-    for header in headers:
-        found = _SIDE.fullmatch(header)
-        is_up = found and (found[2] or found[3]).lower() in ("+", "up", "plus")
-        sides.append((found[1], bool(is_up)) if found else None)
-    columns: list[tuple[str, int, int | None]] = []
-    taken = set()
-    for index, side in enumerate(sides):
-        if index in taken:
-            continue
-        others = range(index + 1, len(sides)) if side else ()
-        partner = next(
-            (i for i in others if side and sides[i] == (side[0], not side[1]) and i not in taken),
-            None,
-        )
-        if side is None or partner is None:
-            columns.append((headers[index], index, None))
-        else:
-            taken.add(partner)
-            columns.append((side[0], index, partner) if side[1] else (side[0], partner, index))
-    return columns
+def words_of(label: str) -> set[str]:
+    """The words of a label that say what it is, with one spelling for each."""
+    found = set()
+    for word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", label).lower()):
+        if not _FILLERS.fullmatch(word):
+            found.add(next((to for long, to in _SHORT.items() if re.fullmatch(long, word)), word))
+    return found
 
 
-def to_shifts(
-    quoted: Sequence[Sequence[Quoted]],
-    values: Array,
-    places: Sequence[str],
-    text: str,
-    options: LoadOptions,
-) -> dict[str, Array]:
-    """Each label's signed shift of each value, from the errors quoted in each bin."""
-    if "*" in options.ignore:
-        return {}
-    bins = _by_label(quoted, places)
-    labels = list(dict.fromkeys(label for errors in bins for label in errors))
-    ignored = _chosen(options.ignore, labels)
-    require_memory(len(labels) * len(values), "The table of errors", "Split it.")
-    shifts = {label: np.zeros(len(values)) for label in labels if label not in ignored}
-    unsigned = np.zeros(len(values))
-    for row, (errors, value) in enumerate(zip(bins, values, strict=True)):
-        for label, error in errors.items():
-            if label in shifts:
-                place = f"{places[row]}, error '{label}'"
-                shifts[label][row] = _shift(error, value, bool(options.percent), place)
-                if "%" not in f"{error.plus}{error.minus}":
-                    unsigned[row] = max(unsigned[row], abs(shifts[label][row]))
-    if options.percent is None and unsigned.any():
-        dwarfed = len(values) > 1 and values.all() and np.all(unsigned > 10 * np.abs(values))
-        if dwarfed or _IN_PERCENT.search(" ".join([text, *shifts])):
-            reason = "they dwarf the values" if dwarfed else "the table speaks of percent"
-            raise InputError(
-                f"the errors have no % sign, but {reason}. "
-                "Set `percent` to say whether they are percentages of the values."
-            )
-    return shifts
+def is_statistical(label: str) -> bool:
+    """Whether a label says "statistical" and no more than whose statistics."""
+    return words_of(label) - {"data", "mc", "only"} == {"stat"}
 
 
-def _by_label(quoted: Sequence[Sequence[Quoted]], places: Sequence[str]) -> list[dict[str, Quoted]]:
-    """Name the errors. Those that share a label become sys[0], sys[1], in each bin's order."""
-    # HEPData pads short lists of errors with blank ones.
-    kept = [[e for e in errors if e.label or not _is_blank(e)] for errors in quoted]
-    counts = [Counter(error.label or UNLABELLED for error in errors) for errors in kept]
-    repeated = {label: times for count in counts for label, times in count.items() if times > 1}
-    bins = []
-    for errors, count, place in zip(kept, counts, places, strict=True):
-        seen: Counter[str] = Counter()
-        named = {}
-        for error in errors:
-            label = error.label or UNLABELLED
-            if count[label] != repeated.get(label, 1):
-                raise InputError(
-                    f"{place} has {count[label]} errors labelled '{label}', but another has "
-                    f"{repeated[label]}, so they cannot be matched. Give each its own label."
-                )
-            named[f"{label}[{seen[label]}]" if label in repeated else label] = error
-            seen[label] += 1
-        if len(named) < len(errors):
-            raise InputError(f"{place} repeats the label of an error. Give each its own.")
-        bins.append(named)
-    return bins
-
-
-def _is_blank(error: Quoted) -> bool:
-    return error.plus.strip() in BLANKS and (error.minus or "").strip() in BLANKS
-
-
-def _shift(error: Quoted, value: float, percent: bool, place: str) -> float:
-    def absolute(cell: str) -> float:
-        cell = cell.strip().removeprefix("±")
-        if cell in BLANKS:
-            return 0.0
-        size = number_at(cell.removesuffix("%"), place)
-        return size * value / 100 if percent or cell.endswith("%") else size
-
-    plus = absolute(error.plus)
-    if error.minus is None:
-        return plus
-    # The mean size, unlike half the difference, does not cancel when both go the same way.
-    minus = absolute(error.minus)
-    return math.copysign((abs(plus) + abs(minus)) / 2, plus - minus or plus)
-
-
-def _chosen(
-    patterns: Sequence[str], labels: Sequence[str], skip: Collection[str] = ()
-) -> list[str]:
-    return [labels[index] for index in matching(patterns, labels, "error label", skip=skip)]
-
-
-def described_by_matrix(patterns: Sequence[str], labels: Sequence[str]) -> list[str]:
-    """The labels that `errors` selects."""
-    chosen = _chosen(patterns, labels)
-    _check_totals(chosen, patterns)
-    return chosen
-
-
-def _check_totals(labels: Sequence[str], named: Collection[str]) -> None:
+def check_totals(measurement: Measurement, options: LoadOptions) -> None:
     """A total beside its own parts would count them twice."""
+    labels = list(measurement.errors)
+    held = options.errors if isinstance(options.errors, tuple) else ()
     for label in labels if len(labels) > 1 else ():
-        beside_stat = _TOTAL.fullmatch(label) and any(map(STATISTICAL.fullmatch, labels))
-        if beside_stat or (_SUBTOTAL.search(label) and label not in named):
-            otherwise = "" if beside_stat else ", or name it in full if it is a source of its own"
-            raise InputError(
-                f"the error '{label}' looks like a sum of others, which would count twice. "
-                f"Leave out either the sum or its parts with `ignore`{otherwise}."
-            )
+        own, others = words_of(label), [other for other in labels if other != label]
+        is_named = label in (*options.correlated, *options.uncorrelated, *held)
+        is_grand_total = own == {"total"} and any(map(is_statistical, others))
+        if measurement.added and label not in measurement.added and not is_named:
+            is_repeated = is_statistical(label) and any(map(is_statistical, measurement.added))
+            if is_repeated or own in ({"sys"}, {"sys", "total"}):
+                raise Question(
+                    f"the table of sources seems to break down the error '{label}', which would "
+                    "count twice. Leave it out with `ignore`, or name it in full in `correlated` "
+                    "or `uncorrelated` if the sources come on top of it.",
+                    ignore=(*options.ignore, label),
+                )
+        if not (is_grand_total or ("total" in own and not is_named)):
+            continue
+        parts = [o for o in others if own == {"total"} or is_statistical(o) == ("stat" in own)]
+        size = np.abs(measurement.errors[label])
+        is_covered = np.median(measurement.quadrature(parts) >= 0.85 * size) and label not in held
+        proposal = {"ignore": (*options.ignore, *([label] if is_covered else others))}
+        if not is_covered and own != {"total"}:
+            option = "uncorrelated" if own == {"total", "stat"} else "correlated"
+            proposal = {option: (*getattr(options, option), label)}
+        otherwise = "" if is_grand_total else ", or name it in full if it is a source of its own"
+        raise Question(
+            f"the error '{label}' looks like a sum of others, which would count twice. "
+            f"Leave out either the sum or its parts with `ignore`{otherwise}.",
+            **proposal,
+        )
 
 
 def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOptions) -> list[str]:
     """The labels that move all bins together, by the options or else by the file's own word."""
-    independent = {
-        label for label in labels if UNCORRELATED.fullmatch(re.sub(r"\[\d+]$", "", label))
-    }
+    errors = measurement.errors
+
+    def is_independent(label: str) -> bool:
+        # An error whose sign changes from bin to bin is a shift, whatever it is called.
+        signs = (errors[label], errors[label] * np.sign(measurement.values))
+        is_shift = all(shifts.min() < 0 < shifts.max() for shifts in signs)
+        is_uncorrelated = re.match(r"\W*((sys|stat)[a-z]*[\W_]*)?uncor", label, re.IGNORECASE)
+        return bool(is_uncorrelated) or (is_statistical(label) and not is_shift)
+
+    independent = set(filter(is_independent, labels))
     yes, no = (
-        set(_chosen([pattern for pattern in patterns if pattern != "*"], labels, independent))
+        set(chosen([pattern for pattern in patterns if pattern != "*"], labels, independent))
         for patterns in (options.correlated, options.uncorrelated)
     )
     # An exact name wins over a pattern.
     yes -= set(options.uncorrelated).difference(options.correlated)
     no -= set(options.correlated).difference(options.uncorrelated)
     rest = [label for label in labels if label not in yes | no | independent]
-    yes.update(rest if "*" in options.correlated else ())
+    # "Background stat." may be either, so it is not among "all the rest" that are correlated.
+    doubtful = [
+        label
+        for label in rest
+        if words_of(label) & {"stat", "uncor"} and "cor" not in words_of(label)
+    ]
+    yes.update(set(rest).difference(doubtful) if "*" in options.correlated else ())
     no.update(rest if "*" in options.uncorrelated else ())
     if yes & no:
         raise InputError(
             f"both `correlated` and `uncorrelated` match {listing(sorted(yes & no))}. Narrow one."
         )
     unknown = []
-    for label in rest if "*" not in (*options.correlated, *options.uncorrelated) else ():
-        is_moot = len(measurement.values) == 1 or not measurement.errors[label].any()
-        if is_moot or label in measurement.shifts or CORRELATED.fullmatch(label):
+    for label in (label for label in rest if label not in yes | no):
+        is_moot = len(measurement.values) == 1 or not errors[label].any()
+        says_so = words_of(label) in ({"cor"}, {"sys", "cor"}) or label in measurement.correlated
+        if is_moot or (says_so and label not in doubtful):
             yes.add(label)
         else:
             unknown.append(label)
     if unknown:
-        raise InputError(
+        apart = [label for label in unknown if label in doubtful and errors[label].min() >= 0]
+        together = [label for label in unknown if label not in apart]
+        if len(together) > 6:
+            together = ["*", *(label for label in together if label in doubtful)]
+        raise Question(
             f"the file does not say whether the errors {listing(unknown)} are correlated between "
-            "bins. Name each in `correlated` or `uncorrelated`; '*' stands for all the rest. If a "
-            "matrix goes with this table, load the matrix and give the table as `values`."
+            "bins. Name each in `correlated` or `uncorrelated`; '*' stands for all the rest, "
+            "unless they sound statistical. If a matrix holds them, load that, with this table "
+            "as `values`.",
+            correlated=tuple(dict.fromkeys([*options.correlated, *together])),
+            uncorrelated=(*options.uncorrelated, *apart),
         )
     return [label for label in labels if label in yes]
 
@@ -211,15 +132,22 @@ def with_errors(
     count, errors = len(measurement.values), measurement.errors
     if not errors:
         raise InputError(
-            "holds values, but no errors and no matrix. Load the matrix that goes with it, and "
-            "give this as `values`."
+            "holds numbers, but no errors and no matrix. If they are central values, load their "
+            "matrix and give this as `values`. If they are errors by bin and source, load the "
+            "values and give this as `sources`."
         )
-    _check_totals(list(errors), {*used, *options.correlated, *options.uncorrelated})
     labels = [label for label in errors if label not in used]
     correlated = _correlated(measurement, labels, options)
     require_memory(4 * count**2, f"The covariance of {count} values", "Split the table.")
     variances = sum(
         (errors[label] ** 2 for label in labels if label not in correlated), np.zeros(count)
     )
-    stat = Covariance(np.diag(variances) + matrix, measurement.values, measurement.names)
+    stat = measured(np.diag(variances) + matrix, measurement)
     return JointCovariance.from_shifts(stat, {label: errors[label] for label in correlated})
+
+
+def measured(matrix: Array, measurement: Measurement) -> Covariance:
+    """A matrix with the values, names and qualifiers of a measurement."""
+    covariance = Covariance(matrix, measurement.values, measurement.names)
+    pairs = zip(covariance.names, measurement.qualifiers, strict=False)
+    return covariance.with_origin(qualifiers={name: given for name, given in pairs if given})

@@ -14,9 +14,6 @@ import numpy as np
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array
 
-BLANKS = frozenset({"", "-", "--", "–", "—"})
-
-_DELIMITERS = "\t;,| "
 _SAMPLE_LINES = 60
 _SPELLINGS = str.maketrans("−–dD", "--ee")
 _EXPONENT = r"(?:[eEdD][+\-−]?\d+)?"
@@ -41,9 +38,14 @@ def to_number(cell: str) -> float:
     return found if math.isfinite(found) else math.nan
 
 
-def is_failed_number(cell: str) -> bool:
-    """Whether a cell that is not a number was meant as one."""
-    return bool(_FAILED.fullmatch(cell))
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or has only the dashes of a missing value or a rule."""
+    return not cell.strip("-–— \t")
+
+
+def is_figure(cell: str) -> bool:
+    """Whether a cell is a number, or was meant as one, as NaN and 1,234.5 are."""
+    return bool(_FAILED.fullmatch(cell) or _NUMBER.fullmatch(cell))
 
 
 def number_at(cell: str, place: str) -> float:
@@ -71,12 +73,13 @@ class Row:
 
     line: int
     cells: Sequence[str]
+    delimiter: str = ","
     decimal_comma: bool = False
 
     @cached_property
     def filled(self) -> list[str]:
         """The cells that hold something."""
-        return [cell for cell in self.cells if cell not in BLANKS]
+        return [cell for cell in self.cells if not is_blank(cell)]
 
     @property
     def is_comment(self) -> bool:
@@ -107,24 +110,22 @@ class Row:
         return np.concatenate([[self._number(cell) for cell in first], found])
 
     @property
-    def has_failed_number(self) -> bool:
-        """Whether it has something like NaN or 1,234.5 where a number would be."""
-        pairs = list(zip(self.filled, self.numbers, strict=True))
-        return any(
-            math.isnan(found) and is_failed_number(cell) for cell, found in pairs[1:] or pairs
-        )
+    def is_data(self) -> bool:
+        """Whether it cannot be a title or a note: all figures, or two among its last three."""
+        figures = [is_figure(cell) for cell in self.filled[-3:]]
+        return sum(figures) >= min(2, len(figures))
 
     def _number(self, cell: str) -> float:
         cell = self.figure(cell)
         return to_number(cell[:-1]) / 100 if cell.endswith("%") else to_number(cell)
 
 
-def split_rows(text: str) -> list[Row]:
+def split_rows(text: str, delimiters: str = "\t;,| ") -> list[Row]:
     """The rows that are not empty, split at the delimiter that finds the most numbers."""
     lines = [_with_closed_quotes(line) for line in io.StringIO(text, newline="")]
     try:
-        delimiter = _delimiter(lines)
-        rows = [row for row in _rows(lines, delimiter) if row.filled]
+        delimiter = _delimiter(lines, delimiters)
+        rows = [row for row in _rows(lines, delimiter) if any(row.cells)]
     except csv.Error as error:
         raise InputError(f"is not delimited text ({error}). Look for an unclosed quote.") from error
     if ("," in text if delimiter != "," else '"' in text) and _has_decimal_commas(rows):
@@ -141,19 +142,17 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
     if delimiter == " ":
         for number, line in enumerate(lines, 1):
             cells = map("".join, _WORD.findall(line)) if '"' in line else line.split()
-            yield Row(number, list(cells))
+            yield Row(number, list(cells), delimiter)
         return
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for record in reader:
         # A protected name keeps its spaces.
-        yield Row(reader.line_num, [c if c[:1] == "'" else c.strip() for c in record])
+        yield Row(reader.line_num, [c if c[:1] == "'" else c.strip() for c in record], delimiter)
 
 
-def _delimiter(lines: Sequence[str]) -> str:
+def _delimiter(lines: Sequence[str], delimiters: str) -> str:
     content = (line for line in lines if line.strip() and not _COMMENT.match(line))
     sample = [line[:2000] for line in islice(content, _SAMPLE_LINES)]
-    if sample and sample[0].startswith("name,"):
-        return ","
 
     def numbers_found(delimiter: str) -> int:
         # In "a;1,5" the comma belongs to a number, even if that number is mistyped.
@@ -162,7 +161,7 @@ def _delimiter(lines: Sequence[str]) -> str:
         cells = (cell.rstrip("% ") for row in rows for cell in row.cells)
         return sum(bool(_NUMBER.fullmatch(cell) or _WITH_COMMA.fullmatch(cell)) for cell in cells)
 
-    return max(_DELIMITERS, key=numbers_found)
+    return max(delimiters, key=numbers_found)
 
 
 def _has_decimal_commas(rows: Sequence[Row]) -> bool:

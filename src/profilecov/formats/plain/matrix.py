@@ -2,191 +2,175 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
-from profilecov.errors import InputError, listing, naming
-from profilecov.formats.content import Matrix, Measurement, counted, name_keys
-from profilecov.formats.options import LoadOptions
-from profilecov.formats.plain.cells import Row, is_failed_number, number_at, to_number, unprotected
-from profilecov.formats.plain.table import VALUE, has_value_column, is_as_wide, is_prose
-from profilecov.formats.text import parse_json
-from profilecov.formats.uncertainties import UNLABELLED, Quoted, to_shifts
+from profilecov.errors import InputError, listing
+from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.plain.cells import Row, is_figure, number_at, to_number, unprotected
+from profilecov.formats.plain.table import ERROR, VALUE, has_header, table_of_values
+from profilecov.formats.tables.bins import Side, counted, name_keys
+from profilecov.formats.tables.matrix import Matrix
+from profilecov.formats.tables.measurement import Measurement, measurements
 from profilecov.gaussian.arrays import Array
 
-SETTINGS_MARK, ORIGINAL_MARK = "# regularization", "# original"
-
-_ERROR = re.compile(r"(total )?(errors?|err|uncertainty|unc|sigma)", re.IGNORECASE)
 _TITLE = re.compile(r"covariance|correlation|matrix", re.IGNORECASE)
-# The short rows of a labelled triangle look like prose, so this many may belong to the matrix.
-_DOUBTFUL_ROWS = 4
-
-
-@dataclass(frozen=True, eq=False)
-class _Layout:
-    """Rows that form a matrix, each split into what precedes its entries and the entries."""
-
-    body: Sequence[Row]
-    shape: str
-    leading: list[list[str]]
-    entries: list[Array]
-
-
-def find_matrix(rows: Sequence[Row], options: LoadOptions) -> Matrix | None:
-    """The largest matrix that leaves only prose above and below it."""
-    content = [row for row in rows if not row.is_comment]
-    solid = [index for index, row in enumerate(content) if not is_prose(row)]
-    first, last = (solid[0], solid[-1] + 1) if solid else (len(content), 0)
-    starts = range(max(first - _DOUBTFUL_ROWS, 0), min(first + 2, len(content)))
-    ends = range(min(last + _DOUBTFUL_ROWS, len(content)), last - 1, -1)
-    for start, end in product(starts, ends):
-        header = content[start - 1] if start else None
-        for layout in _layouts(content[start:end]):
-            found = _labelled(layout, header, header_has_numbers=start > first)
-            if found is None:
-                continue
-            names, columns, extras, is_header = found
-            above = content[: start - is_header]
-            if _leaves_data_out(layout, [] if is_header else above, content[end:]):
-                continue
-            numbers = _filled_in(layout, columns, options)
-            titles = [*above, *content[end:]]
-            if header and is_header and len(header.filled) > len(numbers) + len(extras):
-                titles.append(Row(header.line, header.filled[:1]))
-            comments = [row for row in rows if row.is_comment and not _mark(row)]
-            return Matrix(
-                numbers,
-                names,
-                " ".join(row.text for row in (*comments, *titles)),
-                measurement=_measurement(layout, names, extras, options),
-                report=_report(rows, numbers),
-            )
-    return None
+_NO_DIAGONAL = "If it is a triangle of correlations without its diagonal, add the diagonal."
 
 
 def _lengths(size: int) -> dict[str, Sequence[int]]:
     return {"square": [size] * size, "lower": range(1, size + 1), "upper": range(size, 0, -1)}
 
 
-def _layouts(body: Sequence[Row]) -> list[_Layout]:
-    layouts = []
-    for shape, lengths in _lengths(len(body)).items() if body else ():
-        pairs = list(zip(body, lengths, strict=True))
-        if all(len(row.filled) >= n and not np.isnan(row.numbers[-n:]).any() for row, n in pairs):
+def find_matrix(rows: Sequence[Row], options: LoadOptions) -> Matrix | None:
+    """The matrix that holds every row of data, if there is one."""
+    content = [row for row in rows if not row.is_comment]
+    data = [index for index, row in enumerate(content) if row.is_data] or [
+        index for index, row in enumerate(content) if is_figure(row.filled[-1])
+    ]
+    # The shortest row of a labelled triangle looks like a title, and a header may be numbers.
+    for above, below in product((1, 0, -1), (1, 0)) if data else ():
+        start, end = data[0] - above, data[-1] + 1 + below
+        body, outside = content[start:end], [*content[:start], *content[end:]]
+        if not 0 <= start < end <= len(content):
+            continue
+        if len(body) == 1 and any(is_figure(cell) for row in outside for cell in row.filled):
+            continue
+        for shape, lengths in _lengths(len(body)).items():
+            pairs = list(zip(body, lengths, strict=True))
+            if any(len(row.filled) < n or np.isnan(row.numbers[-n:]).any() for row, n in pairs):
+                continue
             leading = [row.filled[:-n] for row, n in pairs]
-            if all(leading) or not any(leading):
-                layouts.append(_Layout(body, shape, leading, [r.numbers[-n:] for r, n in pairs]))
-    return layouts
+            header = content[start - 1] if start else None
+            if not (found := _labels(leading, header, shape)):
+                continue
+            names, order, extras = found
+            is_headed = bool(
+                header and names and name_keys(header.filled[-1:])[0] in name_keys(names)
+            )
+            if not is_headed and has_header(rows):
+                return None
+            _check_other_labels(names, [] if is_headed else content[:start][-1:], content[end:][:1])
+            square = np.zeros((len(body), len(body)))
+            for index, (row, n) in enumerate(pairs):
+                square[index, index * (shape == "upper") :][:n] = row.numbers[-n:]
+            # A square of two rows that lacks a variance has its other entry twice.
+            if square.size == 4 and shape != "square" and _repeats_entry(square, shape):
+                continue
+            numbers = mirrored(square[:, order], options, certain=shape != "square")
+            titles = [row for row in rows if row.is_comment or row in outside]
+            text = " ".join(
+                row.text
+                if row is not header or not is_headed
+                else " ".join(row.filled[: -len(body)])
+                for row in titles
+            )
+            if shape != "square" and not (is_headed or options.kind):
+                _check_diagonal(numbers, names)
+            beside = _beside(body, names or (), leading, extras, options) if extras else None
+            return Matrix(numbers, Side.of(len(body), names), text, beside)
+    return None
 
 
-def _labelled(
-    layout: _Layout, header: Row | None, *, header_has_numbers: bool
-) -> tuple[tuple[str, ...] | None, list[int], list[str], bool] | None:
-    """The names, the order of the columns, the heads of values and errors, and if `header` is one.
+def _repeats_entry(square: Array, shape: str) -> bool:
+    (first, upper), (lower, last) = square
+    return bool(first != last and lower + upper == (first if shape == "lower" else last))
+
+
+def _labels(
+    leading: list[list[str]], header: Row | None, shape: str
+) -> tuple[tuple[str, ...] | None, list[int], list[str]] | None:
+    """The names, the order of the columns, and the heads of any values and errors.
 
     None if what surrounds the entries is not plainly labels: it may be numbers of a broken matrix.
     """
-    size, in_order = len(layout.body), list(range(len(layout.body)))
+    size, in_order = len(leading), list(range(len(leading)))
     heads = [unprotected(cell) for cell in header.filled] if header else []
-    above, before = heads[-size:], heads[:-size]
+    above, corner = heads[-size:], heads[:-size]
+    has_numbers = bool(header and header.is_data) and heads != [str(size)]
+    if not any(leading):
+        is_header = len(heads) == size > 1 and not _TITLE.search(" ".join(heads))
+        is_table = any(map(VALUE.fullmatch, heads)) and is_header
+        if is_table or (has_numbers and not (is_header and counted(name_keys(heads)) == in_order)):
+            return None
+        return (tuple(heads) if is_header else None), in_order, []
+    if not all(leading):
+        return None
+
     extras: list[str] = []
-    room = min(map(len, layout.leading)) - 1
-    while (
-        before
-        and len(extras) < room
-        and (VALUE.fullmatch(before[-1]) or _ERROR.fullmatch(before[-1]))
-    ):
-        extras.insert(0, before.pop())
-    label_cells = [cells[: len(cells) - len(extras)] for cells in layout.leading]
-    labels = tuple(unprotected(" ".join(cells)) for cells in label_cells)
-    has_labels = room >= 0
-
-    if has_labels and tuple(above) == labels:
-        is_escaped = any(cells[0].startswith("'") for cells in label_cells)
-        is_doubtful = not is_escaped and _could_be_entries(labels, before)
-        return None if is_doubtful else (labels, in_order, extras, True)
+    while corner and len(extras) < min(map(len, leading)) - 1:
+        if not (VALUE.fullmatch(corner[-1]) or ERROR.match(corner[-1]) or corner[-1] == "sigma"):
+            break
+        extras.insert(0, corner.pop())
+    cells = [row[: len(row) - len(extras)] for row in leading]
+    labels = tuple(unprotected(" ".join(row)) for row in cells)
     keys, keys_above = name_keys(labels), name_keys(above)
-    is_match = has_labels and len(set(keys)) == size and set(keys) == set(keys_above)
-    if (
-        is_match
-        and not _could_be_entries(labels, before)
-        and (layout.shape == "square" or keys == keys_above)
+    if tuple(above) == labels or (
+        shape == "square"
+        and len({*keys, *keys_above}) == len(set(keys_above)) == len(set(keys)) == size
     ):
-        column_of = {key: column for column, key in enumerate(keys_above)}
-        return labels, [column_of[key] for key in keys], extras, True
-    is_title = _TITLE.search(" ".join(heads))
-    if header and has_value_column(header) and is_as_wide(header, layout.body[0]) and not is_title:
-        return None
-    is_counting = len(heads) == size > 1 and counted(keys_above) == in_order
-    is_size = heads == [str(size)]
-    if header_has_numbers and not (is_size or (is_counting and not has_labels)):
-        return None
-    if not has_labels:
-        is_header = len(heads) == size > 1 and not is_title
-        return (tuple(heads) if is_header else None), in_order, [], is_header
-    if extras or not _are_labels(layout):
-        return None
-    if header and len(heads) > 1 and set(keys) & set(keys_above):
-        raise InputError(
-            f"the columns in line {header.line} are {listing(heads)}, but the rows are "
-            f"{listing(labels)}. They must be the same, and in one order if it is a triangle."
+        # The first row and column of any symmetric matrix are alike, as labels would be.
+        found = np.array([to_number(" ".join(row).replace(",", ".").rstrip("%")) for row in cells])
+        is_rising = np.all(np.diff(found) > 0) and (size > 2 or corner)
+        are_labels = np.isnan(found).any() or (
+            not any(map(is_figure, corner[-1:])) and (is_rising or counted(keys) is not None)
         )
-    return labels, in_order, [], False
+        order = in_order if tuple(above) == labels else list(map(keys_above.index, keys))
+        return (labels, order, extras) if are_labels else None
+    # Without a header to confirm them, labels may end in a number only if it counts the rows.
+    if size > 1 and counted(name_keys([row[-1] for row in cells])) == in_order:
+        cells = [row[:-1] for row in cells]
+    has_figure = any(is_figure(cell) for row in cells for cell in row[1:]) or any(
+        row and np.isfinite(to_number(row[0].replace(",", ".").rstrip("%"))) for row in cells
+    )
+    is_counting = len(heads) == size and counted(keys_above) == in_order
+    if has_figure or extras or (has_numbers and not is_counting):
+        return None
+    return labels, in_order, []
 
 
-def _leaves_data_out(layout: _Layout, above: Sequence[Row], below: Sequence[Row]) -> bool:
-    """Whether this is only what is left of a larger matrix with a spoiled cell."""
-    first, last = layout.body[0], layout.body[-1]
-    if len(layout.body) == 1:
-        return any(np.isfinite(row.numbers).any() for row in (*above, *below))
-    if len(layout.body) == 2 and layout.shape != "square":
-        # A square of two rows that lacks a variance has its other entry twice.
-        one, middle, other = np.concatenate(layout.entries)
-        if one != other and middle == (one if layout.shape == "lower" else other):
-            return True
-    step = {"square": 0, "lower": 1, "upper": -1}[layout.shape]
-    for rows, edge, growth in ((above[-1:], first, -step), (below[:1], last, step)):
-        for row in rows:
-            count, excess = int(np.isfinite(row.numbers).sum()), len(row.filled) - len(edge.filled)
-            is_numeric = row.has_failed_number or 2 * count >= len(row.filled) > 1
-            is_numeric |= all(map(is_prose, layout.body)) and bool(np.isfinite(row.numbers[-1]))
-            if is_numeric and (excess == growth or (len(layout.body) < 3 and abs(excess) < 2)):
-                return True
-    return False
+def _check_other_labels(names: Sequence[str] | None, *neighbours: Sequence[Row]) -> None:
+    for row in (row for rows in neighbours for row in rows):
+        is_shifted = set(row.filled) & set(names or ()) and not set(row.filled) >= set(names or ())
+        if is_shifted or (
+            len(row.filled) == len(names or ()) + 1 and set(row.filled) > set(names or [""])
+        ):
+            raise InputError(
+                f"the columns in line {row.line} are {listing(row.filled)}, but the rows are "
+                f"{listing(names or ())}. They must be the same, and in one order. {_NO_DIAGONAL}"
+            )
 
 
-def _could_be_entries(labels: Sequence[str], corner: Sequence[str]) -> bool:
-    """The first row and column of any symmetric matrix are alike, as labels would be."""
-    found = np.array([to_number(label.replace(",", ".").rstrip("%")) for label in labels])
-    if np.isnan(found).any():
-        return False
-    if corner and (is_failed_number(corner[-1]) or not np.isnan(to_number(corner[-1]))):
-        return True
-    is_rising = len(found) > 2 and np.all(np.diff(found) > 0)
-    is_numbering = all(map(str.isdigit, labels)) and (corner or counted(name_keys(labels)))
-    return not (is_rising or is_numbering)
+def _check_diagonal(numbers: Array, names: Sequence[str] | None) -> None:
+    """A triangle that lacks its diagonal has the shape of a smaller one that has it."""
+    variances = np.diag(numbers)
+    is_impossible = variances.min() < 0 or np.any(numbers**2 > 1.1 * np.outer(variances, variances))
+    starts_late = names and re.search(r"(?<!\d)2$", names[0])
+    if (is_impossible or starts_late) and set(variances) not in ({1.0}, {100.0}):
+        raise InputError(
+            f"this triangle seems not to end in variances. {_NO_DIAGONAL} If it is a covariance "
+            "all the same, say so with `kind`."
+        )
 
 
-def _are_labels(layout: _Layout) -> bool:
-    """Labels may end in a number only if those numbers count the rows."""
-    pairs = zip(layout.body, layout.leading, strict=True)
-    is_text = [np.isnan(row.numbers[: len(cells)]) for row, cells in pairs]
-    if all(text.all() for text in is_text):
-        return not any(is_failed_number(cell) for cells in layout.leading for cell in cells[1:])
-    order = counted(name_keys([cells[-1] for cells in layout.leading]))
-    size = len(layout.body)
-    return size > 1 and order == list(range(size)) and all(text[:-1].all() for text in is_text)
-
-
-def _filled_in(layout: _Layout, columns: list[int], options: LoadOptions) -> Array:
-    size = len(layout.body)
-    square = np.zeros((size, size))
-    for row, entries in enumerate(layout.entries):
-        start = row if layout.shape == "upper" else 0
-        square[row, start : start + len(entries)] = entries
-    return mirrored(square[:, columns], options, certain=layout.shape != "square")
+def _beside(
+    body: Sequence[Row],
+    names: Sequence[str],
+    leading: list[list[str]],
+    extras: list[str],
+    options: LoadOptions,
+) -> Measurement:
+    """The columns of values and errors between the labels and the entries."""
+    rows = [
+        Row(row.line, [name, *map(row.figure, cells[-len(extras) :])])
+        for row, name, cells in zip(body, names, leading, strict=True)
+    ]
+    table = table_of_values([Row(0, ["name", *extras]), *rows], options)
+    found = measurements(table, options)[0]
+    if len(found.values) < len(body):
+        raise InputError("a central value is missing. Add it, or remove its row and column.")
+    return found
 
 
 def mirrored(square: Array, options: LoadOptions, *, certain: bool = False) -> Array:
@@ -195,80 +179,23 @@ def mirrored(square: Array, options: LoadOptions, *, certain: bool = False) -> A
     if lower.any() == upper.any():
         return square
     if not (certain or options.kind or set(np.diag(square)) in ({1.0}, {100.0})):
-        raise InputError(
+        raise Question(
             "one triangle is all zeros, so this is either half of a matrix or a Cholesky factor. "
-            "If it is half, set `kind` to 'covariance'."
+            "If it is half, set `kind` to 'covariance'. If it is a factor L, save L Lᵀ instead.",
+            kind="covariance",
         )
     return square + lower.T + upper.T
-
-
-def _measurement(
-    layout: _Layout, names: tuple[str, ...] | None, extras: list[str], options: LoadOptions
-) -> Measurement | None:
-    """The columns of values and errors between the labels and the entries."""
-    if not extras:
-        return None
-    is_value = [bool(VALUE.fullmatch(head)) for head in extras]
-    if sum(is_value) != 1 or len(extras) > 2:
-        raise InputError(
-            f"has {listing(extras)} beside the matrix. Keep one column of values and at most one "
-            "of errors, or move the errors to a file given as `errors`."
-        )
-    places = [f"line {row.line}" for row in layout.body]
-    values, quoted = [], []
-    for row, leading, place in zip(layout.body, layout.leading, places, strict=True):
-        cells = [row.figure(cell) for cell in leading[-len(extras) :]]
-        values.append(number_at(cells.pop(is_value.index(True)), place))
-        quoted.append([Quoted(UNLABELLED, cell) for cell in cells])
-    centre = np.array(values)
-    return Measurement(names, centre, to_shifts(quoted, centre, places, "", options))
-
-
-def _mark(row: Row) -> str | None:
-    first = row.filled[0].partition(",")[0]
-    return first if first in (SETTINGS_MARK, ORIGINAL_MARK) else None
-
-
-def _report(rows: Sequence[Row], numbers: Array) -> tuple[object, Array] | None:
-    # A tool that changes the delimiter may leave comments as they were.
-    rows = [
-        Row(row.line, row.text.split(",")) if row.text.startswith(f"{_mark(row)},") else row
-        for row in rows
-        if row.is_comment
-    ]
-    lines = [row for row in rows if _mark(row) == SETTINGS_MARK]
-    if not any(row.filled[1:2] == ["threshold"] for row in lines):
-        return None
-    original = [row.numbers[1:] for row in rows if _mark(row) == ORIGINAL_MARK]
-    sizes = [len(entries) for entries in original]
-    if sizes != [len(numbers)] * len(numbers) or any(len(row.filled) < 3 for row in lines):
-        raise InputError(
-            f"the lines marked '{SETTINGS_MARK}' and '{ORIGINAL_MARK}' do not match the matrix. "
-            "If the file was edited, remove them."
-        )
-    settings = {}
-    for row in lines:
-        with naming(f"line {row.line}"):  # A spreadsheet writes false back as FALSE.
-            setting = ",".join(map(row.figure, row.filled[2:])).lower()
-            settings[row.filled[1]] = parse_json(setting.encode())
-    return settings, np.array(original)
 
 
 def explain_no_matrix(rows: Sequence[Row]) -> InputError:
     """Why `find_matrix` found none."""
     content = [row for row in rows if not row.is_comment]
-    solid = [index for index, row in enumerate(content) if not is_prose(row)]
-    if not solid:
+    data = [index for index, row in enumerate(content) if row.is_data]
+    if not data:
         return InputError("holds no matrix and no table of values that profilecov can recognise.")
-    width = len(content[solid[0]].cells)
-    spoiled = [
-        index
-        for index, row in enumerate(content)
-        if row.has_failed_number
-        or (len(row.cells) == width > 2 and np.isfinite(row.numbers[1:]).any())
-    ]
-    body = content[min(solid + spoiled) : max(solid + spoiled) + 1]
-    labelled = sum(np.isnan(row.numbers[0]) for row in body) > len(body) / 2
+    labelled = sum(np.isnan(content[index].numbers[0]) for index in data) > len(data) / 2
+    start = data[0] - (labelled and data[0] and is_figure(content[data[0] - 1].filled[-1]))
+    body = content[start : data[-1] + 1]
     for row in body:
         for cell, found in list(zip(row.filled, row.numbers, strict=True))[int(labelled) :]:
             if np.isnan(found):
@@ -278,6 +205,6 @@ def explain_no_matrix(rows: Sequence[Row]) -> InputError:
     index = int(np.argmax(counts != nearest))
     return InputError(
         f"is not a square or triangular matrix: it has {len(body)} rows, and line "
-        f"{body[index].line} has {counts[index]} numbers. If it is a table of uncertainties, head "
-        "its central values 'value' or name them in `column`."
+        f"{body[index].line} has {counts[index]} numbers. Start any title or note with #. If it "
+        "is a table of uncertainties, head its central values 'value' or name them in `column`."
     )

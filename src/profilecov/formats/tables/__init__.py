@@ -1,0 +1,1 @@
+"""Tables from any file, and what they hold: bins, values, errors and matrices."""

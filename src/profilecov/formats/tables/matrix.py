@@ -1,0 +1,194 @@
+"""A matrix from a table with a row for each pair of bins, or with a column for each bin."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from profilecov.errors import InputError, listing
+from profilecov.formats.plain.cells import is_blank, number_at
+from profilecov.formats.tables.bins import Side, bin_keys, bin_name, name_keys
+from profilecov.formats.tables.measurement import Measurement
+from profilecov.formats.tables.table import Axis, Column, Table, chosen_column
+from profilecov.gaussian.arrays import Array
+
+_MATRIX = re.compile(r"covariance|correlation (matri|coef)|^\W*correlation\W*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A square array of numbers.
+
+    Attributes
+    ----------
+    text
+        What the file says about it.
+    measurement
+        The values that came with it, in the order of its rows.
+    """
+
+    numbers: Array
+    side: Side
+    text: str = ""
+    measurement: Measurement | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """A matrix, or a rectangular part of one, with NaN where the table has no entry."""
+
+    numbers: Array
+    rows: Side
+    columns: Side
+    text: str
+
+
+def is_matrix(table: Table) -> bool:
+    """Whether both the rows and the columns of a table are the same bins."""
+    if _sides(table, square=True) or _column_bins(table):
+        return True
+    is_called_one = any(map(_MATRIX.search, (table.text, *(c.name for c in table.columns))))
+    if is_called_one and (sides := _sides(table, square=False)):
+        lone = set(bin_keys(sides[0])) ^ set(bin_keys(sides[1]))
+        raise InputError(
+            "is called a matrix, but only one of its sides has "
+            f"{listing(sorted(bin_name(sides[0], key) for key in lone))}. Both need the same bins, "
+            "and the diagonal must be there. If it lies between two tables of values, give it in "
+            "`table` together with their own matrices."
+        )
+    return False
+
+
+def has_alternatives(table: Table) -> bool:
+    """Whether a table holds several matrices, of which `column` must choose one."""
+    return len(table.columns) > 1 and len(table.axes) > 1
+
+
+def _sides(table: Table, *, square: bool) -> tuple[list[Axis], list[Axis]] | None:
+    """The axes of the rows and of the columns, if the table has a row for each pair of bins."""
+    half, odd = divmod(len(table.axes), 2)
+    if odd or not half or any(column.has_errors for column in table.columns):
+        return None
+    splits = [(table.axes[:half], table.axes[half:]), (table.axes[::2], table.axes[1::2])]
+    same = [
+        (one, other) for one, other in splits[:half] if set(bin_keys(one)) == set(bin_keys(other))
+    ]
+    return same[0] if same else None if square else splits[0]
+
+
+def _column_bins(table: Table) -> list[str] | None:
+    """The bin of each column, if their headers or a qualifier name the bins of the rows."""
+    is_square = len(table.axes) == 1 and len(table.columns) == len(table) > 1
+    if not is_square or any(column.has_errors for column in table.columns):
+        return None
+    rows = set(bin_keys(table.axes))
+    return next(
+        (labels for labels in table.column_labels() if set(name_keys(labels)) == rows), None
+    )
+
+
+def entries(table: Table, choice: str | None) -> Entries:
+    """Place a table's numbers by their bins. A pair of bins may be repeated."""
+    if labels := _column_bins(table):
+        column, rows = table.columns[0], Side.along(table.axes)
+        columns, cells = rows, [cell for each in table.columns for cell in each.cells]
+        pairs = [(row, key) for key in name_keys(labels) for row in bin_keys(table.axes)]
+    elif sides := _sides(table, square=False):
+        column = chosen_column(table.columns, choice if has_alternatives(table) else None, ())
+        rows, columns, cells = Side.along(sides[0]), Side.along(sides[1]), column.cells
+        pairs = list(zip(*map(bin_keys, sides), strict=True))
+    else:
+        raise InputError("is not a matrix, so it cannot be joined with one.")
+    row_of, column_of = ({key: i for i, key in enumerate(side.keys)} for side in (rows, columns))
+    row_names, column_names = rows.names or (), columns.names or ()
+    numbers = np.full((rows.size, columns.size), np.nan)
+    for (one, other), cell in zip(pairs, map(str.strip, cells), strict=True):
+        if is_blank(cell):
+            continue
+        at = row_of[one], column_of[other]
+        place = f"the entry for '{row_names[at[0]]}' and '{column_names[at[1]]}'"
+        number = number_at(cell.removesuffix("%"), place) / (100 if cell.endswith("%") else 1)
+        if not np.isnan(numbers[at]) and numbers[at] != number:
+            raise InputError(f"{place} is both {numbers[at]:g} and {number:g}. Keep one.")
+        numbers[at] = number
+    return Entries(numbers, rows, columns, _text(table, column))
+
+
+def _text(table: Table, column: Column) -> str:
+    own, general = " ".join([column.name, *column.qualifiers.values()]), table.text
+    # What a column says of itself outweighs a description that covers several.
+    if re.search("covariance|correlation", own, re.IGNORECASE):
+        general = re.sub("(?<=co)variance|correlation", "", general, flags=re.IGNORECASE)
+    return f"{general} {own}"
+
+
+def _whole(numbers: Array, names: Sequence[str]) -> Array:
+    """With each pair of bins that is given in one order only filled in."""
+    numbers = np.where(np.isnan(numbers), numbers.T, numbers)
+    for row, column in np.argwhere(np.isnan(np.tril(numbers)))[:1]:
+        raise InputError(
+            f"the matrix has no entry for '{names[row]}' and '{names[column]}'. "
+            "Add it, as 0 if they are uncorrelated."
+        )
+    return numbers
+
+
+def to_matrix(found: Entries) -> Matrix:
+    """A table that holds a whole matrix."""
+    order = list(map({key: i for i, key in enumerate(found.columns.keys)}.get, found.rows.keys))
+    return Matrix(_whole(found.numbers[:, order], found.rows.names or ()), found.rows, found.text)
+
+
+def joined(pieces: Sequence[Entries], parts: Sequence[Measurement], whole: Measurement) -> Matrix:
+    """One matrix from those of several measurements and, if given, those between them."""
+    count = len(parts)
+    slots = [(index, index) for index in range(count)]
+    if len(pieces) != count:
+        slots = list(combinations_with_replacement(range(count), 2))
+    if len(pieces) != len(slots):
+        raise InputError(
+            f"`table` has {len(pieces)} matrices and `values` {count} parts. Give a matrix for "
+            "each part, or for each pair: for A and B that is AA, AB, BB. To add matrices of the "
+            "same bins, load each and use +."
+        )
+    starts = np.cumsum([0, *(len(part.values) for part in parts)])
+    numbers = np.zeros((starts[-1], starts[-1]))
+    fits = [{slot: _placed(piece, parts, *slot) for slot in slots} for piece in pieces]
+    for number, fit in enumerate(fits, 1):
+        # The bins tell where a matrix belongs; between parts with the same bins, the order does.
+        slot = next((slot for slot in slots if fit[slot] is not None), None)
+        if slot is None:
+            raise InputError(
+                f"matrix {number} of `table` does not have the bins of the parts that are left. "
+                "For parts A and B, give AA, AB, BB."
+            )
+        slots.remove(slot)
+        one, other = (slice(starts[index], starts[index + 1]) for index in slot)
+        numbers[other, one] = np.nan
+        numbers[one, other] = fit[slot]
+    names = whole.names or [f"row {row + 1}" for row in range(len(numbers))]
+    text = " ".join(piece.text for piece in pieces)
+    return Matrix(_whole(numbers, names), Side.of(len(numbers)), text, whole)
+
+
+def _placed(piece: Entries, parts: Sequence[Measurement], one: int, other: int) -> Array | None:
+    """The numbers in the order of two parts' bins, if those are the piece's, either way round."""
+    for numbers, sides in (
+        (piece.numbers, (piece.rows, piece.columns)),
+        (piece.numbers.T, (piece.columns, piece.rows)),
+    ):
+        with suppress(InputError):
+            rows, columns = (
+                parts[index].matched_rows(side, "values")
+                for index, side in zip((one, other), sides, strict=True)
+            )
+            found = np.full((len(parts[one].values), len(parts[other].values)), np.nan)
+            found[np.ix_(rows, columns)] = numbers
+            # A part's own matrix is symmetric, which one between two parts hardly is.
+            scale = np.nanmax(np.abs(found), initial=0)
+            if one != other or not np.any(np.abs(found - found.T) > 0.01 * scale):
+                return found
+    return None

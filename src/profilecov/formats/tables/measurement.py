@@ -1,0 +1,309 @@
+"""Central values with labelled errors: from a table, stacked, and matched to a matrix."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from profilecov.errors import InputError, listing
+from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.plain.cells import is_blank, number_at
+from profilecov.formats.tables import bins
+from profilecov.formats.tables.bins import Key, Side
+from profilecov.formats.tables.shifts import PERCENT_MARK, chosen, labelled, to_shifts
+from profilecov.formats.tables.table import (
+    Axis,
+    Column,
+    Quoted,
+    Table,
+    chosen_column,
+    without_units,
+)
+from profilecov.gaussian.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """Central values with labelled errors.
+
+    Attributes
+    ----------
+    names
+        None for a bare column.
+    errors
+        The signed, absolute shift of each value, by label.
+    aliases
+        The ways in which another table may refer to the bins: each has a key for every bin.
+    in_order
+        Whether counting the rows is a safe way to number the bins.
+    qualifiers
+        For each bin, what tells it from the same bin of another slice; or empty.
+    correlated, ignored, added
+        The labels that the layout declares correlated, that `ignore` left out, and that came
+        from a separate table.
+    """
+
+    names: tuple[str, ...] | None
+    values: Array
+    errors: dict[str, Array] = field(default_factory=dict)
+    aliases: Sequence[Sequence[Key]] = ()
+    in_order: bool = True
+    qualifiers: Sequence[dict[str, str]] = ()
+    correlated: frozenset[str] = frozenset()
+    ignored: frozenset[str] = frozenset()
+    added: frozenset[str] = frozenset()
+
+    def rows(self, rows: Sequence[int]) -> "Measurement":
+        """Some of the bins."""
+        return replace(
+            self,
+            names=self.names and tuple(self.names[row] for row in rows),
+            values=self.values[list(rows)],
+            errors={label: shifts[list(rows)] for label, shifts in self.errors.items()},
+            aliases=[[alias[row] for row in rows] for alias in self.aliases],
+            qualifiers=self.qualifiers and [self.qualifiers[row] for row in rows],
+        )
+
+    def quadrature(self, labels: Sequence[str]) -> Array:
+        """The size of some errors together."""
+        return np.linalg.norm([0 * self.values, *(self.errors[label] for label in labels)], axis=0)
+
+    def with_errors(
+        self,
+        quoted: dict[str, list[Quoted]],
+        places: Sequence[str],
+        options: LoadOptions,
+        percent: bool | None,
+    ) -> "Measurement":
+        """With more errors. A label such as "jes (%)" says by itself that it is in percent."""
+        ignored = set(self.ignored)
+        for pattern in options.ignore:
+            with suppress(InputError):  # It may be meant for another table.
+                ignored.update(chosen([pattern], list(quoted)))
+        shifts = {
+            label: to_shifts(
+                errors,
+                self.values,
+                bool(PERCENT_MARK.search(label)) if percent is None else percent,
+                [f"{place}, error '{label}'" for place in places],
+            )
+            for label, errors in quoted.items()
+            if label not in ignored
+        }
+        return replace(self, errors=self.errors | shifts, ignored=frozenset(ignored))
+
+    def without_percent_sign(self, quoted: dict[str, list[Quoted]]) -> list[str]:
+        """Those of the errors in `quoted` that nothing marks as percentages."""
+        return [
+            label
+            for label, errors in quoted.items()
+            if label in self.errors
+            and not PERCENT_MARK.search(label)
+            and any(
+                shift and "%" not in f"{error.plus}{error.minus}"
+                for error, shift in zip(errors, self.errors[label], strict=True)
+            )
+        ]
+
+    def matched_rows(self, side: Side, option: str, what: str = "the matrix") -> list[int]:
+        """For each bin of another table, the row of the same bin here. `option` named this one."""
+        count = len(self.values)
+        only_counts = side.numbering is not None and not any(len(k[0]) == 2 for k in side.keys)
+        if side.names is not None and (side.size == count or not only_counts):
+            aliases = (*self.aliases, bins.name_keys(self.names or ()))
+            for wanted, alias in [(side.names, self.names), *((side.keys, a) for a in aliases)]:
+                row_of = {key: row for row, key in enumerate(alias or ())}
+                if len(row_of) == count and len(row_of.keys() & set(wanted)) == side.size:
+                    return [row_of[key] for key in wanted]
+        if side.numbering is None and self.names is not None:
+            known = {*self.names, *(key for alias in self.aliases for key in alias)}
+            pairs = zip(side.names or (), side.keys, strict=True)
+            missing = [name for name, key in pairs if name not in known and key not in known]
+            raise InputError(
+                f"{what} has bins {listing(missing or side.names or ())}, which `{option}` "
+                f"lacks or repeats: it has {listing(self.names)}."
+            )
+        if side.size != count:
+            raise InputError(
+                f"{what} has {side.size} rows, but `{option}` has {count}. "
+                "If it spans several tables or columns, give them all, in its order."
+            )
+        if not (side.is_ordered or all(map(bins.is_numeric, side.keys))):
+            raise InputError(f"the bins of {what} have names. Name them in `{option}` too.")
+        if not self.in_order:
+            raise InputError(
+                f"{what} only numbers its bins, and those of `{option}` are not in rising order, "
+                "so they cannot be matched. Add a column named 'bin' with each bin's number."
+            )
+        return side.numbering or list(range(count))
+
+
+def measurements(table: Table, options: LoadOptions) -> list[Measurement]:
+    """The columns that `column` chooses."""
+    numbering = [c for c in table.columns if bins.NUMBERING.fullmatch(c.name) and not c.has_errors]
+    columns = [column for column in table.columns if column not in numbering] or table.columns
+    # One choice serves both a matrix and its values, and may be meant for either.
+    choices = options.column or options.matrix_column
+    if table.lines or (len(columns) == 1 and options.values is not None):
+        choices = ()
+    found = []
+    for index, choice in enumerate(choices or [None]):  # type: ignore[list-item]
+        column = chosen_column(columns, choice, (*options.matrix_column, *options.column[:index]))
+        qualifiers = {
+            without_units(name): _plainly(value) for name, value in column.qualifiers.items()
+        }
+        if len({other.name for other in columns}) > 1:
+            qualifiers["column"] = without_units(column.name)
+        part = _measurement(table, column, numbering, options)
+        found.append(replace(part, qualifiers=[qualifiers] * len(part.values)))
+    return found
+
+
+def _plainly(qualifier: str) -> str:
+    """One spelling for 8000.0 GEV and 8000 GeV, however a download spaces its commas."""
+    first, *rest = re.sub(r"\s*,\s*", ", ", qualifier).split() or [""]
+    plain = " ".join([re.sub(r"(?<=\d)\.0+(?!\d)", "", first), *rest])
+    return re.sub(r"\b([MGT])EV\b", r"\1eV", plain)
+
+
+def _measurement(
+    table: Table, column: Column, numbering: Sequence[Column], options: LoadOptions
+) -> Measurement:
+    """One column's values and errors. Bins that it leaves empty are left out."""
+    places = [table.place(row) for row in range(len(table))]
+    rows = [row for row, cell in enumerate(column.cells) if not is_blank(cell)]
+    if not rows:
+        raise InputError(f"column '{column.name}' has no values.")
+    found = Measurement(
+        None,
+        np.array([number_at(column.cells[row], places[row]) for row in rows]),
+        correlated=table.correlated,
+    )
+    if "*" in options.ignore:
+        found = replace(found, ignored=frozenset({"*"} if column.has_errors else ()))
+    elif column.has_errors:
+        every = labelled(column.errors, places)
+        quoted = {label: [errors[row] for row in rows] for label, errors in every.items()}
+        found = found.with_errors(quoted, [places[row] for row in rows], options, options.percent)
+        if options.percent is None:
+            _ask_percent(found, quoted, table, column)
+    if not table.axes:
+        is_named = len(table) == 1 and not table.lines and without_units(column.name)
+        return replace(found, names=(is_named,) if is_named else None)
+
+    axes = [Axis(axis.name, [axis.bins[row] for row in rows]) for axis in table.axes]
+    naming = [axis for axis in axes if not _gives_centres(axis, axes)]
+    keys = bins.bin_keys(naming)
+    names = tuple(bins.bin_name(naming, key) for key in keys)
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise InputError(
+            f"has more than one row for {listing(repeated, 3)}, so the rows are not separate "
+            "measurements. Keep one row for each bin."
+        )
+    aliases = [
+        keys,
+        list(map(bins.centre, keys)),
+        bins.bin_keys(axes),
+        *(bins.name_keys([other.cells[row] for row in rows]) for other in numbering),
+        *(bins.bin_keys([axis]) for axis in axes),
+        *(bins.name_keys([item.value for item in axis.bins]) for axis in axes),
+    ]
+    # Either the first or the last variable may be the outer one.
+    in_order = (
+        bool(table.lines)
+        or not all(map(bins.is_numeric, keys))
+        or keys in (sorted(keys), sorted(keys, key=lambda key: key[::-1]))
+    )
+    return replace(found, names=names, aliases=aliases, in_order=in_order)
+
+
+def _ask_percent(
+    found: Measurement, quoted: dict[str, list[Quoted]], table: Table, column: Column
+) -> None:
+    if "%" in column.name and (marked := list(filter(PERCENT_MARK.search, found.errors))):
+        raise Question(
+            f"both the values and the errors {listing(marked)} are in percent. Set `percent` to "
+            "say whether the errors are percentages of the values.",
+            percent=False,
+        )
+    if not (labels := found.without_percent_sign(quoted)):
+        return
+    text = f"{table.text} {without_units(column.name)}"
+    sizes, values = np.abs([found.errors[label] for label in labels]).max(0), np.abs(found.values)
+    dwarfed = len(values) > 1 and values.all() and np.all(sizes > 10 * values)
+    if dwarfed or PERCENT_MARK.search(text):
+        reason = "they dwarf the values" if dwarfed else "the table speaks of percent"
+        raise Question(
+            f"the errors {listing(labels)} have no % sign, but {reason}. "
+            "Set `percent` to say whether they are percentages of the values.",
+            percent=bool(dwarfed or "%" not in column.name),
+        )
+
+
+def _gives_centres(axis: Axis, axes: Sequence[Axis]) -> bool:
+    """Whether an axis only gives a point inside each bin of another."""
+    points = bins.bin_keys([axis])
+    for other in axes:
+        edges = bins.bin_keys([other])
+        pairs = [(point[0], edge[0]) for point, edge in zip(points, edges, strict=True)]
+        if len(set(pairs)) == len(set(edges)) > 1 and all(
+            bins.is_numeric((point, edge))
+            and len(point) < len(edge)
+            and edge[0] <= point[0] <= edge[1]
+            for point, edge in pairs
+        ):
+            return True
+    return False
+
+
+def stacked(parts: Sequence[Measurement], titles: Sequence[str]) -> Measurement:
+    """Several tables or columns, one after the other. Errors with one label are one source."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({bool(part.errors) for part in parts}) > 1:
+        raise InputError("only some of the tables or columns to be stacked have errors.")
+    own = [part.qualifiers[0] if part.qualifiers else {} for part in parts]
+    differing = [name for name in own[0] if len({each.get(name) for each in own}) > 1]
+    slices = [", ".join(f"{name}: {each.get(name)}" for name in differing) for each in own]
+    spellings = (
+        [name for part in parts for name in part.names or ()],
+        [
+            f"{name} ({s})"
+            for s, part in zip(slices, parts, strict=True)
+            for name in part.names or ()
+        ],
+        [
+            f"{t}: {name}"
+            for t, part in zip(titles, parts, strict=True)
+            for name in part.names or ()
+        ],
+    )
+    names = next((names for names in spellings if len(set(names)) == len(names)), None)
+    if names is None:
+        raise InputError("a table or column is given twice, which would count its data twice.")
+    values = np.concatenate([part.values for part in parts])
+    aliases = [
+        [key for keys in alias for key in keys]
+        for alias in zip(*(part.aliases for part in parts), strict=False)
+    ]
+    for name in differing if aliases else ():  # A matrix may have an axis for the slices.
+        outer = bins.name_keys([each.get(name, "") for part in parts for each in part.qualifiers])
+        pairs = list(zip(outer, aliases[0], strict=True))
+        aliases += [[one + other for one, other in pairs], [other + one for one, other in pairs]]
+    return Measurement(
+        tuple(names) if len(names) == len(values) else None,
+        values,
+        {
+            label: np.concatenate([part.errors.get(label, 0 * part.values) for part in parts])
+            for label in dict.fromkeys(label for part in parts for label in part.errors)
+        },
+        aliases,
+        all(part.in_order for part in parts),
+        [each for part in parts for each in part.qualifiers or [{}] * len(part.values)],
+        frozenset().union(*(part.correlated for part in parts)),
+        frozenset().union(*(part.ignored for part in parts)),
+        frozenset().union(*(part.added for part in parts)),
+    )
