@@ -41,8 +41,9 @@ def main():
         print("This example reads its data from a package. Run: pip install nnpdf-data")
         return
     joint = read_measurement(Path(package.origin).parent / "commondata" / "ATLAS_DY_7TEV_46FB")
-    print(stability.scan_thresholds(joint, [5, 4, 3]))
-    print(stability.unstable_directions(joint))
+    # The profiled matrix alone gets the published rule, which scales by the total errors.
+    print(stability.scan_thresholds(joint.profiled, [5, 4, 3]))
+    print(stability.unstable_directions(joint.profiled))
     print(stability.rank_decorrelations(joint, ["Wplus_*", "Wminus_*", "Z_*"]))
     print(joint.profiled.regularize(max_variance_change=0.1).regularization)
 

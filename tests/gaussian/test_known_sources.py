@@ -38,8 +38,8 @@ def test_the_shipped_example_is_regularised():
 
 
 def test_statistical_correlations_are_left_alone():
-    path = next(shared("workspaces").glob("atlas_ttz_unfolding*"))
-    joint = pc.from_pyhf(path, "*_mu")
+    path = shared("workspaces/atlas_ttz_unfolding.json")
+    joint = pc.from_pyhf(path, "mu_bin*")
     assert figures(joint) == pytest.approx((6.904, 2.813, 1.726, 1), abs=1e-3)
     assert_array_equal(joint.regularize(), joint.profiled)
     assert_array_equal(joint.regularize().regularize(), joint.profiled)

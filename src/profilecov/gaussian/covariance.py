@@ -1,7 +1,6 @@
 """An immutable, labelled covariance matrix with its central values."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -11,14 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from profilecov.display import Table, Tabular, rounded
-from profilecov.errors import InputError, listing
+from profilecov.display import Table, Tabular
+from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers, read_only, symmetric, vector
-from profilecov.gaussian.bounds import checked_bounds, holding, pressing_rows, slope_of, unbounded
+from profilecov.gaussian.bounds import checked_bounds, pressing_rows, slope_of, unbounded
+from profilecov.gaussian.changes import covariance as changes
+from profilecov.gaussian.changes.propagation import Transform
 from profilecov.gaussian.check import CheckSummary
-from profilecov.gaussian.names import labels, matching, positions, renamed
+from profilecov.gaussian.names import labels, positions
 from profilecov.gaussian.origin import Origin
-from profilecov.gaussian.propagation import Derivation, Transform, derive
 from profilecov.gaussian.regularization import eigenvalues
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.report import Regularization
@@ -28,11 +28,10 @@ from profilecov.gaussian.spectrum import (
     correlation_of,
     require_variances,
 )
+from profilecov.gaussian.tables import covariance_tables, value_notes
 
 if TYPE_CHECKING:
     from profilecov.gaussian.joint import JointCovariance
-
-_MOST_CORRELATIONS = 8
 
 
 class _State(NamedTuple):
@@ -131,8 +130,8 @@ class Covariance(Tabular):
         covariance.__setstate__(_State(*state, **named))
         return covariance
 
-    def _changed(self, **changes: Any) -> "Covariance":
-        return Covariance._computed(*self._state._replace(**changes))
+    def _changed(self, **fields: Any) -> "Covariance":
+        return Covariance._computed(*self._state._replace(**fields))
 
     @classmethod
     def from_root(
@@ -236,9 +235,9 @@ class Covariance(Tabular):
         """The same covariance, carrying the summary of a cross-check."""
         return self._changed(check=check)
 
-    def with_origin(self, **changes: Any) -> "Covariance":
+    def with_origin(self, **fields: Any) -> "Covariance":
         """The same covariance with some fields of its `origin` replaced."""
-        return self._changed(origin=replace(self.origin, **changes))
+        return self._changed(origin=replace(self.origin, **fields))
 
     def with_joint(self, joint: "JointCovariance | None") -> "Covariance":
         """The same covariance, remembering the joint covariance that it came from."""
@@ -350,57 +349,16 @@ class Covariance(Tabular):
             )
         return self.joint.from_sources(sources)
 
-    def _followed(
-        self, change: Callable[["JointCovariance"], "JointCovariance"]
-    ) -> "JointCovariance | None":
-        """The joint covariance after the same change; None if it cannot follow."""
-        if self.joint is not None and self.joint.names == self.names:
-            with suppress(InputError):
-                return change(self.joint)
-        return None
-
-    def _named(self, names: Mapping[str, str], **changes: Any) -> "Covariance":
-        """With changes that leave the quantities {old name: new name}."""
-        return self._changed(
-            names=tuple(names.values()),
-            check=self.check and self.check.restricted(names),
-            origin=self.origin.restricted(names),
-            **changes,
-        )
-
     def select(self, names: str | Iterable[str]) -> "Covariance":
         """The covariance of the given names or patterns, in that order.
 
         The others are profiled, except that one which presses on its bound is held there.
         """
-        rows = matching(names, self.names, "quantity")
-        if not rows:
-            raise InputError("Nothing is selected. Give at least one name or pattern.")
-        chosen = [self.names[row] for row in rows]
-        held = [row for row in positions(self.pressing, self.names) if row not in rows]
-        report = self.regularization and self.regularization.restricted(rows, held)
-        whole = self._holding(held)._state
-        return self._named(
-            dict(zip(chosen, chosen, strict=True)),
-            matrix=report.regularized if report else whole.matrix[np.ix_(rows, rows)],
-            regularization=report,
-            joint=self._followed(lambda joint: joint.select(chosen)),
-            values=None if whole.values is None else whole.values[rows],
-            centre=None if whole.centre is None else whole.centre[rows],
-            bounds=None if whole.bounds is None else whole.bounds[rows],
-        )
-
-    def _holding(self, rows: Sequence[int]) -> "Covariance":
-        return self.with_matrix(holding(self.matrix, rows)) if rows else self
+        return changes.selected(self, names)
 
     def rename(self, mapping: Mapping[str, str]) -> "Covariance":
         """The same covariance with some names replaced, as {old: new}."""
-        names, joint = renamed(self.names, mapping), None
-        if self.joint is not None:
-            # A new name may be that of a nuisance parameter, which only the joint one forbids.
-            with suppress(InputError):
-                joint = self.joint.rename(mapping)
-        return self._named(dict(zip(self.names, names, strict=True)), joint=joint)
+        return changes.relabelled(self, mapping)
 
     def propagate(self, transform: Transform, names: Iterable[str] | None = None) -> "Covariance":
         """The covariance J C Jᵀ of derived quantities.
@@ -409,38 +367,11 @@ class Covariance(Tabular):
         an array or a dict by name. A quantity that presses on its bound is held there, unless the
         derived ones determine it.
         """
-        derivation = derive(self, transform, names)
-        joint = self._followed(lambda joint: joint._derived(derivation))
-        return self._derived(derivation)._changed(joint=joint)
-
-    def _derived(self, derivation: Derivation) -> "Covariance":
-        values, jacobian, names, bounds, held = derivation
-        source = self._holding(held)
-        matrix = jacobian @ source.matrix @ jacobian.T
-        matrix = (matrix + matrix.T) / 2
-        # A quantity that a sum rule fixes has zero variance, which rounding can push below zero.
-        rounding = np.abs(np.diag(matrix)) < 1e-14 * (np.abs(jacobian) @ self.errors) ** 2
-        matrix[rounding, :] = matrix[:, rounding] = 0.0
-        offset = jacobian @ (source.matrix @ self.slope)
-        centre = values - offset if values is not None and offset.any() else None
-        origin = self.origin.restricted({})
-        return Covariance(matrix, values, names, centre=centre, bounds=bounds, origin=origin)
+        return changes.propagated(self, transform, names)
 
     def __add__(self, other: object) -> "Covariance":
         """This measurement with the uncertainty of `other` added, matched by name."""
-        other = getattr(other, "profiled", other)
-        if not isinstance(other, Covariance):
-            raise InputError(
-                "Only a Covariance can be added to a covariance, as its names say which row is "
-                "which. For an array, use Covariance(array, names=cov.names)."
-            )
-        for term in (self, other):
-            term.require_errors("a sum")
-        rows = positions(other.names, self.names, "the covariance that is added to")
-        matrix = self.matrix.copy()
-        matrix[np.ix_(rows, rows)] += other.matrix
-        joint = self._followed(lambda joint: joint + other)
-        return self.with_matrix(matrix)._changed(check=None, joint=joint)
+        return changes.widened(self, other)
 
     def regularize(
         self,
@@ -509,41 +440,7 @@ class Covariance(Tabular):
 
     def notes(self) -> list[str]:
         """What a reader must know about the values."""
-        values, centre = self._state.values, self.centre
-        if values is None or centre is None:
-            return ["There are no central values."]
-        if not self.slope.any():
-            return []
-        rows = positions(self.pressing, self.names)
-        return [
-            f"'{self.names[row]}' is best fitted on its bound, {values[row]:.4g}. As a constraint, "
-            f"the Gaussian is centred at {centre[row]:.4g} and limited by that bound, so that it "
-            "follows the likelihood on the allowed side."
-            for row in rows
-        ] or [f"A bound keeps {listing(compress(self.names, self.slope))} from the centre."]
+        return value_notes(self)
 
     def tables(self) -> list[Table]:
-        values = np.full(len(self), np.nan) if self._state.values is None else self._state.values
-        rows = [
-            (name, rounded(value, error), rounded(error, error))
-            for name, value, error in zip(self.names, values, self.errors, strict=True)
-        ]
-        tables = [Table("Covariance", ("name", "value", "error"), rows, self.notes())]
-        if not self.errors_known:
-            note = f"It has {len(self)} rows, and no central values or errors."
-            tables = [Table("Correlation matrix", notes=[note])]
-        if 1 < len(self) <= _MOST_CORRELATIONS:
-            tables.append(self._correlation_table())
-        for part in (self.check, self.regularization):
-            tables += part.tables() if part else []
-        return tables
-
-    def _correlation_table(self) -> Table:
-        # Numbered columns keep the table narrow whatever the names are.
-        numbered = [str(number) for number in range(1, len(self) + 1)]
-        digits = 3 if len(self) <= 5 else 2
-        rows = [
-            (f"{number} {name}", *(rounded(entry, 0.1, digits=digits) for entry in row))
-            for number, name, row in zip(numbered, self.names, self.correlation, strict=True)
-        ]
-        return Table("Correlations", ("name", *numbered), rows)
+        return covariance_tables(self)

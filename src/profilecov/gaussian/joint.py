@@ -10,23 +10,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from profilecov.display import Table, Tabular, rounded
+from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing, require_memory
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.bounds import unbounded
 from profilecov.gaussian.breakdown import Breakdown, Groups, split_by_source
+from profilecov.gaussian.changes import joint as changes
+from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
 from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
-from profilecov.gaussian.names import labels, matching, positions, renamed
+from profilecov.gaussian.names import labels, matching, positions
 from profilecov.gaussian.origin import Origin
 from profilecov.gaussian.priors import NO_PRIORS, Priors
-from profilecov.gaussian.propagation import Derivation, Transform, derive
 from profilecov.gaussian.ranking import Ranking
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.eigenvalues import regularization_of
 from profilecov.gaussian.square_root import SquareRoot
+from profilecov.gaussian.tables import joint_tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -403,81 +405,18 @@ class JointCovariance(Tabular):
         return self._derived(derive(self.profiled, transform, names))
 
     def _derived(self, derivation: Derivation) -> "JointCovariance":
-        source, jacobian = self._holding(derivation.held), derivation.jacobian
-        return replace(
-            source,
-            stat=self.stat._derived(derivation),
-            shifts=jacobian @ source.shifts,
-            inherited={n: jacobian @ c for n, c in source._inheritance(()).items()} or None,
-            check=None,
-        )
-
-    def _inheritance(self, kept: Iterable[str]) -> dict[str, Array]:
-        """The covariance of B with all that has a constraint term, and is neither θ nor `kept`."""
-        earlier = sorted(set((self.priors or NO_PRIORS).names) - {*self.nuisance_names, *kept})
-        if not earlier:
-            return {}
-        return dict(zip(earlier, self._covariance_with(earlier).T, strict=True))
-
-    def _holding(self, rows: list[int]) -> "JointCovariance":
-        """With some B held at their best fit, which tells about θ as a measurement would."""
-        if not rows:
-            return self
-        stat, cut = self.stat.matrix, np.ix_(rows, rows)
-        factor = np.linalg.cholesky(stat[cut])
-        seen = np.linalg.solve(factor, self.shifts[rows])
-        shifts = self.shifts - np.linalg.solve(factor, stat[rows]).T @ seen
-        shifts[rows] = 0.0
-        inherited = {
-            name: column
-            - self.profiled.matrix[:, rows]
-            @ np.linalg.solve(self.profiled.matrix[cut], column[rows])
-            for name, column in (self.inherited or {}).items()
-        }
-        note = f"Held at a bound and left out: {listing(self.names[row] for row in rows)}."
-        return replace(
-            self,
-            stat=self.stat._holding(rows),
-            shifts=shifts,
-            nuisance_root=self.nuisance_root.narrowed(seen),
-            inherited=inherited or None,
-            notes=(*self.notes, note),
-        )
+        return changes.derived(self, derivation)
 
     def select(self, names: str | Iterable[str]) -> "JointCovariance":
         """Keep the B with the given names or patterns, in that order, and all θ.
 
         The other B are profiled, except that one which presses on its bound is held there.
         """
-        stat = self.stat.select(names)
-        rows = positions(stat.names, self.names)
-        dropped = [name for name in self.stat.pressing if name not in stat.names]
-        source = self._holding(positions(dropped, self.names))
-        return replace(
-            source,
-            stat=stat,
-            shifts=source.shifts[rows],
-            inherited={n: c[rows] for n, c in source._inheritance(stat.names).items()} or None,
-            check=self.check and self.check.restricted({name: name for name in stat.names}),
-        )
+        return changes.selected(self, names)
 
     def rename(self, mapping: Mapping[str, str]) -> "JointCovariance":
         """The same joint covariance with some names of B or θ replaced, as {old: new}."""
-        split, inherited = len(self.names), self.inherited or {}
-        names = renamed((*self.names, *self.nuisance_names), mapping)
-        of_b = dict(zip(self.names, names[:split], strict=True))
-        # A prior whose quantity is gone must not be taken for that of its new namesake.
-        earlier = {name: f"{name} (earlier)" for name in inherited if name in mapping.values()}
-        apart = {new: old for new, old in (self.kept_apart or {}).items() if new not in mapping}
-        return replace(
-            self,
-            stat=self.stat.rename(of_b),
-            nuisance_names=names[split:],
-            priors=self.priors and self.priors.renamed({**mapping, **earlier}),
-            inherited={earlier.get(name, name): c for name, c in inherited.items()} or None,
-            check=self.check and self.check.restricted(of_b),
-            kept_apart=apart or None,
-        )
+        return changes.relabelled(self, mapping)
 
     def __add__(self, other: object) -> "JointCovariance":
         """This measurement with the uncertainty of the covariance `other` added to `stat`."""
@@ -508,19 +447,4 @@ class JointCovariance(Tabular):
         )
 
     def tables(self) -> list[Table]:
-        values = np.full(len(self.names), np.nan) if self.values is None else self.values
-        rows = [
-            (name, rounded(value, total), rounded(stat, total), rounded(total, total))
-            for name, value, stat, total in zip(
-                self.names, values, self.stat.errors, self.profiled.errors, strict=True
-            )
-        ]
-        notes = [
-            f"stat freezes all {len(self.nuisance_names)} nuisance parameters; total frees them.",
-            *(self.fit.notes() if self.fit else ()),
-            *self.profiled.notes(),
-            *self.notes,
-        ]
-        if self.compatibility is not None and self.compatibility.ndf:
-            notes.append(f"Compatibility: {self.compatibility.sentence()}")
-        return [Table("Measured quantities", ("name", "value", "stat", "total"), rows, notes)]
+        return joint_tables(self)

@@ -1,0 +1,1 @@
+"""New covariances from old ones: selecting, renaming, propagating and adding."""

@@ -1,0 +1,113 @@
+"""Changes to a covariance. Its values, bounds, records and joint covariance go along."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from profilecov.errors import InputError
+from profilecov.gaussian.bounds import holding
+from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
+from profilecov.gaussian.names import matching, positions, renamed
+
+if TYPE_CHECKING:
+    from profilecov.gaussian.covariance import Covariance
+    from profilecov.gaussian.joint import JointCovariance
+
+
+def selected(old: "Covariance", names: str | Iterable[str]) -> "Covariance":
+    """See `Covariance.select`."""
+    rows = matching(names, old.names, "quantity")
+    if not rows:
+        raise InputError("Nothing is selected. Give at least one name or pattern.")
+    chosen = [old.names[row] for row in rows]
+    held = [row for row in positions(old.pressing, old.names) if row not in rows]
+    report = old.regularization and old.regularization.restricted(rows, held)
+    whole = holding_rows(old, held)._state
+    return _named(
+        old,
+        dict(zip(chosen, chosen, strict=True)),
+        matrix=report.regularized if report else whole.matrix[np.ix_(rows, rows)],
+        regularization=report,
+        joint=_followed(old, lambda joint: joint.select(chosen)),
+        values=None if whole.values is None else whole.values[rows],
+        centre=None if whole.centre is None else whole.centre[rows],
+        bounds=None if whole.bounds is None else whole.bounds[rows],
+    )
+
+
+def relabelled(old: "Covariance", mapping: Mapping[str, str]) -> "Covariance":
+    """See `Covariance.rename`."""
+    names, joint = renamed(old.names, mapping), None
+    if old.joint is not None:
+        # A new name may be that of a nuisance parameter, which only the joint one forbids.
+        with suppress(InputError):
+            joint = old.joint.rename(mapping)
+    return _named(old, dict(zip(old.names, names, strict=True)), joint=joint)
+
+
+def propagated(
+    old: "Covariance", transform: Transform, names: Iterable[str] | None
+) -> "Covariance":
+    """See `Covariance.propagate`."""
+    derivation = derive(old, transform, names)
+    joint = _followed(old, lambda joint: joint._derived(derivation))
+    return derived(old, derivation)._changed(joint=joint)
+
+
+def widened(old: "Covariance", other: object) -> "Covariance":
+    """`old + other`."""
+    other = getattr(other, "profiled", other)
+    if not isinstance(other, type(old)):
+        raise InputError(
+            "Only a Covariance can be added to a covariance, as its names say which row is "
+            "which. For an array, use Covariance(array, names=cov.names)."
+        )
+    for term in (old, other):
+        term.require_errors("a sum")
+    rows = positions(other.names, old.names, "the covariance that is added to")
+    matrix = old.matrix.copy()
+    matrix[np.ix_(rows, rows)] += other.matrix
+    joint = _followed(old, lambda joint: joint + other)
+    return old.with_matrix(matrix)._changed(check=None, joint=joint)
+
+
+def _followed(
+    old: "Covariance", change: Callable[["JointCovariance"], "JointCovariance"]
+) -> "JointCovariance | None":
+    """The joint covariance after the same change; None if it cannot follow."""
+    if old.joint is not None and old.joint.names == old.names:
+        with suppress(InputError):
+            return change(old.joint)
+    return None
+
+
+def _named(old: "Covariance", names: Mapping[str, str], **changes: Any) -> "Covariance":
+    """With changes that leave the quantities {old name: new name}."""
+    return old._changed(
+        names=tuple(names.values()),
+        check=old.check and old.check.restricted(names),
+        origin=old.origin.restricted(names),
+        **changes,
+    )
+
+
+def holding_rows(old: "Covariance", rows: Sequence[int]) -> "Covariance":
+    """With some quantities held at their best fit."""
+    return old.with_matrix(holding(old.matrix, rows)) if rows else old
+
+
+def derived(old: "Covariance", derivation: Derivation) -> "Covariance":
+    """J C Jᵀ, with the values, centre and bounds that go with it."""
+    values, jacobian, names, bounds, held = derivation
+    source = holding_rows(old, held)
+    matrix = jacobian @ source.matrix @ jacobian.T
+    matrix = (matrix + matrix.T) / 2
+    # A quantity that a sum rule fixes has zero variance, which rounding can push below zero.
+    rounding = np.abs(np.diag(matrix)) < 1e-14 * (np.abs(jacobian) @ old.errors) ** 2
+    matrix[rounding, :] = matrix[:, rounding] = 0.0
+    offset = jacobian @ (source.matrix @ old.slope)
+    centre = values - offset if values is not None and offset.any() else None
+    origin = old.origin.restricted({})
+    return type(old)(matrix, values, names, centre=centre, bounds=bounds, origin=origin)
