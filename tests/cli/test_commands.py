@@ -46,7 +46,7 @@ def test_the_main_job():
     assert "gaussian" in Path("r.html").read_text(encoding="utf-8")
     loaded = pc.load("r.json")
     assert loaded.regularization.modes_raised == 5
-    np.testing.assert_array_equal(loaded, joint.profiled.regularize())
+    np.testing.assert_array_equal(loaded, joint.regularize())
     np.testing.assert_array_equal(pc.load("r.json", joint=True).full, joint.full)
     assert pc.Constraint(loaded)(joint.values) == 0
     saved = json.loads(Path("r.json").read_text())
@@ -118,7 +118,7 @@ def test_breakdown_bins_and_combine():
     for source in ("w.json", "a.json"):
         figures = as_json("breakdown", source, "--group", "mc=mc_*,shape")
         assert figures["breakdown"]["errors"]["mc"] == expected
-    assert "Ranking by impact" in command("breakdown", "-", stdin=json.dumps(rich())).stdout
+    assert "Ranking by linear impact" in command("breakdown", "-", stdin=json.dumps(rich())).stdout
 
     command("bins", "w.json", "--channel", "sr", "--sample", "b", "-o", "b.csv")
     np.testing.assert_array_equal(
@@ -140,7 +140,13 @@ def test_stability_and_regularize():
     )
     assert figures["comparison"]["chi2"] == pytest.approx(pc.load("m.csv").chi2([1.2, 2, 3]))
     assert set(figures) == {"directions", "scan", "comparison", "decorrelations"}
-    command("regularize", "m.csv", "--threshold", 3, "--repeat", "-o", "m.npy")
+    command("regularize", "m.csv", "--threshold", 3, "-o", "m.json")
+    np.testing.assert_array_equal(pc.load("m.json"), pc.load("m.csv").regularize(3))
+    assert figures["scan"]["stability"][0] == pytest.approx(10)
+    undone = command("regularize", "m.json", "--no-regularize", "-o", "bare.npy")
+    assert undone.stdout == "Regularisation is switched off.\n"
+    np.testing.assert_array_equal(pc.load("bare.npy"), pc.load("m.csv").profiled)
+    command("regularize", "bare.npy", "--threshold", 3, "--repeat", "-o", "m.npy")
     assert pc.load("m.npy").stability == pytest.approx(3)
     assert "Scan over thresholds" in command("stability", "m.npy").stdout
 
@@ -162,6 +168,8 @@ def test_stability_and_regularize():
         (["breakdown", "w.json", "--table", "1"], "--table does not apply"),
         (["breakdown", CASES / "errordef-mix.json", "--poi", "a"], "--poi does not apply"),
         (["regularize", "w.json"], "workspace"),
+        (["regularize", "w.json", "--threshold", "3", "--no-regularize"], "not both"),
+        (["breakdown", "w.json", CASES / "errordef-mix.json"], "is no workspace"),
         (["combine", "w.json", "w.json"], "given twice"),
         (["many", "w.json"], "patchset, or a number of toys"),
     ],
@@ -209,3 +217,12 @@ def test_a_saved_run_keeps_its_nuisance_parameters_when_piped():
     expected = pc.combine([pc.from_pyhf(rich()), pc.from_pyhf(rich(), asimov=True)])
     piped = as_json("combine", "-", "b.json", stdin=Path("a.json").read_text())
     np.testing.assert_allclose(piped["errors"], expected.profiled.errors)
+
+
+def test_combine_agrees_with_python_and_refuses_a_copy():
+    command("run", "w.json", "--no-check", "-o", "a.json")
+    command("run", "w.json", "--no-check", "--asimov", "-o", "b.json")
+    expected = pc.combine([pc.load("a.json"), pc.load("b.json")])
+    assert as_json("combine", "a.json", "b.json")["errors"] == expected.profiled.errors.tolist()
+    Path("copy.json").write_bytes(Path("a.json").read_bytes())
+    assert "the same data" in command("combine", "a.json", "copy.json", status=2).stderr

@@ -25,9 +25,9 @@ def value_notes(covariance: "Covariance") -> list[str]:
         return []
     rows = positions(covariance.pressing, covariance.names)
     return [
-        f"'{covariance.names[row]}' is best fitted on its bound, {values[row]:.4g}. As a constraint, "
-        f"the Gaussian is centred at {centre[row]:.4g} and limited by that bound, so that it "
-        "follows the likelihood on the allowed side."
+        f"'{covariance.names[row]}' is best fitted on its bound, {values[row]:.4g}. As a "
+        f"constraint, the Gaussian is centred at {centre[row]:.4g} and limited by that bound, so "
+        "that it follows the likelihood on the allowed side."
         for row in rows
     ] or [f"A bound keeps {listing(compress(covariance.names, covariance.slope))} from the centre."]
 

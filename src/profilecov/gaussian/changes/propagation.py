@@ -83,7 +83,7 @@ def _derived_bounds(
     bounds, moving = unbounded(len(jacobian)), jacobian != 0
     moving[:, held] = False
     values = np.zeros(len(source)) if source.values is None else source.values
-    for row in np.flatnonzero(moving.sum(axis=1) == 1):
+    for row in np.flatnonzero(moving.sum(axis=1) == 1).tolist():
         column = moving[row].argmax()
         slope = jacobian[row, column]
         for side in np.flatnonzero(np.isfinite(source.bounds[column])):
