@@ -10,7 +10,7 @@ from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.names import labels
 from profilecov.gaussian.surrogate.splines import Spline, Splines
 from profilecov.gaussian.surrogate.straightening import Straightening
-from profilecov.gaussian.surrogate.triangular import PARTS, Term, Triangular
+from profilecov.gaussian.surrogate.triangular import PARTS, Factor, Term, Triangular
 
 _MOST_FACTORS = 16
 
@@ -19,6 +19,7 @@ def written(surrogate: Any) -> dict[str, Any]:
     """The document of a `Surrogate`."""
     straightening, systematic = surrogate.straightening, surrogate.systematic_errors
     terms, coefficients = straightening.triangular.terms, straightening.triangular.coefficients
+    factors = straightening.triangular.factors
     return {
         "names": list(surrogate.names),
         "values": surrogate.values.tolist(),
@@ -31,8 +32,9 @@ def written(surrogate: Any) -> dict[str, Any]:
             for spline in straightening.splines.each
         ],
         "inner": straightening.inner.tolist(),
+        "factors": [list(factor) for factor in factors],
         "terms": [
-            [term.output, term.part, coefficient, *term.factors]
+            [term.output, term.part, coefficient, *map(factors.index, term.factors)]
             for term, coefficient in zip(terms, coefficients.tolist(), strict=True)
         ],
         "outer": straightening.outer.tolist(),
@@ -81,7 +83,8 @@ def _straightening(saved: Any, size: int) -> Straightening:
     for key, matrix in (("inner", inner), ("outer", outer)):
         _require(np.linalg.matrix_rank(matrix) == size, key, "an invertible matrix")
     rows = [numbers(row, "Each of 'terms'") for row in _list(saved, "terms")]
-    terms = [_term(row, size) for row in rows]
+    factors = [_factor(numbers(row, "Each of 'factors'")) for row in _list(saved, "factors")]
+    terms = [_term(row, factors, size) for row in rows]
     triangular = Triangular(size, terms, [row[2] for row in rows])
     return Straightening(Splines(splines), inner, triangular, outer, _array(saved, "offset", size))
 
@@ -93,14 +96,21 @@ def _spline(saved: Any) -> Spline:
     return spline
 
 
-def _term(row: Array, size: int) -> Term:
-    _require(row.ndim == 1 and 3 <= len(row) <= 3 + _MOST_FACTORS, "terms", "short lists")
+def _factor(row: Array) -> Factor:
+    sound = row.shape == (3,) and row[0] >= 0 and row[0] % 1 == 0 and row[2] > 0
+    _require(sound, "factors", "rows [input, centre, positive width]")
+    return Factor(int(row[0]), float(row[1]), float(row[2]))
+
+
+def _term(row: Array, factors: list[Factor], size: int) -> Term:
+    form = "rows [output, part, coefficient, factors of earlier inputs...]"
+    _require(row.ndim == 1 and 3 <= len(row) <= 3 + _MOST_FACTORS, "terms", form)
     indices = np.delete(row, 2)
-    output, part, *factors = map(int, indices)
-    whole = (indices % 1 == 0).all() and indices.min() >= 0
-    triangular = max(factors, default=-1) < output < size and part < len(PARTS)
-    _require(whole and triangular, "terms", "[output, part, coefficient, earlier inputs...]")
-    return Term(output, part, tuple(factors))
+    ends = [size, len(PARTS)] + [len(factors)] * (len(row) - 3)
+    _require(((indices % 1 == 0) & (indices >= 0) & (indices < ends)).all(), "terms", form)
+    output, part, *chosen = map(int, indices)
+    _require(all(factors[index].input < output for index in chosen), "terms", form)
+    return Term(output, part, tuple(factors[index] for index in chosen))
 
 
 def _bounds(saved: Any, size: int) -> Array:

@@ -4,9 +4,9 @@ Output k is y_k = exp(s) h(v_k + m), where h is the rising function with h(0) = 
 
     h′(a) = [L (1 − z)² + 2 (1 − z²) + R (1 + z)²] / (L + 2 + R),    z = a / √(1 + a²).
 
-The four parts m, s, ln L and ln R are polynomials in t_j = v_j / (1 + v_j⁴)^¼ for j < k. So y_k
-rises with v_k, and depends on no later input. As |t| < 1 the parts are bounded, and far out the
-map grows in proportion to v.
+The four parts m, s, ln L and ln R are sums of products of factors, each a bounded function of one
+earlier input. So y_k rises with v_k and depends on no later input, and far out the map grows in
+proportion to v.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,12 +19,23 @@ from profilecov.gaussian.arrays import Array
 PARTS = ("shift", "scale", "left", "right")
 
 
+class Factor(NamedTuple):
+    """f((v − centre) / width) − f(−centre / width) of one input v, with f(b) = b / (1 + b⁴)^¼.
+
+    By default it is v itself near zero, and levels off at ±1. A narrow one is a smooth step.
+    """
+
+    input: int
+    centre: float = 0.0
+    width: float = 1.0
+
+
 class Term(NamedTuple):
-    """A product of the t_j with j in `factors`, within one of the `PARTS` of one output."""
+    """A product of factors, within one of the `PARTS` of one output."""
 
     output: int
     part: int
-    factors: tuple[int, ...]
+    factors: tuple[Factor, ...]
 
 
 class Triangular:
@@ -39,36 +50,45 @@ class Triangular:
         self.slots = np.array([term.part * size + term.output for term in self.terms], dtype=int)
         self._to_parts = np.zeros((len(self.terms), len(PARTS) * size))
         self._to_parts[np.arange(len(self.terms)), self.slots] = self.coefficients
-        # Shorter products are padded with the index of a constant 1.
+        self.factors = tuple(sorted({factor for term in self.terms for factor in term.factors}))
+        # Shorter products are padded with one more factor, which is infinitely wide and equals 1.
+        inputs, centres, self._widths = np.array([*self.factors, (0, 0.0, np.inf)]).T
+        self._inputs, self._centres = inputs.astype(int), centres
+        self._levels = np.append(_bounded(centres[:-1] / self._widths[:-1]), 1.0)
+        numbers = {factor: number for number, factor in enumerate(self.factors)}
         depth = max([1, *(len(term.factors) for term in self.terms)])
-        padded = [term.factors + (size,) * (depth - len(term.factors)) for term in self.terms]
-        self._factors = np.array(padded, dtype=int).reshape(-1, depth).T.copy()
+        self._indices = np.full((depth, len(self.terms)), len(self.factors))
+        for column, term in enumerate(self.terms):
+            self._indices[: len(term.factors), column] = [numbers[f] for f in term.factors]
 
-    def _factors_at(self, v: Any, xp: Any) -> Any:
-        bounded = v * (1.0 + v**4) ** -0.25
-        return xp.concatenate([bounded, v[..., :1] ** 0], -1).take(self._factors, axis=-1)
+    def _arguments(self, v: Any) -> Any:
+        return (v.take(self._inputs, axis=-1) - self._centres) / self._widths
 
-    def products(self, v: Any, xp: Any = np) -> Any:
+    def _factors_at(self, v: Any) -> Any:
+        return (_bounded(self._arguments(v)) + self._levels).take(self._indices, axis=-1)
+
+    def products(self, v: Any) -> Any:
         """Each term's product of factors, without its coefficient."""
-        return self._factors_at(v, xp).prod(-2)
+        return self._factors_at(v).prod(-2)
 
     def __call__(self, v: Any, xp: Any = np) -> Any:
-        return bent(v, self.products(v, xp) @ self._to_parts, xp) if self.terms else v
+        return bent(v, self.products(v) @ self._to_parts, xp) if self.terms else v
 
     def pull_back(self, v: Array, weights: Array) -> Array:
         """Σ_k weights_k ∂y_k/∂v."""
         if not self.terms:
             return weights
-        factors = self._factors_at(v, np)
+        factors = self._factors_at(v)
         _, by_part = bent_with_slopes(v, factors.prod(-2) @ self._to_parts)
         by_part = by_part * np.tile(weights, len(PARTS))
         by_term = by_part[..., self.slots] * self.coefficients
-        by_bounded = sum(
-            (by_term * np.delete(factors, place, -2).prod(-2))
-            @ (indices[:, None] == np.arange(self.size))
-            for place, indices in enumerate(self._factors)
-        )
-        return by_part[..., : self.size] + by_bounded * (1.0 + v**4) ** -1.25
+        slopes = (1.0 + self._arguments(v) ** 4) ** -1.25 / self._widths
+        by_input = by_part[..., : self.size]
+        for place, indices in enumerate(self._indices):
+            others = np.delete(factors, place, -2).prod(-2)
+            to_inputs = self._inputs[indices, None] == np.arange(self.size)
+            by_input = by_input + (by_term * others * slopes[..., indices]) @ to_inputs
+        return by_input
 
     def inverse(self, y: Array) -> Array:
         """The rows of v for rows of y, to about 1e-4: Newton's method in each input at once."""
@@ -80,6 +100,11 @@ class Triangular:
             if np.abs(step).max() < 1e-4:
                 break
         return v
+
+
+def _bounded(b: Any) -> Any:
+    square = b * b
+    return b * (1.0 + square * square) ** -0.25
 
 
 def _pieces(v: Any, parts: Any, xp: Any) -> tuple[Any, ...]:

@@ -4,7 +4,9 @@ For a B that presses on a bound, q = (u + p)² − p², where p is the pull of i
 other B that press on theirs are held, since the profile would have a kink where they let go.
 """
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +16,24 @@ from profilecov.gaussian.surrogate.splines import STEEPEST_END, Spline, Splines
 from profilecov.inference.profile import Profile
 from profilecov.inference.surrogates.samples import REACH, Samples, measure
 
-_MOST_ROUNDS = 8
 # The least rise of u for each factor e in distance, which leaves a fit no plateau to stop on.
 _TILT = 0.02
 # In units of the error. A profile that is still low this far out has levelled off.
 _FURTHEST = 1e3
+# In σ, between the first points.
+_SPACING = 1.4
+
+
+class _Plan(NamedTuple):
+    """In σ: how far to follow a profile, the cubic term to accept (some 20 times the error)."""
+
+    far: float
+    roughness: float
+    rounds: int
+
+
+# With one B the spline is all there is. With more, the terms mend what it misses.
+_ALONE, _AMONG_OTHERS = _Plan(6.0, 0.05, 8), _Plan(3.3, 0.15, 4)
 
 
 @dataclass
@@ -38,48 +53,55 @@ class _Side:
     def height(self, rise: Array | float) -> Array:
         return np.sqrt(rise + self.pull**2) - self.pull
 
+    @property
+    def nearest(self) -> float:
+        """Nearer than this to the best fit, a rise is mostly rounding."""
+        return 0.01 * float(self.height(1.0))
+
     def table(self) -> Array:
         """The distances, heights and slopes, outwards."""
-        return np.array([(at, *self.known[at]) for at in sorted(self.known)]).T
+        return np.array([(at, *self.known[at]) for at in sorted(self.known) if at <= self.end]).T
 
     def add(self, distance: float, rise: float, slope: float, bent: bool) -> None:
-        if np.isfinite(rise) and not bent:
+        self.tried.add(distance)
+        if np.isfinite(rise + slope) and not bent:
+            if self.wall and distance > self.end:
+                # What looked like a wall was one failed fit.
+                self.end, self.wall = distance, False
             height = float(self.height(rise))
             self.known[distance] = height, slope / (2 * max(height + self.pull, 1e-9))
-        elif distance > max(self.known) and distance <= self.end:
-            self.wall = not np.isfinite(rise)
+        elif max(self.known) < distance <= self.end:
+            self.wall = not np.isfinite(rise + slope)
             self.end = distance if self.wall else max(self.known)
 
-    def wanted(self, seeds: Array, tolerance: float) -> list[float]:
-        """The distances to look at next: the seeds, then rough stretches and what lies beyond."""
+    def wanted(self, plan: _Plan) -> list[float]:
+        """The distances to look at next: within rough stretches, and beyond the last point."""
         at, heights, slopes = self.table()
-        if len(self.tried) == 1:
-            # Nearer than this to the best fit, a rise is mostly rounding.
-            nearest = 0.01 * self.height(1.0)
-            distances = np.minimum(self.height(seeds**2), self.end) * (self.end > nearest)
-        else:
-            distances = self._rough(at, heights, slopes, tolerance)
-            if heights[-1] < self.height(0.8 * seeds[-1] ** 2) and at[-1] < _FURTHEST:
-                further = np.minimum(at[-1] * np.array([1.5, 2.5, 4.0]), self.end)
-                if self.wall:
-                    further = self.end - (self.end - at[-1]) * 0.3 ** np.arange(1, 4)
-                distances = np.concatenate([distances, further])
+        distances, goal = self._rough(at, heights, slopes, plan), self.height(plan.far**2)
+        if heights[-1] < goal and max(at[-1], self.nearest) < min(self.end, _FURTHEST):
+            # Far fits are slow, so a step aims only just past the goal.
+            step = min((1.15 * goal - heights[-1]) / max(slopes[-1], 1e-9), 8 * at[-1] + 2 * goal)
+            count = math.ceil((1.15 - heights[-1] / goal) * plan.far / _SPACING)
+            further = np.minimum(at[-1] + step * np.arange(1, count + 1) / count, self.end)
+            if self.wall:
+                further = self.end - (self.end - at[-1]) * 0.3 ** np.arange(1, 4)
+            distances = np.concatenate([distances, further])
         fresh = sorted(set(distances.tolist()) - self.tried)
         self.tried.update(fresh)
         return fresh
 
-    def _rough(self, at: Array, heights: Array, slopes: Array, tolerance: float) -> Array:
-        """A point halfway up each stretch whose cubic is far from a parabola."""
+    def _rough(self, at: Array, heights: Array, slopes: Array, plan: _Plan) -> Array:
+        """A point about halfway up each stretch whose cubic is far from a parabola."""
         widths, steps = np.diff(at), np.diff(heights)
         sigmas = np.sqrt(heights * (heights + 2 * self.pull))
         in_sigmas = (heights[1:] + self.pull + 1e-9) / (sigmas[1:] + 1e-9)
         cubic = np.abs((slopes[:-1] + slopes[1:]) * widths - 2 * steps) * in_sigmas
-        allowed = tolerance * np.maximum(1.0, sigmas[:-1] / REACH) ** 4
-        rough = (cubic > allowed) & (np.maximum(widths, np.abs(steps)) * in_sigmas > 0.1)
-        flatness = np.clip(
-            [steps / widths / np.maximum(s, 1e-9) for s in (slopes[:-1], slopes[1:])], 0, 3
-        )
-        return (at[:-1] + widths * (0.5 + (flatness[0] - flatness[1]) / 8))[rough]
+        inner = np.minimum(sigmas[:-1], sigmas[1:])
+        rough = cubic > plan.roughness * np.maximum(1.0, inner / REACH) ** 4
+        rough &= (inner < plan.far) & (np.maximum(widths, np.abs(steps)) * in_sigmas > 0.2)
+        ends = np.maximum([slopes[:-1], slopes[1:]], 1e-9)
+        first, last = np.clip(steps / widths / ends, 0.0, STEEPEST_END)
+        return (at[:-1] + widths * (0.5 + (first - last) / 8))[rough]
 
     def rising(self) -> Array:
         """The table without the best fit, with the rising heights that are nearest at worst."""
@@ -91,13 +113,6 @@ class _Side:
         return np.array([at, level + tilt, np.maximum(slopes, _TILT / np.hypot(1, at))])[:, 1:]
 
 
-def _plan(size: int) -> tuple[Array, float]:
-    """The first points in σ, and the roughness to accept. With one B the spline is all there is."""
-    if size == 1:
-        return np.array([0.7, 1.5, 2.3, 3.2, 4.5, 6.0, 8.0]), 0.01
-    return (np.array([1.5, 3.0, 5.0]), 0.05) if size <= 12 else (np.array([2.0, 4.0]), 0.2)
-
-
 def own_profiles(profile: Profile, gaussian: Covariance) -> tuple[Splines, Samples]:
     """A spline for each B, and the exact points that they were made from."""
     best, size, pressing = profile.values, len(profile), gaussian.slope != 0
@@ -107,9 +122,12 @@ def own_profiles(profile: Profile, gaussian: Covariance) -> tuple[Splines, Sampl
         for index, error in enumerate(errors)
         for sign, bound in zip((-1.0, 1.0), profile.bounds[index], strict=True)
     ]
-    samples, plan = Samples(np.empty((0, size)), np.empty(0), np.empty((0, size))), _plan(size)
-    for _ in range(_MOST_ROUNDS):
-        wanted = [(side, distance) for side in sides for distance in side.wanted(*plan)]
+    samples = Samples(np.empty((0, size)), np.empty(0), np.empty((0, size)))
+    if profile.surveyed:
+        samples = sum((_surveyed(profile, side, errors, pressing) for side in sides), samples)
+    plan = _ALONE if size == 1 else _AMONG_OTHERS
+    for _ in range(plan.rounds):
+        wanted = [(side, distance) for side in sides for distance in side.wanted(plan)]
         if not wanted:
             break
         # One call holds the same number of B in every row.
@@ -129,6 +147,20 @@ def _errors_with_others_held(matrix: Array, held: Array) -> Array:
     variances = np.diag(matrix) - ((matrix[:, held] @ precision) * matrix[:, held]).sum(1)
     variances[held] = 1 / np.diag(precision)
     return np.sqrt(variances)
+
+
+def _surveyed(profile: Profile, side: _Side, errors: Array, pressing: Array) -> Samples:
+    """Tell a side what the profile's own walk has found already."""
+    index, walk = side.index, profile.survey.samples[side.index]
+    points, others = walk.x[:, profile.pois], np.arange(len(errors)) != index
+    distances = side.sign * (walk.values - profile.values[index]) / errors[index]
+    on_bound = (points[..., None] == profile.bounds).any(-1) & others
+    ours = (distances > side.nearest) & on_bound[:, pressing & others].all(1)
+    rises, slopes = np.maximum(walk.rises, 0.0), walk.slopes * side.sign * errors[index]
+    for row in np.flatnonzero(ours)[:: int(side.sign)]:
+        side.add(distances[row], rises[row], slopes[row], on_bound[row, ~pressing].any())
+    samples = Samples(points, rises, np.outer(walk.slopes, ~others))
+    return samples.rows(ours & ~on_bound.any(1) & (distances > 0.9))
 
 
 def _explore(

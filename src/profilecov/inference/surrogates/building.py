@@ -1,6 +1,5 @@
 """Growing a surrogate until it agrees with fresh points of the exact profile."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,12 @@ from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.gaussian.surrogate.triangular import Term
 from profilecov.inference.profile import Profile, as_profile
 from profilecov.inference.surrogates.axes import own_profiles
-from profilecov.inference.surrogates.correction import corrected, terms_of_degree
+from profilecov.inference.surrogates.correction import corrected, steps, terms_of_degree
 from profilecov.inference.surrogates.frame import Frame
 from profilecov.inference.surrogates.samples import LowerMinimumError, Samples, measure
 
 # In σ. Well inside what is promised, since few points decide it.
-_GOOD_ENOUGH = 0.02
+_GOOD_ENOUGH = 0.025
 _MOST_RESTARTS = 4
 
 
@@ -84,9 +83,10 @@ def _grown(profile: Profile, frame: Frame) -> tuple[Straightening, Samples]:
     maps = [frame.uncorrected(splines), frame.uncorrected(frame.straight_splines())][:size]
     if size > 1:
         maps.sort(key=lambda candidate: _score(known.errors_of(candidate)))
-    stages, earlier, stalled = _stages(frame), [], 0
+    earlier: list[Straightening] = []
+    stage = stalled = 0
     while True:
-        fresh = measure(profile, frame.draw(maps[0], count, rng))
+        fresh = measure(profile, frame.draw(maps[0], count * max(stage, 1), rng))
         if np.isnan(fresh.rises).mean() > 0.5:
             raise FitError(
                 "Most fits within 3σ of the best fit failed, so no surrogate can be checked. Give "
@@ -95,11 +95,14 @@ def _grown(profile: Profile, frame: Frame) -> tuple[Straightening, Samples]:
         scores = {m: _score(fresh.errors_of(m)) for m in [*maps, *earlier]}
         best = min(scores, key=scores.__getitem__)
         stalled = stalled + 1 if earlier and scores[best] > 0.8 * scores[earlier[0]] else 0
-        terms = next(stages, None)
-        if scores[best] <= _GOOD_ENOUGH or stalled == 2 or terms is None:
+        if scores[best] <= _GOOD_ENOUGH or stalled == 2 or stage == _stage_count(size):
+            if size == 1 and scores[best] > _GOOD_ENOUGH:
+                # Only a profile that falls again is missed, and few points would understate that.
+                fresh += measure(profile, frame.draw(best, 4 * count, rng))
             return best, fresh
         known, earlier = known + fresh, [best]
-        maps = _improved(sorted(maps, key=scores.__getitem__), terms, known, rng)
+        maps = _improved(sorted(maps, key=scores.__getitem__), stage, frame, known, rng)
+        stage += 1
 
 
 def _score(errors: Array) -> float:
@@ -107,31 +110,32 @@ def _score(errors: Array) -> float:
     return max(np.quantile(errors, 0.95), errors.max() / 4) if len(errors) else np.inf
 
 
-def _stages(frame: Frame) -> Iterator[list[Term]]:
-    """The terms to add in each round."""
-    size, order = len(frame.values), frame.order
-    if size == 1:
-        return
-    correlation = frame.gaussian.correlation[np.ix_(order, order)]
-    couplings = np.abs(np.linalg.inv(np.linalg.cholesky(correlation)))
-    yield terms_of_degree(3, couplings) + terms_of_degree(4, couplings)
-    if size > 12:
-        return
-    # Where the curvature at the best fit is not typical of its surroundings, it has to give way.
-    pressing = np.count_nonzero(frame.gaussian.slope)
-    linear = [term for term in terms_of_degree(2, couplings) if term.output >= pressing]
-    yield linear + terms_of_degree(5, couplings)
-    for degree in range(6, 9 if size <= 3 else 7):
-        yield terms_of_degree(degree, couplings)
+def _stage_count(size: int) -> int:
+    """How many times terms may be added. Their cost grows with the number of B."""
+    return 0 if size == 1 else 5 if size <= 3 else 4 if size <= 6 else 2 if size <= 12 else 1
+
+
+def _new_terms(stage: int, start: Straightening, frame: Frame, known: Samples) -> list[Term]:
+    couplings = frame.couplings
+    terms = terms_of_degree(stage + 4, couplings)
+    if stage == 0:
+        terms += terms_of_degree(3, couplings)
+    elif stage == 1:
+        # Near a kink the curvature at the best fit is not typical of its surroundings, and has to
+        # give way. The slope at a bound does not.
+        pressing = np.count_nonzero(start.offset)
+        loose = terms_of_degree(2, couplings) + steps(start, known, couplings)
+        terms += [term for term in loose if term.output >= pressing]
+    return terms
 
 
 def _improved(
-    maps: list[Straightening], terms: list[Term], known: Samples, rng: np.random.Generator
+    maps: list[Straightening], stage: int, frame: Frame, known: Samples, rng: np.random.Generator
 ) -> list[Straightening]:
     """The maps with more terms, best first, without those that have no chance."""
     scores: dict[Straightening, float] = {}
     for start in maps:
-        fitted = corrected(start, terms, known, rng)
+        fitted = corrected(start, _new_terms(stage, start, frame, known), known, rng)
         scores[fitted] = _score(known.errors_of(fitted))
         if scores[fitted] <= _GOOD_ENOUGH:
             break

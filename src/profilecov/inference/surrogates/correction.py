@@ -9,7 +9,13 @@ from scipy import sparse
 
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
-from profilecov.gaussian.surrogate.triangular import PARTS, Term, Triangular, bent_with_slopes
+from profilecov.gaussian.surrogate.triangular import (
+    PARTS,
+    Factor,
+    Term,
+    Triangular,
+    bent_with_slopes,
+)
 from profilecov.inference.surrogates.frame import SATURATION
 from profilecov.inference.surrogates.samples import REACH, Samples
 
@@ -18,7 +24,11 @@ from profilecov.inference.surrogates.samples import REACH, Samples
 _OWN_POWERS = (1, 2, 3, 3)
 # In σ: the misfit that a coefficient of 1 is worth, and the distance over which a slope counts.
 _RIDGE, _LEVER = 0.01, 0.3
-_MOST_DIRECTIONS, _MOST_STEPS, _DIFFERENCE = 8, 12, 1e-6
+# A misfit beyond this many σ counts only linearly, so that one kink cannot spoil the whole.
+_OUTLIER, _NEGLIGIBLE = 0.1, 5e-4
+_HIGHEST_RISE = 36.0
+_STEPS_PER_INPUT = 7
+_MOST_DIRECTIONS, _MOST_ITERATIONS, _DIFFERENCE = 8, 25, 1e-6
 
 
 def terms_of_degree(degree: int, couplings: Array) -> list[Term]:
@@ -42,9 +52,31 @@ def terms_of_degree(degree: int, couplings: Array) -> list[Term]:
         for output in range(size)
         for part, length in lengths.items()
         for factors in combinations_with_replacement(
-            sorted(np.argsort(-couplings[output, :output])[:most].tolist()), length
+            map(Factor, _nearest(couplings, output, most)), length
         )
     ]
+
+
+def steps(straightening: Straightening, samples: Samples, couplings: Array) -> list[Term]:
+    """Terms that each change a part within a narrow range of one input.
+
+    Polynomials cannot follow the kink where a nuisance parameter meets its bound, but these can.
+    """
+    inputs = straightening.splines(samples.points[samples.rises < REACH**2]) @ straightening.inner.T
+    size = len(couplings)
+    edges = np.quantile(inputs, np.linspace(0.02, 0.98, _STEPS_PER_INPUT + 1), axis=0).T
+    centres, widths = (edges[:, 1:] + edges[:, :-1]) / 2, np.diff(edges).clip(0.01)
+    return [
+        Term(output, part, (Factor(index, centre, width),))
+        for output in range(size)
+        for index in _nearest(couplings, output, max(1, 12 // size))
+        for centre, width in zip(centres[index].tolist(), widths[index].tolist(), strict=True)
+        for part in range(len(PARTS))
+    ]
+
+
+def _nearest(couplings: Array, output: int, count: int) -> list[int]:
+    return sorted(np.argsort(-couplings[output, :output])[:count].tolist())
 
 
 class _Misfit:
@@ -91,39 +123,42 @@ class _Misfit:
         residuals = (rises - self._exact) * self._weights
         return residuals.ravel(), by_part * np.tile(by_output, len(PARTS))
 
-    def jacobian(self, by_part: Array) -> Array:
-        """The slope of each residual with respect to each coefficient."""
+    def jacobian(self, by_part: Array, weights: Array) -> Array:
+        """The slope of each weighted residual with respect to each coefficient."""
         columns = self._differenced(by_part.take(self._slots, axis=-1) * self._products)
-        columns *= self._weights[..., None]
+        columns *= (self._weights * weights.reshape(self._weights.shape))[..., None]
         return columns.reshape(-1, len(self._slots))
 
 
 def corrected(
     start: Straightening, new_terms: list[Term], samples: Samples, rng: np.random.Generator
 ) -> Straightening:
-    """`start` with more terms, and all its coefficients fitted by Levenberg and Marquardt's method."""
+    """`start` with more terms, and all its coefficients fitted by damped Gauss-Newton steps."""
     size, terms = len(start.offset), [*start.triangular.terms, *new_terms]
     coefficients = np.concatenate([start.triangular.coefficients, np.zeros(len(new_terms))])
     start = replace(start, triangular=Triangular(size, terms, coefficients))
-    usable = np.isfinite(samples.rises) & np.isfinite(samples.gradients).all(1)
+    usable = (samples.rises < _HIGHEST_RISE) & np.isfinite(samples.gradients).all(1)
     misfit = _Misfit(start, samples.rows(usable), rng)
 
     def loss_at(trial: Array) -> tuple[float, Array, Array]:
         with np.errstate(all="ignore"):
             residuals, by_part = misfit.at(trial)
-            return residuals @ residuals + _RIDGE**2 * (trial @ trial), residuals, by_part
+            loss = 2 * _OUTLIER * (np.hypot(_OUTLIER, residuals) - _OUTLIER).sum()
+        return loss + _RIDGE**2 * (trial @ trial), residuals, by_part
 
-    (loss, residuals, by_part), damping = loss_at(coefficients), _RIDGE**2
-    for _ in range(_MOST_STEPS):
-        jacobian = misfit.jacobian(by_part)
-        curvature, slope = jacobian.T @ jacobian, residuals @ jacobian + _RIDGE**2 * coefficients
+    (loss, residuals, by_part), damping, slow = loss_at(coefficients), _RIDGE, 0
+    for _ in range(_MOST_ITERATIONS):
+        weights = np.sqrt(_OUTLIER / np.hypot(_OUTLIER, residuals))
+        jacobian = misfit.jacobian(by_part, weights)
+        curvature = jacobian.T @ jacobian + _RIDGE**2 * np.eye(len(terms))
+        slope = (weights * residuals) @ jacobian + _RIDGE**2 * coefficients
         before = loss
         while loss == before and damping < 1e6:
-            damped = curvature + (_RIDGE**2 + damping) * np.eye(len(terms))
-            trial = coefficients - np.linalg.solve(damped, slope)
+            trial = coefficients - np.linalg.solve(curvature + damping * np.eye(len(terms)), slope)
             if (found := loss_at(trial))[0] < loss:
                 coefficients, (loss, residuals, by_part) = trial, found
-            damping *= 0.1 if loss < before else 30.0
-        if loss > 0.9 * before:
+            damping *= 0.1 if loss < before else 10.0
+        slow = slow + 1 if loss > 0.95 * before else 0
+        if slow == 2 or loss < len(residuals) * _NEGLIGIBLE**2:
             break
     return replace(start, triangular=Triangular(size, terms, coefficients))

@@ -41,6 +41,12 @@ class Frame:
         """The B that press on a bound, those that touch one, then the rest."""
         return np.lexsort([self.inwards == 0, self.gaussian.slope == 0])
 
+    @property
+    def couplings(self) -> Array:
+        """How strongly each whitened B depends on each earlier one."""
+        correlation = self.gaussian.correlation[np.ix_(self.order, self.order)]
+        return np.abs(np.linalg.inv(np.linalg.cholesky(correlation)))
+
     def straight_splines(self) -> Splines:
         """Splines that only shift and scale."""
         rows = np.column_stack([self.values, 0 * self.values, 1 / self.gaussian.errors])
@@ -61,7 +67,7 @@ class Frame:
         jacobian = straightening.jacobian(self.values)
         directions = self._directions(jacobian, 3 * count, rng)
         # The step along each that brings |offset + step|² − |offset|² to a chosen rise.
-        radii = _MARGIN * REACH * rng.random(len(directions)) ** 0.5
+        radii = _MARGIN * REACH * rng.random(len(directions)) ** (1 / 3)
         between = np.arange(len(radii)) % 4 == 1 if len(self.values) > 1 else radii > 0
         radii[between] = _MARGIN * REACH
         along = directions @ straightening.offset
