@@ -31,6 +31,10 @@ class NonGaussianWarning(UserWarning):
     """A covariance whose cross-check failed is used as a constraint."""
 
 
+class FallbackWarning(UserWarning):
+    """`Optimizer` has handed a model to one of pyhf's optimizers."""
+
+
 class MissingExtraError(ProfileCovError, ImportError):
     """An optional dependency is not installed."""
 

@@ -54,7 +54,7 @@ def test_parameters_merge_by_name():
     constraint = pc.Constraint(pc.from_pyhf(case("shapefactor-poi")), rename={"mu[1]": "b"})
     minuit = Minuit(cost.NormalConstraint(["c", "b"], [0, 1], [1, 0.05**0.5]) + constraint, 0, 0, 0)
     assert minuit.parameters == ("c", "b", "mu[0]")
-    assert minuit.migrad().hesse().errors["b"] == pytest.approx(0.025**0.5, rel=1e-4)
+    assert minuit.migrad().hesse().covariance["b", "b"] == pytest.approx(0.025, rel=2e-4)
 
 
 def test_what_cannot_constrain(tmp_path):
@@ -65,6 +65,54 @@ def test_what_cannot_constrain(tmp_path):
     np.save(tmp_path / "bare.npy", 2 * np.eye(2))
     with pytest.raises(pc.InputError, match="values"):
         pc.Constraint(pc.load(tmp_path / "bare.npy"))
+
+
+def test_a_covariance_without_values_is_refused():
+    with pytest.raises(pc.InputError, match="values"):
+        pc.Constraint(pc.Covariance(np.eye(2), names=["a", "b"]))
+
+
+@pytest.mark.parametrize("threshold", [np.inf, 4, 1.2])
+def test_the_minimum_is_the_best_fit_at_a_bound(threshold, tmp_path):
+    joint = pc.from_pyhf(case("two-pois-one-on-bound"), ["mu1", "mu2"])
+    pc.save(joint.profiled.regularize(threshold), tmp_path / "result.json")
+    for covariance in (joint.regularize(threshold), pc.load(tmp_path / "result.json")):
+        constraint = pc.Constraint(covariance)
+        minuit = Minuit(constraint, mu1=1, mu2=2)
+        minuit.tol = 1e-4
+        np.testing.assert_allclose(minuit.migrad().values, [0, 1], atol=1e-3)
+        assert minuit.limits["mu1"] == (0, 10)
+        assert constraint(0.3, 0.8) == pytest.approx(covariance.chi2([0.3, 0.8]))
+
+
+def test_wide_bounds_through_every_minuit():
+    wide = case("wide-bounds")
+    ready = pc.Likelihood(wide).minuit()
+    assert (ready.valid, ready.values["mu"]) == (True, pytest.approx(1.5, abs=1e-6))
+    interval = ready.minos("mu").merrors["mu"]
+    assert (interval.lower, interval.upper) == pytest.approx((-0.921, 0.977), abs=1e-3)
+    minuit = Minuit(pc.Constraint(pc.from_pyhf(wide)), mu=1).migrad()
+    assert (minuit.limits["mu"], minuit.values["mu"]) == ((0, np.inf), pytest.approx(1.5, 1e-2))
+
+
+def test_a_failed_check_warns_and_the_surrogate_follows_the_profile():
+    analysis = pc.run(case("curved-valley"), ["a", "b"])
+    with pytest.warns(pc.NonGaussianWarning, match="non-gaussian.*surrogate") as caught:
+        pc.Constraint(analysis.covariance)
+    assert [warning.filename for warning in caught] == [__file__]
+
+    constraint, x = pc.Constraint(analysis.surrogate, rename={"b": "c"}), np.array([1.05, 0.95])
+    assert constraint(*x) ** 0.5 == pytest.approx(4.183**0.5, abs=0.2)
+    np.testing.assert_allclose(constraint.grad(x), differences(constraint, x, 1e-7), rtol=1e-5)
+    minuit = Minuit(constraint, a=1.05, c=0.95).migrad()
+    np.testing.assert_allclose(minuit.values, analysis.joint.values, atol=0.01)
+
+    modelled = pc.Constraint(analysis.surrogate, model=lambda shift: [1 + shift, 1 - shift])
+    assert (modelled(0.05), modelled.ndata) == (pytest.approx(constraint(x)), 2)
+    with pytest.raises(pc.InputError, match="same data"):
+        constraint + modelled
+    with pytest.raises(pc.InputError, match="Leave multiplicative out"):
+        pc.Constraint(analysis.surrogate, multiplicative="*")
 
 
 def test_visualize():

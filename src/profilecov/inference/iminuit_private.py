@@ -6,7 +6,7 @@ each assumption made here.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
@@ -37,6 +37,14 @@ def terms_of(minuit: Minuit) -> list[Any]:
     return list(cost) if isinstance(cost, CostSum) else [cost]
 
 
+def in_order(given: Any, names: Iterable[str]) -> Array:
+    """Numbers as one vector. Labelled ones, such as a pandas Series, are matched by name."""
+    if hasattr(given, "keys"):
+        keys = list(given.keys())
+        given = [given[keys[row]] for row in positions(names, keys, "the labels")]
+    return np.array(given, float).ravel()
+
+
 class _Adding(Cost):
     """Adds to costs and to plain functions, and takes numbers, one array, or values by name."""
 
@@ -49,14 +57,8 @@ class _Adding(Cost):
         return Sum(_as_cost(other), self)
 
     def _vector(self, args: Sequence[Any]) -> Array:
-        if len(args) != 1:
-            x = np.fromiter(args, float, len(args))
-        elif hasattr(args[0], "keys"):
-            keys = list(args[0].keys())
-            rows = positions(self._parameters, keys, "the cost's argument")
-            x = np.array([args[0][keys[row]] for row in rows], float)
-        else:
-            x = np.array(args[0], float).ravel()
+        single = len(args) == 1
+        x = in_order(args[0], self._parameters) if single else np.fromiter(args, float, len(args))
         if len(x) != self.npar:
             raise InputError(f"This cost takes {self.npar} values, but got {len(x)}.")
         return x
@@ -192,7 +194,7 @@ def evaluate_as_fit(self: Minuit) -> float:
 
 def minuit_call() -> MinuitCall | None:
     """The user's call that has led to this evaluation of a cost, if there is one."""
-    frames = [frame for frame in _callers() if frame.f_code in _MINUIT_METHODS]
+    frames = [frame for frame in _callers() if id(frame.f_code) in _MINUIT_METHODS]
     if not frames or isinstance(minuit := frames[-1].f_locals["self"], InnerMinuit):
         return None
     minimizes = frames[-1].f_code.co_name in ("migrad", "simplex", "scipy", "scan")
@@ -206,8 +208,8 @@ def _callers() -> Iterator[FrameType]:
 
 
 _SUMMING = CostSum.__init__.__code__
-_MINUIT_METHODS = {evaluate_as_fit.__code__} | {
-    method.__code__
+_MINUIT_METHODS = {id(evaluate_as_fit.__code__)} | {
+    id(method.__code__)
     for name, method in vars(Minuit).items()
     # An interactive session makes many fits, each of which counts.
     if inspect.isfunction(method) and not name.startswith(("_", "interactive"))

@@ -1,6 +1,7 @@
 """Minuit on a likelihood, as users would run it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from iminuit import Minuit
@@ -17,6 +18,7 @@ from profilecov.inference.expansion import chosen
 
 # Stands in for NaN and infinity, from which Minuit does not recover.
 FAR_UP = 1e30
+_FAR = 1e3
 
 
 def finite(value: float) -> float:
@@ -49,40 +51,59 @@ def plain_minuit(
     return minuit
 
 
-def seeded_minuit(likelihood: CompiledLikelihood, minimum: Minimum) -> Minuit:
-    """A `Minuit` at our minimum, holding the exact covariance wherever there is one."""
-    surface, roles = likelihood.surface(), roles_at(minimum, ())
-    free, constant = roles.movable, surface.constant
-    if not (count := int(free.sum())):
+def minuit_limits(bounds: Array, values: Array, errors: Array) -> Array:
+    """Bounds as rows, without those that are so far away that they only harm Minuit.
+
+    Its transform of a limited parameter keeps few digits of the distance to the limit: within
+    [0, 1e9], 1.5 becomes 954. A bound a thousand errors away changes no interval.
+    """
+    reach = _FAR * np.fmax(np.abs(values), errors)[:, None]
+    return np.where(np.abs(bounds - values[:, None]) > reach, [-np.inf, np.inf], bounds)
+
+
+def seeded_minuit(
+    likelihood: CompiledLikelihood, minimum: Minimum, *, as_pyhf: bool = False
+) -> Minuit:
+    """A `Minuit` at our minimum, holding the exact covariance wherever there is one.
+
+    Its function is −ln L of the free parameters, or `as_pyhf` −2 ln L of them all.
+    """
+    surface, roles, settings = likelihood.surface(), roles_at(minimum, ()), minimum.settings
+    x, free, scale = roles.x, roles.movable, 2.0 if as_pyhf else 1.0
+    if not free.any() and not as_pyhf:
         raise InputError("No parameter is free, so Minuit has nothing to do. Free at least one.")
+    listed = free | as_pyhf
+    count = int(listed.sum())
     require_memory(6 * count**2, f"Minuit on {count} parameters", "Use ProfiledCost instead.")
-    names = chosen(likelihood.names, free)
-    minuit = plain_minuit(
-        lambda x: surface.value(x) + constant,
-        surface.gradient,
-        roles.x,
-        minimum.settings,
-        free,
-        names,
-    )
     with numerics():
-        minuit.errors = np.abs(minimum.hessian.diagonal()[free]).clip(1e-12) ** -0.5
+        errors = np.abs(minimum.hessian.diagonal()).clip(1e-12) ** -0.5
         try:
-            inverse = (
-                None
-                if roles.at_bound[free].any()
-                else invert_at(likelihood.objective, minimum, roles)
-            )
+            inverse = invert_at(likelihood.objective, minimum, roles)
         except FitError:
             inverse = None
-        if inverse is None:
+        widest = errors if inverse is None else np.fmax(errors, np.sqrt(inverse.variances))
+        # Where nothing curves, as on a bound without events, the slope sets the scale.
+        widest = np.where(roles.held, np.fmin(widest, 1 / np.abs(minimum.gradient)), widest)
+        lower, upper = minuit_limits(np.c_[settings.lower, settings.upper], x, widest).T
+        minuit = plain_minuit(
+            lambda x: scale * (surface.value(x) + surface.constant),
+            lambda x: scale * surface.gradient(x),  # type: ignore[misc]
+            x,
+            # A parameter may be fixed beyond its bounds, where a limit would move it.
+            replace(settings, lower=np.minimum(lower, x), upper=np.maximum(upper, x)),
+            listed,
+            chosen(likelihood.names, listed),
+        )
+        minuit.errordef, minuit.fixed = scale / 2, ~free[listed]
+        minuit.errors = np.fmin(errors, widest)[listed]
+        if inverse is None or roles.at_bound[free].any() or not free.any():
             # Minuit cannot be handed a covariance at an active limit; it finds its own.
             return minuit.migrad()
         result = OptimizeResult(
-            x=roles.x[free],
-            fun=minimum.nll,
-            jac=np.zeros(count),
-            hess_inv=inverse.matrix()[np.ix_(free, free)],
+            x=x[free],
+            fun=scale * minimum.nll,
+            jac=np.zeros(free.sum()),
+            hess_inv=inverse.matrix()[np.ix_(free, free)] / scale,
             success=True,
             nfev=1,
         )

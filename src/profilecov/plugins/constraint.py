@@ -1,59 +1,183 @@
-"""A covariance as an iminuit cost."""
+"""A covariance or a surrogate as an iminuit cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from iminuit.util import describe
 from scipy.linalg import blas
 
-from profilecov.errors import InputError, import_extra
+from profilecov.errors import InputError, naming
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.origin import Contents, contents_of
+from profilecov.gaussian.surrogate import Surrogate
+from profilecov.inference.iminuit_private import InnerMinuit, Limits, in_order
+from profilecov.inference.minuit import minuit_limits
+from profilecov.plugins import cost_plots
 from profilecov.plugins.cost_sums import Term
+from profilecov.plugins.failed_check import warn_if_failed
+from profilecov.plugins.multiplicative import ScaledCovariance
 
 
 class Constraint(Term):
-    """The iminuit cost (x − x₀)ᵀ C⁻¹ (x − x₀). In a sum, it shares parameters by name.
+    """The iminuit cost (x − x₀)ᵀ C⁻¹ (x − x₀), or a surrogate's χ².
+
+    x₀ is the covariance's `.centre` and its bounds are the cost's limits, so the minimum is at its
+    `.values`. In a sum, the cost shares parameters by name.
 
     Parameters
     ----------
     covariance
-        A `Covariance`. Of a `JointCovariance` the profiled one is taken; pass its `.full` to have
-        the nuisance parameters in the fit.
+        A `Covariance` or a `Surrogate`. Of a `JointCovariance` the profiled covariance is taken;
+        pass its `.full` to have the nuisance parameters in the fit.
     rename
         Names to use in the fit, as {name in the covariance: name in the fit}.
+    model
+        A function that predicts x: in the covariance's order, by name, or as one number for all.
+        The cost then has that function's parameters, and the limits in its annotations.
+    multiplicative
+        Names or patterns of the sources of uncertainty that scale with the prediction. They are
+        taken at a fixed prediction t₀, and each minimisation is iterated until t₀ is its result.
+    separate
+        Names or patterns of nuisance parameters that are this measurement's own, although another
+        term of a sum has one of the same name.
+
+    Attributes
+    ----------
+    covariance
+        The covariance or surrogate, under the names of the fit.
+    model
+        The function, or None.
     """
 
     def __init__(
-        self, covariance: Covariance | JointCovariance, *, rename: Mapping[str, str] | None = None
+        self,
+        covariance: Covariance | JointCovariance | Surrogate,
+        *,
+        rename: Mapping[str, str] | None = None,
+        model: Callable[..., Any] | None = None,
+        multiplicative: str | Iterable[str] | None = None,
+        separate: str | Iterable[str] = (),
     ) -> None:
         if isinstance(covariance, JointCovariance):
             covariance = covariance.profiled
-        if not isinstance(covariance, Covariance):
-            raise InputError("Constraint takes a Covariance(matrix, values, names).")
-        self.covariance = covariance.rename(rename) if rename else covariance
-        self._centre = self.covariance.values
-        self._whitening = np.asfortranarray(self.covariance.whiten(np.eye(len(covariance))))
-        super().__init__(dict.fromkeys(self.covariance.names), 0)
+        if not isinstance(covariance, Covariance | Surrogate):
+            raise InputError(
+                "Constraint takes a Covariance(matrix, values, names) or a Surrogate, not a "
+                f"{type(covariance).__name__}."
+            )
+        given = covariance.rename(rename) if rename else covariance
+        self.covariance, self.model = given, model
+        self._scaled: ScaledCovariance | None = None
+        self._shape: _Gaussian | Surrogate
+        if isinstance(given, Surrogate):
+            if multiplicative:
+                raise InputError(
+                    "A surrogate already follows the likelihood, in which uncertainties scale as "
+                    "they should. Leave multiplicative out."
+                )
+            self._shape, contents = given, Contents(given.data_ids, given.nuisances)
+        else:
+            self._shape, contents = _Gaussian(given), contents_of(given)
+            if multiplicative:
+                self._scaled = ScaledCovariance(given, multiplicative)
+            elif model is None:
+                self.prior = given
+        limits = self._own_limits() if model is None else _limits_of(model)
+        super().__init__(limits, contents, separate, ndata=len(given), has_grad=model is None)
+        self._measured = frozenset(given.names)
+        warn_if_failed(given)
 
-    def _pulls(self, args: Sequence[Any]) -> Array:
-        return blas.dtrmv(self._whitening, self._vector(args) - self._centre, lower=True)
+    def _own_limits(self) -> Limits:
+        given = self.covariance
+        ends = minuit_limits(given.bounds, given.values, given.errors)
+        return {
+            name: (low, high) if np.isfinite([low, high]).any() else None
+            for name, (low, high) in zip(given.names, ends.tolist(), strict=True)
+        }
 
-    def _value(self, args: Sequence[Any]) -> float:
-        pulls = self._pulls(args)
-        return float(pulls @ pulls)
+    def _vector(self, args: Sequence[Any]) -> Array:
+        # As in iminuit's own costs, a model with one argument may take its parameters as an array.
+        if self.model is not None and self.npar == len(args) == 1 and not hasattr(args[0], "keys"):
+            return np.array(args[0], float).ravel()
+        return super()._vector(args)
 
-    def _grad(self, args: Sequence[Any]) -> Array:
-        return 2 * blas.dtrmv(self._whitening, self._pulls(args), lower=True, trans=1)
+    def _arguments(self, x: Array) -> Iterable[Any]:
+        return x if len(x) == self.npar else [x]
+
+    def _prediction(self, x: Array) -> Array:
+        if self.model is None:
+            return x
+        names, returned = self.covariance.names, self.model(*self._arguments(x))
+        with naming("The model's prediction"):
+            predicted = in_order(returned, names)
+        if np.ndim(returned) == 0 and not hasattr(returned, "keys"):
+            return np.full(len(names), predicted[0])
+        if len(predicted) != len(names):
+            raise InputError(
+                f"The model returns {len(predicted)} numbers for {len(names)} measured quantities. "
+                "Return one for each, or a dict by name; cut the measurement with select."
+            )
+        return predicted
+
+    def _shape_at(self, x: Array, prediction: Array) -> "_Gaussian | Surrogate":
+        if self._scaled is not None:
+            alone = None if self.model is None else partial(InnerMinuit, self, *self._arguments(x))
+            scaled = self._scaled.for_call(prediction, alone)
+            if scaled is not getattr(self._shape, "covariance", None):
+                self._shape = _Gaussian(scaled)
+        return self._shape
+
+    def _chi2(self, x: Array) -> float:
+        prediction = self._prediction(x)
+        if not np.isfinite(prediction).all():
+            return np.nan
+        return self._shape_at(x, prediction).chi2(prediction)
+
+    def _gradient(self, x: Array) -> Array:
+        if self.model is not None:
+            raise InputError("With a model the cost has no gradient: Minuit differences it.")
+        if not np.isfinite(x).all():
+            return np.full(len(x), np.nan)
+        return self._shape_at(x, x).gradient(x)
 
     def visualize(self, args: Sequence[float]) -> None:
-        """Draw each parameter's distance from the centre, in units of its error."""
-        ax = import_extra("matplotlib.pyplot", "plot").gca()
-        pulls = (self._vector([args]) - self._centre) / self.covariance.errors
-        shown = np.sort(np.argsort(-np.abs(pulls))[:30])
-        ax.axvspan(-1, 1, color="0.9")
-        ax.plot(pulls[shown], np.arange(len(shown)), "o")
-        names = [self.covariance.names[index] for index in shown]
-        ax.set_yticks(np.arange(len(shown)), names, parse_math=False)
-        ax.set(xlabel="(value - centre) / error", ylim=(len(shown) - 0.5, -0.5))
+        """Draw the data, the model and their pulls; without a model, each parameter's pull."""
+        x = self._vector([args])
+        prediction = self._prediction(x)
+        errors, given = self._shape_at(x, prediction).errors, self.covariance
+        if self.model is None:
+            cost_plots.pulls(given.names, (x - given.values) / errors)
+        else:
+            cost_plots.data_and_model(given.names, given.values, errors, prediction)
+
+
+class _Gaussian:
+    """A covariance with a surrogate's methods, and none of the checks that would slow a fit."""
+
+    def __init__(self, covariance: Covariance) -> None:
+        self.covariance, self._centre = covariance, covariance.require_constraint()
+        self._whitening = np.asfortranarray(covariance.whiten(np.eye(len(covariance))))
+        self.errors = covariance.errors
+
+    def _pulls(self, x: Array) -> Array:
+        return blas.dtrmv(self._whitening, x - self._centre, lower=True)
+
+    def chi2(self, x: Array) -> float:
+        pulls = self._pulls(x)
+        return float(pulls @ pulls)
+
+    def gradient(self, x: Array) -> Array:
+        return 2 * blas.dtrmv(self._whitening, self._pulls(x), lower=True, trans=1)
+
+
+def _limits_of(model: Callable[..., Any]) -> Limits:
+    if not callable(model) or not (limits := describe(model, annotations=True)):
+        raise InputError(
+            "The model must be a function whose arguments name its parameters, such as "
+            "lambda level, slope: level + slope * position."
+        )
+    return limits

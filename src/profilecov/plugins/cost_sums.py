@@ -1,61 +1,53 @@
-"""What our iminuit costs share: how they are called, and how they add."""
+"""What our iminuit costs share: the rules for adding them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import permutations
 from typing import Any
 
-import numpy as np
-from iminuit.cost import Cost, CostSum
-from iminuit.util import describe
-
-from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
+from profilecov.errors import InputError, listing
+from profilecov.gaussian.names import matching
+from profilecov.gaussian.origin import Contents, require_independent
+from profilecov.inference.iminuit_private import Limits, Summand
 
 
-class _Function(Cost):
-    """A plain function as a term of a sum. Its `errordef` and `grad` attributes count."""
+class Term(Summand):
+    """A cost that knows which data and which nuisance parameters it contains.
 
-    def __init__(self, function: Callable[..., float]) -> None:
-        self._function = function
-        super().__init__(describe(function, annotations=True), 0)
+    A sum of costs is the likelihood of a combination only if its terms are independent. So a sum
+    is refused if two terms hold the same data, or the same nuisance parameter, unless one of them
+    lists it as `separate`.
+    """
 
-    def _errordef(self) -> float:
-        return getattr(self._function, "errordef", 1.0)
+    def __init__(
+        self,
+        limits: Limits,
+        contents: Contents,
+        separate: str | Iterable[str] = (),
+        **traits: Any,
+    ) -> None:
+        super().__init__(limits, **traits)
+        contents = contents or Contents(frozenset())
+        if separate and contents.nuisances is None:
+            contents = contents._replace(nuisances=frozenset())
+        elif separate:
+            known = sorted(contents.nuisances or ())
+            own = {known[index] for index in matching(separate, known, "nuisance parameter")}
+            contents = contents._replace(nuisances=frozenset(known) - own)
+        self.contents, self.data_ids = contents, contents.data_ids
+        self._measured = frozenset(limits)
 
-    def _ndata(self) -> float:
-        return getattr(self._function, "ndata", np.nan)
-
-    def _value(self, args: Sequence[float]) -> float:
-        return self._function(*args)
-
-    def _has_grad(self) -> bool:
-        return hasattr(self._function, "grad")
-
-    def _grad(self, args: Sequence[float]) -> Array:
-        return np.asarray(self._function.grad(*args))  # type: ignore[attr-defined]
-
-
-class Term(Cost):
-    """A cost on the −2 ln L scale with a gradient, called with numbers or with one array."""
-
-    def __add__(self, other: Any) -> CostSum:
-        return CostSum(self, _as_cost(other))
-
-    def __radd__(self, other: Any) -> CostSum:
-        return CostSum(_as_cost(other), self)
-
-    def _ndata(self) -> int:
-        return self.npar
-
-    def _has_grad(self) -> bool:
-        return True
-
-    def _vector(self, args: Sequence[Any]) -> Array:
-        single = len(args) == 1
-        x = np.array(args[0], float).ravel() if single else np.fromiter(args, float, len(args))
-        if len(x) != self.npar:
-            raise InputError(f"This cost takes {self.npar} values, but got {len(x)}.")
-        return x
-
-
-def _as_cost(term: Any) -> Any:
-    return _Function(term) if callable(term) and not isinstance(term, Cost) else term
+    @staticmethod
+    def _check_sum(terms: Sequence[Any]) -> None:
+        ours = [term for term in terms if isinstance(term, Term)]
+        require_independent([term.contents for term in ours], what="Term")
+        for one, other in permutations(ours, 2):
+            if (
+                hidden := ((one.contents.nuisances or frozenset()) - one._measured)
+                & other._measured
+            ):
+                raise InputError(
+                    f"One term measures {listing(sorted(hidden))}, which another has profiled "
+                    "away and so cannot share. Join them with combine, or choose it as a "
+                    "parameter of interest in both. If only the name is the same, list it in "
+                    "separate."
+                )

@@ -1,44 +1,79 @@
 """Likelihoods that cannot be compiled: any iminuit fit, and pyhf models with custom parts."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from profilecov.errors import FitError, InputError
-from profilecov.fitting.curvature import assign_roles, direction_names, invert
+from profilecov.errors import FitError, ProfileCovError
+from profilecov.fitting.curvature import assign_roles, invert, zero_yield_error
 from profilecov.fitting.hessian import Hessian
-from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.names import positions
+from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.constraints import Constraints
-from profilecov.inference.blackbox.differences import axis_scales, expand, rounding_noise, whitening
+from profilecov.inference.blackbox import descent
+from profilecov.inference.blackbox.descent import Box, Descent, Guide
+from profilecov.inference.blackbox.differences import axis_scales, rounding_noise
+from profilecov.inference.blackbox.polishing import Polished, polish, unmeasurable
 from profilecov.inference.expansion import Expansion, record_fit
 from profilecov.inference.fittable import Patterns, choose_pois, require_used
 from profilecov.inference.priors import describe_priors
 
-_MOST_PASSES = 12
 _WORST_ERROR = 0.01
-_SUSPECT = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class _Measured(Minimum):
+    """A minimum with what differencing found there; without `polished`, a guess at the Hessian."""
+
+    noise: float = 0.0
+    polished: Polished | None = None
+
+
+class _Counted:
+    """A function that counts its calls, and is NaN outside its domain rather than raising."""
+
+    def __init__(self, function: Callable[[Array], float]) -> None:
+        self._function, self.calls = function, 0
+
+    def __call__(self, x: Array) -> float:
+        self.calls += 1
+        try:
+            return self._function(x)
+        except ProfileCovError:
+            raise
+        except (ArithmeticError, ValueError):
+            return np.nan
 
 
 @dataclass(frozen=True, eq=False)
 class BlackBox:
-    """−ln L as a bare function, with what is known of its parameters and constraint terms."""
+    """A `Fittable` of which we have only −ln L as a function.
+
+    Attributes
+    ----------
+    constraints
+        Its constraint terms, their auxiliary data, and which parameters are per bin, if known.
+    edges
+        What is pressed against the edge of the domain at a point, in words.
+    minuit
+        The `Minuit` it came from. Its function is never called beyond `settings`' bounds.
+    """
 
     names: tuple[str, ...]
     settings: Settings
     nll: Callable[[Array], float]
+    data_ids: frozenset[str]
     pois: tuple[str, ...] = ()
     constraints: tuple[Constraints, Array, Array] | None = None
-    check_minimum: Callable[[Array], None] = lambda x: None
+    edges: Callable[[Array], tuple[str, ...]] | None = None
     minuit: Any = None
     label: str | None = None
-    data_ids: frozenset[str] = frozenset()
 
     @property
     def engine(self) -> str:
@@ -47,46 +82,72 @@ class BlackBox:
     def pyhf_nll(self) -> None:
         """There is no second account of this likelihood."""
 
-    @classmethod
-    def from_minuit(cls, minuit: Any, priors: Mapping[str, Any] | None = None) -> "BlackBox":
-        """The function, values, limits and fixed parameters of a `Minuit`, which is not changed."""
-        names = tuple(minuit.parameters)
-        settings = Settings.checked(
-            names, list(minuit.values), list(minuit.limits), list(minuit.fixed)
-        )
-        function, scale = minuit.fcn, 0.5 / minuit.errordef
-        box = cls(names, settings, lambda x: scale * float(function(x)), minuit=minuit)
-        if priors is None:
-            return box
-        pairs = numbers(list(priors.values()), "The priors")
-        if pairs.size and pairs.shape != (len(priors), 2):
-            raise InputError("Give each prior as {name: (centre, width)}.")
-        indices = np.array(positions(priors, names, "the fit"), dtype=int)
-        centres, widths = pairs.reshape(-1, 2)[np.argsort(indices)].T
-        terms = Constraints.independent(names, sorted(indices), widths, [], [])
-        return replace(box, constraints=(terms, centres, np.zeros(len(names), dtype=bool)))
+    @staticmethod
+    def from_minuit(minuit: Any, priors: Any = None) -> "BlackBox":
+        from profilecov.inference.blackbox.minuit_cost import minuit_black_box
+
+        return minuit_black_box(minuit, priors)
+
+    def measuring(self, pois: Patterns) -> "BlackBox":
+        return self
 
     def choose(self, pois: Patterns) -> list[int]:
-        """The positions of the parameters of interest."""
         return choose_pois(pois, self.pois, self.names, self.settings)
 
     def surface(self) -> Surface:
-        """The function within its limits."""
-        lower = np.where(self.settings.fixed, self.settings.inits, self.settings.lower)
-        upper = np.where(self.settings.fixed, self.settings.inits, self.settings.upper)
-        return Surface(self.nll, None, lower, upper)
+        return _within(_Counted(self.nll), self.settings)
+
+    def minimize(self, settings: Settings | None = None, *, search: bool = True) -> Minimum:
+        """MIGRAD, then Newton steps. Nothing says where a rival may lie, so none is sought."""
+        settings, function = settings or self.settings, _Counted(self.nll)
+        surface, free = _within(function, settings), ~settings.fixed
+        with numerics():
+            if not np.isfinite(function(settings.inits)):
+                raise FitError(
+                    "The likelihood is not finite at the start. Choose other start values."
+                )
+            x, valid = _migrad(surface, settings.inits, free)
+            edges, polished = self.edges(x) if self.edges else (), None
+            try:
+                polished = None if edges else polish(surface, x, free, [], self.names)
+            except FitError:
+                # A flat or kinked minimum has no covariance, but it still has a profile.
+                if not valid and not _is_lowest_nearby(surface, x, free):
+                    raise
+            if polished is None:
+                scales = axis_scales(surface, x, free)
+                curvatures = np.divide(1, scales**2, out=np.zeros(len(x)), where=scales > 0)
+                gradient, hessian = np.zeros(len(x)), np.diag(curvatures)
+                noise = rounding_noise(surface, x, scales)
+            else:
+                x, gradient, hessian, _, noise = polished
+            return _Measured(
+                settings,
+                x,
+                function(x),
+                gradient,
+                Hessian.from_dense(hessian),
+                edges=edges,
+                evaluations=function.calls,
+                noise=noise,
+                polished=polished,
+            )
 
     def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
-        """Fit with MIGRAD, then refine with Newton steps on the numeric Hessian."""
+        minimum = minimum or self.minimize()
+        if minimum.edges:
+            raise zero_yield_error(minimum.edges[0])
+        settings, polished = minimum.settings, getattr(minimum, "polished", None)
         with numerics():
-            x = self._migrad()
-            self.check_minimum(x)
-            free = ~self.settings.fixed
-            x, gradient, hessian, errors = _refine(self.surface(), x, free, pois, self.names)
-            arrow = Hessian.from_dense(hessian)
-            roles = assign_roles(arrow, gradient, x, self.settings, pois)
+            on_bound = (minimum.x <= settings.lower) | (minimum.x >= settings.upper)
+            if polished is None or on_bound[pois].any():
+                surface = _within(_Counted(self.nll), settings)
+                polished = polish(surface, minimum.x, ~settings.fixed, pois, self.names)
+            x, gradient, matrix, errors, noise = polished
+            hessian = Hessian.from_dense(matrix)
+            roles = assign_roles(hessian, gradient, x, settings, pois)
             require_used(pois, roles, self.names)
-            inverse = invert(arrow, gradient, roles, self.names)
+            inverse = invert(hessian, gradient, roles, self.names)
             # In units where the Hessian is 1, this is the relative error of each variance.
             spectra = [
                 np.linalg.eigh(inverse.shared.T @ error @ inverse.shared) for error in errors
@@ -94,126 +155,119 @@ class BlackBox:
         changes, directions = max(spectra, key=lambda spectrum: np.abs(spectrum[0]).max())
         worst = np.abs(changes).argmax()
         if abs(changes[worst]) > _WORST_ERROR:
-            along = inverse.shared @ directions[:, worst] * np.sqrt(np.abs(np.diag(hessian)))
-            raise _unmeasurable(along, self.names)
-        fit = record_fit(self.names, self.nll(roles.x), self.settings, roles)
+            along = inverse.shared @ directions[:, worst] * np.sqrt(np.abs(np.diag(matrix)))
+            raise unmeasurable(along, self.names)
+        fit = record_fit(self.names, self.nll(roles.x), settings, roles)
         fit = replace(fit, hessian="numeric", hessian_error=float(abs(changes[worst])))
         priors = None
         if self.constraints is not None:
             terms, auxdata, per_bin = self.constraints
             priors = describe_priors(terms, auxdata, roles.x, self.names, roles.varying, per_bin)
-        minimum = Minimum(self.settings, roles.x, fit.twice_nll / 2, gradient, arrow)
+        minimum = _Measured(
+            settings, roles.x, fit.twice_nll / 2, gradient, hessian, noise=noise, polished=polished
+        )
         return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids)
 
-    def _migrad(self) -> Array:
-        from profilecov.inference.minuit import plain_minuit  # The compiled path needs no iminuit.
+    def refit(
+        self,
+        near: Minimum,
+        parameters: Array,
+        values: Array,
+        *,
+        starts: Array | None = None,
+        settings: Settings | None = None,
+        search: bool = True,
+    ) -> Minima:
+        """As for any `Fittable`, but −ln L is infinite beyond the limits of a `Minuit`."""
+        settings, function = settings or self.settings, _Counted(self.nll)
+        values = np.asarray(values, dtype=float)
+        held = np.broadcast_to(np.asarray(parameters, dtype=int), values.shape)
+        x, gradient = np.zeros((2, len(values), len(self.names)))
+        nll, problems = np.zeros(len(values)), {}
+        limits = Box(function, self.settings.lower, self.settings.upper, ~self.settings.fixed)
+        with numerics():
+            guide = Guide.of(near.hessian.dense(), getattr(near, "noise", 0.0))
+            for row, (own, wanted) in enumerate(zip(held, values, strict=True)):
+                cold = settings.fixing(own, wanted)
+                box, domain = Box(function, cold.lower, cold.upper, ~cold.fixed), limits
+                x[row] = descent.predicted(box, near.x, cold.inits, guide)
+                if starts is not None:
+                    x[row] = np.where(cold.fixed, cold.inits, starts[row])
+                if ((wanted < limits.lower[own]) | (wanted > limits.upper[own])).any():
+                    if self.minuit is not None:
+                        nll[row], problems[row] = np.inf, "The values lie beyond the limits."
+                        continue
+                    reach = np.where(cold.fixed, np.inf, 0.0)
+                    domain = box._replace(lower=box.lower - reach, upper=box.upper + reach)
+                tried = (x[row], np.where(cold.fixed, cold.inits, near.x), cold.inits)
+                end = _conditional(box, tried, guide, search)
+                x[row], nll[row], gradient[row] = end[:3]
+                if end.converged:
+                    gradient[row, own] = descent.profile_slopes(box, end, own, guide, domain)
+                elif np.isfinite(end.nll):
+                    nll[row], problems[row] = np.nan, "The fit did not converge."
+                else:
+                    problems[row] = "The likelihood is not finite at these values."
+        return Minima(x, nll, gradient, problems, function.calls)
 
-        x, free = self.settings.inits.copy(), ~self.settings.fixed
-        if not np.isfinite(self.nll(x)):
-            raise FitError("The likelihood is not finite at the start. Choose other start values.")
-        scales = axis_scales(self.surface(), x, free)
-        if (moving := scales > 0).any():
-            minuit = plain_minuit(self.nll, None, x, self.settings, moving)
-            minuit.errors, minuit.strategy, minuit.tol = scales[moving], 0, 1e-3
-            x[moving] = minuit.migrad(ncall=2000 * (10 + moving.sum()), iterate=1).values
-        return x
+
+def function_id(
+    names: tuple[str, ...], settings: Settings, nll: Callable[[Array], float]
+) -> frozenset[str]:
+    """An identifier for the data inside a function: a digest of its values near the start."""
+    x, steps = settings.inits, np.random.default_rng(0).normal(0, 1e-3, (3, len(names)))
+    points = settings.pinned().clip(x + steps * np.where(x == 0, 1e-3, x))
+    with numerics():
+        # A function that raises at its start is at fault, and the user should see how.
+        found = np.array([nll(x), *map(_Counted(nll), points)])
+    content = repr(names).encode(errors="replace") + x.tobytes() + found.tobytes()
+    return frozenset([hashlib.blake2b(content, digest_size=8).hexdigest()])
 
 
-def _unmeasurable(direction: Array, names: tuple[str, ...]) -> FitError:
-    return FitError(
-        f"No curvature can be measured along {direction_names(direction, names)}: the likelihood "
-        "is flat, kinked or noisy there. Fix or constrain one of these parameters."
-    )
+def _within(function: Callable[[Array], float], settings: Settings) -> Surface:
+    pinned = settings.pinned()
+    return Surface(function, None, pinned.lower, pinned.upper)
 
 
-def _refine(
-    surface: Surface, x: Array, free: Array, pois: list[int], names: tuple[str, ...]
-) -> tuple[Array, Array, Array, list[Array]]:
-    """The minimum near x, with its gradient, its Hessian and estimates of the Hessian's error."""
-    scales = axis_scales(surface, x, free)
-    noise = rounding_noise(surface, x, scales)
-    x, slopes = _settle_on_bounds(surface, x, scales)
-    slopes[pois] = 0.0
-    # A parameter that matters only once another has left its bound has no scale here yet.
-    idle = free & (scales == 0)
-    inward = np.where(surface.upper - x > x - surface.lower, 0.3, -0.3) * (slopes == 0)
-    scales += axis_scales(surface, x + inward * scales, idle)
-    moving = (scales > 0) & (slopes == 0)
-
-    gradient, hessian, error = slopes, np.diag(slopes**2), np.zeros((len(x), len(x)))
-    basis, rough, before = np.diag(scales)[:, moving], True, None
-    for attempt in range(_MOST_PASSES if moving.any() else 0):
-        local = expand(surface, x, basis, noise, rough=rough)
-        if not np.isfinite(local.hessian).all():
-            raise FitError(
-                "The likelihood is not finite right beside its minimum. Set limits on the "
-                "parameters that keep it within its domain."
-            )
-        to_local = np.linalg.inv(basis[moving] / scales[moving, None]) / scales[moving]
-        block = np.ix_(moving, moving)
-        gradient[moving] = local.gradient @ to_local
-        hessian[block] = to_local.T @ local.hessian @ to_local
-        step = _newton_step(surface, x, gradient, hessian, scales * moving)
-        decrement = abs(gradient @ step)
-        settled = not rough and decrement < max(1e-9, 100 * noise)
-        if settled:
-            error[block] = to_local.T @ local.error @ to_local
-        # Beside a curved valley of equal likelihood, the little gradient that is left passes for
-        # curvature. So a nearly singular Hessian must also survive one more step.
-        if settled and before is not None:
-            return x, gradient, (hessian + hessian.T) / 2, [error, hessian - before]
-        if settled and _least_eigenvalue(hessian[block]) > _SUSPECT:
+def _conditional(box: Box, starts: tuple[Array, ...], guide: Guide, search: bool) -> Descent:
+    """Descend from the first start where the function is finite, with MIGRAD's help if need be."""
+    for start in starts:
+        if np.isfinite((end := descent.descend(box, start, guide, probe=search)).nll):
             break
-        before = hessian.copy() if settled else None
-        if attempt == _MOST_PASSES - 1:
-            raise _unmeasurable(step / np.where(moving, scales, 1.0), names)
-        x = _downhill(surface, x, step, noise)
-        sizes = np.abs(np.linalg.eigvalsh(local.hessian))
-        rough = attempt < 3 and bool(sizes.min() < 1e-4 or sizes.max() > 1e4 or decrement > 1e-3)
-        if attempt < 4:
-            basis = basis @ whitening(local.hessian, floor=1e-5)
-    return x, gradient, (hessian + hessian.T) / 2, [error]
+    if end.converged or not np.isfinite(end.nll):
+        return end
+    surface = _within(box.nll, Settings(end.x, box.lower, box.upper, ~box.free))
+    x, valid = _migrad(surface, end.x, box.free)
+    again = descent.descend(box, x, guide, probe=search)
+    settled = again.converged or valid or _is_lowest_nearby(surface, again.x, box.free)
+    return again._replace(gradient=np.nan_to_num(again.gradient), converged=settled)
 
 
-def _least_eigenvalue(hessian: Array) -> float:
-    roots = np.sqrt(np.abs(np.diag(hessian))).clip(1e-150)
-    return float(np.linalg.eigvalsh(hessian / np.outer(roots, roots))[0])
+def _is_lowest_nearby(surface: Surface, x: Array, free: Array) -> bool:
+    """Whether no small step along an axis leads down: all that can be asked at a kink."""
+    steps = 1e-2 * np.diag(axis_scales(surface, x, free))[free]
+    points = (x + np.vstack([steps, -steps])).clip(surface.lower, surface.upper)
+    floor = surface.value(x) - 1e-4
+    return not any(surface.value(point) < floor for point in points)
 
 
-def _settle_on_bounds(surface: Surface, x: Array, scales: Array) -> tuple[Array, Array]:
-    """MIGRAD stops just short of a bound. Go there, and find the slopes that press against it."""
-    x, slopes = x.copy(), np.zeros(len(x))
-    for bounds, inward in ((surface.lower, 1.0), (surface.upper, -1.0)):
-        for index in np.flatnonzero(np.abs(x - bounds) < 0.02 * scales):
-            points = np.array([x, x, x])
-            step = inward * 1e-2 * scales[index]
-            points[:, index] = bounds[index] + step * np.arange(3)
-            values = np.array([surface.value(point) for point in points])
-            slope = values @ (-1.5, 2.0, -0.5) / step
-            if inward * slope * scales[index] > 0.02:
-                x[index], slopes[index] = bounds[index], slope
-    return x, slopes
+def _migrad(surface: Surface, start: Array, free: Array) -> tuple[Array, bool]:
+    # The compiled path needs no iminuit.
+    from profilecov.inference.iminuit_private import InnerMinuit
+    from profilecov.inference.minuit import finite, minuit_limits
 
+    scales = axis_scales(surface, start, free)
+    if not (moving := scales > 0).any():
+        return start.copy(), True
+    bounds = np.c_[surface.lower, surface.upper][moving]
 
-def _newton_step(
-    surface: Surface, x: Array, gradient: Array, hessian: Array, scales: Array
-) -> Array:
-    """A step downhill over the parameters that have a scale, less those blocked by a bound."""
-    blocked = np.where(gradient > 0, x <= surface.lower, x >= surface.upper)
-    moving, step = (scales > 0) & ~blocked, np.zeros(len(x))
-    units = scales[moving]
-    root = whitening(hessian[np.ix_(moving, moving)] * np.outer(units, units), floor=1e-11)
-    step[moving] = -units * (root @ (root.T @ (units * gradient[moving])))
-    return step
+    def whole(part: Any) -> Array:
+        point = start.copy()
+        point[moving] = np.clip(part, *bounds.T)
+        return point
 
-
-def _downhill(surface: Surface, x: Array, step: Array, noise: float) -> Array:
-    ceiling = surface.value(x) + 10 * noise
-    with_room = np.where(step > 0, surface.upper - x, surface.lower - x) / np.where(
-        step, step, np.nan
-    )
-    first_bound = np.fmin.reduce(with_room, initial=1.0) * (1 + 1e-12)
-    for length in (1.0, *(first_bound * 0.5 ** np.arange(12))):
-        if surface.value(trial := (x + length * step).clip(surface.lower, surface.upper)) < ceiling:
-            return trial
-    return x
+    minuit = InnerMinuit(lambda part: finite(surface.value(whole(part))), start[moving])
+    minuit.limits = minuit_limits(bounds, start[moving], scales[moving])
+    minuit.errordef, minuit.errors, minuit.strategy, minuit.tol = 0.5, scales[moving], 0, 1e-3
+    minuit.migrad(ncall=2000 * (10 + moving.sum()), iterate=1)
+    return whole(minuit.values), minuit.valid

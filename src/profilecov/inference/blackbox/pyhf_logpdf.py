@@ -6,10 +6,9 @@ import numpy as np
 import pyhf
 
 from profilecov.errors import InputError
-from profilecov.fitting.curvature import zero_yield_error
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.histfactory.nll import WALL
-from profilecov.inference.blackbox.function import BlackBox
+from profilecov.inference.blackbox.function import BlackBox, function_id
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 
@@ -35,11 +34,13 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
         """How far each empty bin's yield is below zero, which pyhf would reward."""
         return as_array(model.expected_actualdata(x))[empty].clip(max=0) if len(empty) else empty
 
-    def check_minimum(x: Array) -> None:
-        if (depths := sunk(x)).any():
-            position = empty[depths.argmin()]
-            name, bins = next((c, s) for c, s in config.channel_slices.items() if position < s.stop)
-            raise zero_yield_error(f"channel '{name}', bin {position - bins.start}")
+    def edges(x: Array) -> tuple[str, ...]:
+        return tuple(
+            f"channel '{name}', bin {position - bins.start}"
+            for position in empty[sunk(x) < 0]
+            for name, bins in config.channel_slices.items()
+            if bins.start <= position < bins.stop
+        )
 
     def nll(x: Array) -> float:
         return pyhf_nll(model, x, data) + WALL * float(np.sum(sunk(x) ** 2)) / 2
@@ -51,7 +52,6 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
             if kind in BIN_ERROR_TYPES:
                 per_bin[config.par_slice(name)] = True
         constraints = (constraints_of(model), data[config.nmaindata :], per_bin)
-    names = tuple(config.par_names)
-    return BlackBox(
-        names, settings, nll, (config.poi_name,) * bool(config.poi_name), constraints, check_minimum
-    )
+    names, pois = tuple(config.par_names), (config.poi_name,) * bool(config.poi_name)
+    identity = function_id(names, settings, nll)
+    return BlackBox(names, settings, nll, identity, pois, constraints, edges)

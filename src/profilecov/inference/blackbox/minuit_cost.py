@@ -1,0 +1,158 @@
+"""The function inside a `Minuit`, and the priors among its terms."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from iminuit import Minuit
+from iminuit.cost import Cost, NormalConstraint
+from iminuit.util import describe
+from scipy.sparse.csgraph import connected_components
+
+from profilecov.errors import InputError
+from profilecov.fitting.curvature import direction_names
+from profilecov.fitting.settings import Settings
+from profilecov.gaussian.arrays import Array, numbers
+from profilecov.gaussian.covariance import Covariance
+from profilecov.gaussian.names import positions
+from profilecov.histfactory.constraints import Constraints, Multivariate
+from profilecov.inference.blackbox.function import BlackBox, function_id
+from profilecov.inference.expansion import Expansion
+from profilecov.inference.iminuit_private import Summand, evaluate_as_fit, terms_of
+
+GivenPriors: TypeAlias = Covariance | Mapping[str, tuple[float, float]]
+
+
+class _Normal(NamedTuple):
+    """A normal term on the parameters at `rows`."""
+
+    rows: list[int]
+    centre: Array
+    precision: Array
+
+
+def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> BlackBox:
+    """The function, values, limits and fixed parameters of a `Minuit`, which is not changed."""
+    names, terms = tuple(minuit.parameters), terms_of(minuit)
+    settings = Settings.checked(names, minuit.values[:], minuit.limits[:], minuit.fixed[:])
+    nll = _Scaled(minuit.fcn, 0.5 / minuit.errordef)
+    evaluate_as_fit(minuit)  # Multiplicative uncertainties settle on this fit.
+    ours = [term for term in terms if isinstance(term, Summand)]
+    data_ids = function_id(names, settings, nll).union(*(term.data_ids for term in ours))
+    normals = _own_priors(minuit) if priors is None else _given_priors(priors, names)
+    constraints = None
+    if normals is not None:
+        covariances = [priors] if priors is not None else [term.prior for term in ours]
+        per_bin = [n for c in covariances if isinstance(c, Covariance) for n in c.origin.per_bin]
+        constraints = (*_merged(normals, names), np.isin(names, per_bin))
+    return BlackBox(names, settings, nll, data_ids, constraints=constraints, minuit=minuit)
+
+
+class _Scaled(NamedTuple):
+    function: Any
+    scale: float
+
+    def __call__(self, x: Array) -> float:
+        return self.scale * float(self.function(x))
+
+
+def _precision(covariance: Covariance) -> Array:
+    whitening = covariance.whiten(np.eye(len(covariance)))
+    return whitening.T @ whitening
+
+
+def _given_priors(priors: GivenPriors, names: tuple[str, ...]) -> list[_Normal]:
+    if isinstance(priors, Covariance):
+        rows = positions(priors.names, names, "the fit")
+        return [_Normal(rows, priors.require_constraint(), _precision(priors))]
+    pairs = numbers(list(priors.values()), "The priors") if isinstance(priors, Mapping) else None
+    if pairs is None or (pairs.size and (pairs.shape[1:] != (2,) or (pairs[:, 1] <= 0).any())):
+        raise InputError(
+            "Give the priors as a Covariance, or as {name: (centre, width)} with positive widths."
+        )
+    centres, widths = pairs.reshape(-1, 2).T
+    return [_Normal(positions(priors, names, "the fit"), centres, np.diag(widths**-2.0))]
+
+
+def _own_priors(minuit: Minuit) -> list[_Normal] | None:
+    """The cost's `Constraint` and `NormalConstraint` terms; None if it may hide its priors."""
+    terms, normals = terms_of(minuit), []
+    # By position, since the Minuit may have given the parameters other names.
+    order = list(dict.fromkeys(name for term in terms for name in describe(term)))
+    for term in terms:
+        if isinstance(term, NormalConstraint):
+            centre, spread = term.value, term.covariance
+            precision = np.linalg.inv(spread) if spread.ndim == 2 else np.diag(1 / spread)
+        elif isinstance(term, Summand) and term.prior is not None:
+            centre, precision = term.prior.require_constraint(), _precision(term.prior)
+        else:
+            continue
+        if len(order) == minuit.npar:
+            rows = positions(describe(term), order)
+        else:  # One argument holds all the parameters.
+            rows = list(range(minuit.npar))
+        centre = np.broadcast_to(centre, len(rows))
+        if len(precision) < len(rows):
+            precision = precision * np.eye(len(rows))
+        normals.append(_Normal(rows, centre, precision / minuit.errordef))
+    is_iminuits = all(type(term).__module__ == Cost.__module__ for term in terms)
+    return normals if normals or is_iminuits else None
+
+
+def _merged(normals: list[_Normal], names: tuple[str, ...]) -> tuple[Constraints, Array]:
+    """The product of normal terms, as one term for each group of correlated parameters."""
+    precision, pull = np.zeros((len(names), len(names))), np.zeros(len(names))
+    for rows, centre, own in normals:
+        precision[np.ix_(rows, rows)] += own
+        pull[rows] += own @ centre
+    measured = np.flatnonzero(np.diag(precision))
+    precision, centres = precision[np.ix_(measured, measured)], np.zeros(len(measured))
+    groups = connected_components(precision != 0)[1] if len(measured) else np.zeros(0)
+    alone, widths, multivariate = [], [], []
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        covariance = np.linalg.inv(precision[np.ix_(members, members)])
+        centres[members] = covariance @ pull[measured[members]]
+        if len(members) > 1:
+            root = np.linalg.cholesky(covariance)
+            multivariate.append(Multivariate(measured[members], members, root))
+        else:
+            alone.append(measured[members[0]])
+            widths.append(np.sqrt(covariance.item()))
+    terms = Constraints.independent(names, alone, widths, [], [], measured.tolist())
+    return Constraints(terms.normal, terms.poisson, tuple(multivariate), terms.measured), centres
+
+
+def require_consistent(box: BlackBox, expansion: Expansion) -> None:
+    """Refuse priors that claim more curvature than the whole function has.
+
+    Data only narrow a prior, unless the model is not linear. So as much excess is allowed as the
+    function departs from a parabola, but never so much that a statistical variance is negative.
+    """
+    priors, root, x = expansion.priors, expansion.inverse.shared, expansion.roles.x
+    if priors is None or not priors.names:
+        return
+    constrained = root[positions(priors.names, box.names)]
+    # In units where the Hessian is 1, this is the priors' share of it.
+    share = constrained.T @ (priors.precision() @ constrained)
+    ratios, directions = np.linalg.eigh(share)
+    rounding = 1e-3 + 3 * (expansion.fit.hessian_error or 0.0)
+    if ratios[-1] < 1 + rounding:
+        return
+    step, surface = root @ directions[:, -1], box.surface()
+    ends = [x + sign * 2 * step for sign in (1, -1)]
+    inside = [end for end in ends if (end >= surface.lower).all() and (end <= surface.upper).all()]
+    level = surface.value(x)
+    rises = [surface.value(e) - level - expansion.minimum.gradient @ (e - x) for e in inside]
+    bend = np.fmin(max((abs(rise / 2 - 1) for rise in rises), default=0.0), 0.5)
+    measured = root[expansion.pois]
+    left = np.einsum("ij,jk,ik->i", measured, (1 + rounding) * np.eye(len(share)) - share, measured)
+    if ratios[-1] > 1 + rounding + 2 * bend or (left < 0).any():
+        pulls = np.zeros(len(x))
+        pulls[positions(priors.names, box.names)] = constrained @ directions[:, -1] / priors.widths
+        raise InputError(
+            f"The priors contradict the Hessian: along {direction_names(pulls, box.names)} the "
+            f"fit's error is {np.sqrt(ratios[-1]):.3g} times the prior's, but data can only narrow "
+            "a prior. List only terms that the cost contains, with their widths, and check the "
+            "errordef."
+        )
