@@ -157,7 +157,9 @@ def test_a_small_curvature_is_still_measured():
 
 
 def test_wide_limits():
-    assert pc.from_minuit(minuit_on(case("wide-bounds")), "mu").values[0] == pytest.approx(1.5, 1e-4)
+    assert pc.from_minuit(minuit_on(case("wide-bounds")), "mu").values[0] == pytest.approx(
+        1.5, 1e-4
+    )
 
 
 @pytest.mark.parametrize("spec", [rich(), case("high-stat"), case("poi-deficit")])
