@@ -1,7 +1,8 @@
 """Patchsets and toys, serially and on executors."""
 
 import csv
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
@@ -9,15 +10,20 @@ import pyhf
 import pytest
 import threadpoolctl
 from models import case, patchset, rich
+from searches import counting, search
 
 import profilecov as pc
+from profilecov.inference.adapters import as_compiled
+from profilecov.inference.many.toys import throw
 
 
 def both(executor=None):
     background, signals = patchset()
     return [
         pc.fit_many(background, patchset=signals, executor=executor).to_dict(),
-        pc.fit_many(rich(), ["mu", "nu"], toys=20, seed=3, executor=executor).to_dict(),
+        pc.fit_many(rich(), ["mu", "nu"], toys=70, seed=3, executor=executor).to_dict(),
+        pc.hypotest(search(), toys=3000, seed=3, executor=executor).to_dict(),
+        pc.upper_limits(background, signals, executor=executor).to_dict(),
     ]
 
 
@@ -33,6 +39,7 @@ def test_each_patch_is_its_own_fit_and_a_failure_loses_nothing(tmp_path):
     table.save(tmp_path / "fits.csv")
     rows = list(csv.DictReader((tmp_path / "fits.csv").read_text().splitlines()))
     assert float(rows[2]["mu error"]) == table.errors[2, 0]
+    assert (rows[2]["at_bound"], rows[2]["problem"], rows[1]["mu"]) == ("", "", "")
 
 
 def test_the_digest_is_verified():
@@ -71,16 +78,47 @@ def test_a_dask_cluster_gives_the_serial_result():
         np.testing.assert_equal(both(client.get_executor()), both())
 
 
-def test_a_worker_that_dies_costs_only_its_own_fits():
-    class Flaky(ThreadPoolExecutor):
-        def submit(self, task, chunk):
-            if chunk[0][0] != "toy 1":
-                return super().submit(task, chunk)
-            failed = Future()
-            failed.set_exception(OSError("lost"))
-            return failed
+def test_each_toy_is_a_careful_fit_of_its_own_data():
+    likelihood = as_compiled(rich())
+    table = pc.fit_many(likelihood, ["mu", "nu"], toys=70, seed=3)
+    for row, data in zip(
+        table.rows[64:], throw(likelihood, likelihood.minimize().x, range(64, 70), 3), strict=True
+    ):
+        joint = pc.from_pyhf(rich(), ["mu", "nu"], data=data)
+        assert row.twice_nll == pytest.approx(joint.fit.twice_nll, abs=1e-7)
+        assert list(row.values.values()) == pytest.approx(joint.values, abs=1e-4)
+        assert list(row.errors.values()) == pytest.approx(joint.profiled.errors, rel=1e-4)
+        assert row.at_bound == joint.fit.at_bound
 
-    with Flaky(1) as executor:
-        table = pc.fit_many(rich(), toys=3, executor=executor)
-    assert list(table.problems) == ["toy 1"]
-    assert np.isfinite(table.values[[0, 2]]).all()
+
+def test_a_toy_depends_only_on_the_seed_and_its_number():
+    few, many = (
+        pc.fit_many(rich(), toys=toys, seed=3, errors=errors)
+        for toys, errors in ((70, True), (1500, False))
+    )
+    np.testing.assert_allclose(many.values[:70], few.values, atol=1e-6)
+    assert len(np.unique(many.twice_nll)) == 1500
+    assert np.isnan(many.errors).all()
+    assert many.values.std() == pytest.approx(few.errors.mean(), rel=0.1)
+    assert not np.allclose(pc.fit_many(rich(), toys=3, seed=4).values, few.values[:3])
+
+
+def test_toys_of_a_counting_experiment():
+    table = pc.fit_many(counting(2, 1.0), toys=200)
+    events = throw(as_compiled(counting(2, 1.0)), np.ones(1), range(200), 0)[:, 0]
+    np.testing.assert_allclose(table.values[:, 0], np.maximum(events - 1, 0), atol=1e-4)
+    assert all(table.at_bound[toy] == ("mu",) for toy in np.flatnonzero(events == 0))
+    assert list(table.problems) == [f"toy {toy}" for toy in np.flatnonzero(events == 0)]
+    assert "No events were observed" in next(iter(table.problems.values()))
+
+
+def test_memory_grows_only_by_the_table():
+    def peak(toys):
+        tracemalloc.start()
+        pc.fit_many(likelihood, toys=toys, errors=False)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    likelihood = pc.Likelihood(rich())
+    assert peak(12_000) - peak(2_000) < 10_000 * 200

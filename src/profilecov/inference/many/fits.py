@@ -1,29 +1,25 @@
 """Many fits of one workspace: every patch of a patchset, or many toys."""
 
 import math
-from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from functools import partial
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from profilecov.display import progress_bar
-from profilecov.errors import FitError, InputError, ProfileCovError, naming
-from profilecov.formats.text import Json
+from profilecov.errors import FitError, InputError
+from profilecov.fitting.minimum import Minimum
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.adapters import as_compiled
 from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.fittable import Patterns
-from profilecov.inference.likelihood import Likelihood, behind, compile_specification, public
+from profilecov.inference.many.jobs import Lost, run_chunks
+from profilecov.inference.many.patches import Adjust, adjusted, run_patches
 from profilecov.inference.many.table import FitRow, FitTable
-from profilecov.workspaces import documents as sources
-from profilecov.workspaces.pyhf_json.patching import specify
-from profilecov.workspaces.pyhf_json.samples import read_sample
-
-Adjust: TypeAlias = Callable[[Likelihood], Likelihood]
-
-_MOST_TASKS = 16
+from profilecov.inference.many.toys import afresh, checked_toys, distinct, throw, toy_chunks
+from profilecov.inference.patchsets import PatchedLikelihoods
 
 
 def fit_many(
@@ -33,6 +29,7 @@ def fit_many(
     patchset: Any = None,
     toys: int | None = None,
     seed: int = 0,
+    errors: bool = True,
     adjust: Adjust | None = None,
     executor: Executor | None = None,
     progress: bool = False,
@@ -48,124 +45,131 @@ def fit_many(
         A path, a dict or a `pyhf.PatchSet`. With `toys`, `patch_name` picks one of its patches.
     toys, seed
         How many toys to throw at the best fit, auxiliary data included, and their random seed.
+    errors
+        Also find each fit's errors. For toys, their Hessians take most of the time.
     adjust
         Maps each patched likelihood, or that of the toys, to the one to fit: to constrain it, say.
     executor
         Any `concurrent.futures.Executor`, such as a process pool or Dask's
         `client.get_executor()`. The results are the same with or without it.
+
+    Raises
+    ------
+    Interrupted
+        After Ctrl-C. Its `finished` is the table of the fits that were done.
     """
     pois = pois if pois is None or isinstance(pois, str) else list(pois)
-    task: Callable[[Sequence[tuple[str, Any]]], list[FitRow]]
     if toys is not None:
-        if toys < 1 or seed < 0:
-            raise InputError("The number of toys must be positive, and the seed not negative.")
-        likelihood = as_compiled(source, patchset=patchset, **options)
-        likelihood = behind(adjust(public(likelihood))) if adjust else likelihood
-        task = partial(
-            _fit_toys, likelihood.detached(), likelihood.choose(pois), likelihood.minimize().x
-        )
-        seeds = np.random.SeedSequence(seed).spawn(toys)
-        jobs = [(f"toy {number}", stream) for number, stream in enumerate(seeds)]
-    elif patchset is not None:
-        task, jobs = _patch_jobs(source, patchset, pois, adjust, **options)
-    else:
-        raise InputError("Give a patchset, or a number of toys.")
-
-    size = math.ceil(len(jobs) / _MOST_TASKS)
-    chunks = [jobs[start : start + size] for start in range(0, len(jobs), size)]
-    futures = [executor.submit(task, chunk) for chunk in chunks] if executor else []
-    rows: list[FitRow] = []
-    try:
-        with progress_bar("Fitting", len(chunks), progress) as advance:
-            for index, chunk in enumerate(chunks):
-                rows += _collect(futures[index], chunk) if futures else task(chunk)
-                advance()
-    finally:
-        for future in futures:
-            future.cancel()
-    return FitTable(tuple(rows))
-
-
-def _collect(future: Any, chunk: Sequence[tuple[str, Any]]) -> list[FitRow]:
-    try:
-        return future.result()
-    except Exception as error:  # Whatever ends a worker, the other workers' fits are kept.
-        return [FitRow(label, problem=f"The worker failed: {error!r}") for label, _ in chunk]
-
-
-def _fit_row(label: str, build: Callable[[], CompiledLikelihood], pois: Patterns) -> FitRow:
-    errors, problem = {}, None
-    try:
-        likelihood = build()
+        toys, seed = checked_toys(toys, seed)
+        likelihood = adjusted(as_compiled(source, patchset=patchset, **options), adjust)
+        likelihood = likelihood.measuring(pois)
         indices = likelihood.choose(pois)
+        task = _ToyFitter(likelihood.detached(), indices, likelihood.minimize(), seed, errors)
+        chunks = toy_chunks(likelihood, toys, small=errors)
+        return run_chunks(task, chunks, task.assemble, executor, progress)
+    if patchset is None:
+        raise InputError("Give a patchset, or a number of toys.")
+    patched, fit = (
+        PatchedLikelihoods(source, patchset, **options),
+        partial(_fit_patch, pois, errors),
+    )
+    return run_patches(patched, fit, _table_of_patches, adjust, executor, progress)
+
+
+def _fit_patch(pois: Patterns, with_errors: bool, likelihood: CompiledLikelihood) -> FitRow:
+    likelihood = likelihood.measuring(pois)
+    indices, minimum = likelihood.choose(pois), likelihood.minimize()
+    fit, errors, problem = None, {}, None
+    if with_errors:
         try:
-            solution = likelihood.expand(indices)
-            fit, variances = solution.fit, solution.inverse.variances
+            expansion = likelihood.expand(indices, minimum)
+            fit, variances = expansion.fit, expansion.inverse.variances
             errors = {fit.names[index]: math.sqrt(variances[index]) for index in indices}
         except FitError as error:
-            fit, problem = likelihood.record(likelihood.minimize()), str(error)
-    except ProfileCovError as error:
-        return FitRow(label, problem=str(error))
+            problem = str(error)
+    fit = fit or likelihood.record(minimum)
     values = {fit.names[index]: float(fit.values[index]) for index in indices}
-    return FitRow(label, fit.twice_nll, values, errors, fit.at_bound, problem)
+    return FitRow("", fit.twice_nll, values, errors, fit.at_bound, problem)
 
 
-def _fit_toys(
-    likelihood: CompiledLikelihood, pois: list[int], truth: Array, jobs: Sequence[tuple[str, Any]]
-) -> list[FitRow]:
-    def toy(seed: np.random.SeedSequence) -> CompiledLikelihood:
-        return likelihood.with_data(likelihood.sample(truth, np.random.default_rng(seed), 1)[0])
-
-    names = [likelihood.names[index] for index in pois]
-    return [_fit_row(label, partial(toy, seed), names) for label, seed in jobs]
-
-
-class _PatchFitter:
-    """Fits patches on a background that is parsed and read only once."""
-
-    def __init__(
-        self,
-        workspace: Json,
-        measurement: str | None,
-        asimov: bool,
-        pois: Patterns,
-        adjust: Adjust | None,
-    ):
-        self._workspace, self._measurement = workspace, measurement
-        self._asimov, self._pois, self._adjust = asimov, pois, adjust
-        self._background = [
-            (sample, read_sample(channel["name"], sample))
-            for channel in workspace["channels"]
-            for sample in channel["samples"]
+def _table_of_patches(outcomes: dict[str, Any]) -> FitTable:
+    return FitTable.from_rows(
+        [
+            FitRow(name, problem=row) if isinstance(row, str) else replace(row, label=name)
+            for name, row in outcomes.items()
         ]
-
-    def __call__(self, jobs: Sequence[tuple[str, Any]]) -> list[FitRow]:
-        known = {id(document): sample for document, sample in self._background}
-
-        def patched(patches: list[Any]) -> CompiledLikelihood:
-            specification = specify(self._workspace, self._measurement, patches)
-            likelihood = compile_specification(specification, None, self._asimov, None, known)
-            return behind(self._adjust(public(likelihood))) if self._adjust else likelihood
-
-        return [_fit_row(label, partial(patched, patches), self._pois) for label, patches in jobs]
+    )
 
 
-def _patch_jobs(
-    source: Any,
-    patchset: Any,
-    pois: Patterns,
-    adjust: Adjust | None,
-    *,
-    measurement: str | None = None,
-    patches: Any = (),
-    patch_name: str | None = None,
-    asimov: bool = False,
-) -> tuple[_PatchFitter, list[tuple[str, Any]]]:
-    with sources.no_garbage_collection():
-        workspace = sources.read_workspace(source)
-        entries, further = sources.read_patchset(patchset, workspace), sources.read_patches(patches)
-    names = list(entries) if patch_name is None else [patch_name]
-    with naming(sources.source_label(source)):
-        specify(workspace, measurement, ())  # A wrong measurement is one error, not one per patch.
-        fitter = _PatchFitter(workspace, measurement, asimov, pois, adjust)
-    return fitter, [(name, [sources.named_patch(entries, name), *further]) for name in names]
+@dataclass(frozen=True, eq=False)
+class _ToyFitter:
+    """Throws toys at the `best` fit, and fits them."""
+
+    likelihood: CompiledLikelihood
+    indices: list[int]
+    best: Minimum
+    seed: int
+    errors: bool
+
+    def __call__(self, numbers: range) -> FitTable:
+        data, which = distinct(throw(self.likelihood, self.best.x, numbers, self.seed))
+        nothing_held = np.zeros(0, dtype=int), np.zeros((len(data), 0))
+        found = self.likelihood.refit(afresh(self.best), *nothing_held, data=data)
+        fitted, problems = np.isfinite(found.nll), dict(found.problems)
+        x = np.where(fitted[:, None], found.x, np.nan)
+        errors = np.full((len(data), len(self.indices)), np.nan)
+        for row in np.flatnonzero(fitted).tolist() if self.errors else ():
+            try:
+                errors[row] = self._errors(data[row], x[row])
+            except FitError as error:
+                problems[row] = str(error)
+        labels, at_bound = _toy_labels(numbers), self._at_bound(x)
+        return FitTable(
+            labels,
+            self._names,
+            np.where(fitted, 2 * found.nll, np.nan)[which],
+            x[:, self.indices][which],
+            errors[which],
+            tuple(at_bound[row] for row in which.tolist()),
+            {
+                labels[toy]: problems[row]
+                for toy, row in enumerate(which.tolist())
+                if row in problems
+            },
+        )
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self.likelihood.names[index] for index in self.indices)
+
+    def _errors(self, data: Array, x: Array) -> Array:
+        toy = self.likelihood.with_data(data)
+        minimum = toy.minimize(replace(toy.settings, inits=x), search=False)
+        return np.sqrt(toy.expand(self.indices, minimum).inverse.variances[self.indices])
+
+    def _at_bound(self, x: Array) -> list[tuple[str, ...]]:
+        names, settings = self.likelihood.names, self.likelihood.settings
+
+        @cache
+        def marked(mask: bytes) -> tuple[str, ...]:
+            return tuple(compress(names, mask))
+
+        masks = ((x <= settings.lower) | (x >= settings.upper)) & ~settings.fixed
+        return [marked(mask.tobytes()) for mask in masks]
+
+    def assemble(self, done: list[tuple[range, Any]]) -> FitTable:
+        """The table of the chunks that are done."""
+        return FitTable.joined(
+            [self._lost(toys, part) if isinstance(part, Lost) else part for toys, part in done]
+        )
+
+    def _lost(self, numbers: range, lost: Lost) -> FitTable:
+        unknown = dict.fromkeys(self._names, math.nan)
+        rows = [
+            FitRow(label, values=unknown, problem=lost.problem) for label in _toy_labels(numbers)
+        ]
+        return FitTable.from_rows(rows)
+
+
+def _toy_labels(numbers: range) -> tuple[str, ...]:
+    return tuple(f"toy {number}" for number in numbers)

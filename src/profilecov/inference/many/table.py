@@ -1,34 +1,34 @@
 """The results of many fits, a row for each."""
 
-import csv
-import io
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from profilecov.display import Table, Tabular, rounded
-from profilecov.errors import InputError
-from profilecov.formats.plain.cells import protected
-from profilecov.formats.text import PathLike, to_json, write_atomically
-from profilecov.gaussian.arrays import Array
+from profilecov.display import MOST_ROWS, Table, Tabular, rounded
+from profilecov.formats.saving import save
+from profilecov.formats.text import PathLike
+from profilecov.gaussian.arrays import Array, read_only
 
 _MOST_COLUMNS = 2
+_MOST_PROBLEMS = 5
 
 
-def table_suffix(path: PathLike) -> str:
-    """The suffix of a file for a table of fits, if it is one that can be written."""
-    if (suffix := Path(path).suffix.lower()) not in (".json", ".csv"):
-        raise InputError(f"{path}: the suffix chooses the format. Use .json or .csv.")
-    return suffix
+def problem_tables(problems: Mapping[str, str]) -> list[Table]:
+    """A table of the first few problems, if there are any."""
+    notes = [f"{label}: {text}" for label, text in islice(problems.items(), _MOST_PROBLEMS)]
+    if len(problems) > len(notes):
+        notes.append(f"... and {len(problems) - len(notes)} more.")
+    return [Table("Problems", notes=notes)] if notes else []
 
 
 @dataclass(frozen=True)
 class FitRow:
-    """One fit: the best-fit B and their profiled errors.
+    """One fit: the best-fit parameters of interest and their profiled errors.
 
     `problem` says why it has no errors or, if `twice_nll` is NaN too, no result.
     """
@@ -41,76 +41,113 @@ class FitRow:
     problem: str | None = None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FitTable(Tabular):
-    """The `rows` of many fits, in order. In the arrays, what a fit could not give is NaN."""
+    """Many fits, in order. In the arrays, what a fit could not give is NaN.
 
-    rows: tuple[FitRow, ...]
+    Attributes
+    ----------
+    labels, twice_nll, at_bound
+        For each fit its name, its −2 ln L, and the parameters that ended on a bound.
+    names, values, errors
+        The parameters of interest, and their best fits and profiled errors with a row for each fit.
+    problems
+        What went wrong, by the label of the fit.
+    """
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names of B: the columns of `values` and `errors`."""
-        return tuple(dict.fromkeys(name for row in self.rows for name in row.values))
+    labels: tuple[str, ...]
+    names: tuple[str, ...]
+    twice_nll: Array
+    values: Array
+    errors: Array
+    at_bound: tuple[tuple[str, ...], ...]
+    problems: Mapping[str, str]
 
-    @property
-    def values(self) -> Array:
-        """The best-fit B, with a row for each fit."""
-        return self._columns(row.values for row in self.rows)
+    def __post_init__(self) -> None:
+        for array in (self.twice_nll, self.values, self.errors):
+            read_only(array)
 
-    @property
-    def errors(self) -> Array:
-        """The profiled errors, with a row for each fit."""
-        return self._columns(row.errors for row in self.rows)
+    @classmethod
+    def from_rows(cls, rows: Sequence[FitRow]) -> "FitTable":
+        """The table of fits that may each have other parameters."""
+        names = tuple(dict.fromkeys(name for row in rows for name in row.values))
+        return cls(
+            tuple(row.label for row in rows),
+            names,
+            np.array([row.twice_nll for row in rows]),
+            np.array([[row.values.get(name, np.nan) for name in names] for row in rows]),
+            np.array([[row.errors.get(name, np.nan) for name in names] for row in rows]),
+            tuple(row.at_bound for row in rows),
+            {row.label: row.problem for row in rows if row.problem},
+        )
 
-    @property
-    def problems(self) -> dict[str, str]:
-        """What went wrong, by the label of the fit."""
-        return {row.label: row.problem for row in self.rows if row.problem}
+    @classmethod
+    def joined(cls, parts: Sequence["FitTable"]) -> "FitTable":
+        """Tables of the same parameters, one below the other."""
+        return cls(
+            tuple(chain.from_iterable(part.labels for part in parts)),
+            parts[0].names,
+            np.concatenate([part.twice_nll for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.errors for part in parts]),
+            tuple(chain.from_iterable(part.at_bound for part in parts)),
+            {label: text for part in parts for label, text in part.problems.items()},
+        )
 
-    def _columns(self, rows: Iterable[Mapping[str, float]]) -> Array:
-        names = self.names
-        return np.array([[row.get(name, np.nan) for name in names] for row in rows])
+    @cached_property
+    def rows(self) -> tuple[FitRow, ...]:
+        """Each fit by itself. For very many fits, the arrays take far less memory."""
+        return tuple(self._rows())
+
+    def _rows(self) -> Iterator[FitRow]:
+        def known(numbers: Array) -> dict[str, float]:
+            pairs = zip(self.names, numbers.tolist(), strict=True)
+            return {name: number for name, number in pairs if not math.isnan(number)}
+
+        for row, label in enumerate(self.labels):
+            figures = float(self.twice_nll[row]), known(self.values[row]), known(self.errors[row])
+            yield FitRow(label, *figures, self.at_bound[row], self.problems.get(label))
 
     def to_dict(self) -> dict[str, Any]:
         """Every row, for JSON."""
-        return {"names": self.names, "rows": [asdict(row) for row in self.rows]}
+        return {"names": self.names, "rows": [vars(row) for row in self._rows()]}
+
+    def to_rows(self) -> list[Sequence[Any]]:
+        """Headings and every row, for CSV."""
+        columns: list[tuple[str, Any]] = [
+            ("fit", self.labels),
+            ("twice_nll", self.twice_nll.tolist()),
+        ]
+        for name, values, errors in zip(self.names, self.values.T, self.errors.T, strict=True):
+            columns += [(name, values.tolist()), (f"{name} error", errors.tolist())]
+        columns.append(("at_bound", map(" ".join, self.at_bound)))
+        columns.append(("problem", map(self.problems.get, self.labels)))
+        headings, cells = zip(*columns, strict=True)
+        return [headings, *zip(*cells, strict=True)]
 
     def save(self, path: PathLike) -> None:
         """Write the table as .json or .csv, whole or not at all."""
-        if table_suffix(path) == ".json":
-            write_atomically(path, to_json(self.to_dict()) + "\n")
-            return
-        headings = [protected(f"{name}{end}") for name in self.names for end in ("", " error")]
-        figures = np.stack([self.values, self.errors], axis=-1).reshape(len(self.rows), -1)
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(["fit", "twice_nll", *headings, "at_bound", "problem"])
-        for row, numbers in zip(self.rows, figures.tolist(), strict=True):
-            words = map(protected, (" ".join(row.at_bound), row.problem or ""))
-            writer.writerow([protected(row.label), row.twice_nll, *numbers, *words])
-        write_atomically(path, text.getvalue().encode())
+        save(self, path)
 
     def __repr__(self) -> str:
-        return f"<FitTable of {len(self.rows)} fits, {len(self.problems)} with problems>"
+        return f"<FitTable of {len(self.labels)} fits, {len(self.problems)} with problems>"
 
     def tables(self) -> list[Table]:
         names = self.names[:_MOST_COLUMNS]
 
         def cell(row: FitRow, name: str) -> str:
             value, error = row.values.get(name, math.nan), row.errors.get(name, math.nan)
-            return (
-                f"{rounded(value, error)} ± {rounded(error, error)}{'*' * (name in row.at_bound)}"
-            )
+            spread = "" if math.isnan(error) else f" ± {rounded(error, error)}"
+            return f"{rounded(value, error)}{spread}{'*' * (name in row.at_bound)}"
 
         rows = [
             (row.label, rounded(row.twice_nll, 1.0), *(cell(row, name) for name in names))
-            for row in self.rows
+            for row in islice(self._rows(), MOST_ROWS)
         ]
-        notes = [f"{len(self.rows)} fits, {len(self.problems)} with problems. * is on a bound."]
+        notes = [f"{len(self.labels)} fits, {len(self.problems)} with problems. * is on a bound."]
+        if len(rows) < len(self.labels):
+            notes.append(f"The first {len(rows)} fits are shown.")
         if len(names) < len(self.names):
             notes.append(f"The first {len(names)} of {len(self.names)} quantities are shown.")
-        tables = [Table("Fits", ("fit", "-2 ln L", *names), rows, notes)]
-        if problems := [f"{label}: {text}" for label, text in self.problems.items()]:
-            rest = [f"... and {len(problems) - 5} more."] * (len(problems) > 5)
-            tables.append(Table("Problems", notes=problems[:5] + rest))
-        return tables
+        fits = Table("Fits", ("fit", "-2 ln L", *names), rows, notes)
+        return [fits, *problem_tables(self.problems)]
