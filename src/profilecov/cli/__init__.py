@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from profilecov import __version__
-from profilecov.cli import bins, checks, covariances, many
+from profilecov.cli import bins, checks, covariances, impacts, limits, many, surrogates
 from profilecov.display import printable
 from profilecov.errors import ProfileCovError
 
@@ -18,6 +18,11 @@ class _BadInput(click.ClickException):
 
 
 class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # A command also answers to the name of its function in Python.
+        name = cmd_name.replace("_", "-")
+        return super().get_command(ctx, "upper-limit" if name == "upper-limits" else name)
+
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
@@ -46,9 +51,10 @@ def main() -> None:
       profilecov run workspace.json --poi 'mu_bin*' -o result.json
 
     The exit status is 0 on success, 1 if a check or some of many fits failed, and 2 on bad input.
+    A long job that is stopped keeps what has finished, and exits with 130 or 143.
     """
 
 
-for module in (checks, bins, many, covariances):
+for module in (checks, surrogates, bins, many, limits, impacts, covariances):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -1,0 +1,208 @@
+"""The distributions of a test statistic from toys, and the limits that follow."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from profilecov.errors import FitError, naming
+from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.settings import Settings
+from profilecov.gaussian.arrays import Array
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.limits.formulas import QUANTILES
+from profilecov.inference.limits.results import ClsCurve, Toys
+from profilecov.inference.limits.signal import SignalFits
+from profilecov.inference.many.jobs import Interrupted, Lost, run_chunks
+from profilecov.inference.many.toys import afresh, distinct, throw, toy_chunks
+
+Result = TypeVar("Result")
+
+# Statistics closer than this differ only by the fits' rounding, and are tied.
+_TIE = 1e-7
+_GRID_RATIO = 1.2
+_MOST_STEPS = 40
+
+
+@dataclass(frozen=True)
+class ToyPlan:
+    """How many toys to throw under each hypothesis, with which seed, and where to fit them."""
+
+    count: int
+    seed: int
+    executor: Executor | None = None
+    progress: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Distributions:
+    """The observed statistic, and the sorted ones of toys with signal and without."""
+
+    observed: float
+    signal: Array
+    background: Array
+    toys: Toys
+
+    @staticmethod
+    def tail(statistics: Array, q: Any) -> Any:
+        """The share of the toys whose statistic is at least q."""
+        below = np.searchsorted(statistics, q * (1 - _TIE) - _TIE)
+        return (len(statistics) - below) / len(statistics)
+
+    @staticmethod
+    def tail_error(statistics: Array, share: float) -> float:
+        """The binomial error of a share. An empty tail is as uncertain as one of a single toy."""
+        count = len(statistics)
+        return math.sqrt(max(share * (1 - share), (share < 1) / count) / count)
+
+    def tails(self) -> tuple[float, float]:
+        """CLs+b and CLb."""
+        signal, background = (self.tail(q, self.observed) for q in (self.signal, self.background))
+        return float(signal), float(background)
+
+    def cls(self) -> tuple[float, float]:
+        """CLs and its statistical error; NaN if no background toy is as extreme as the data."""
+        clsb, clb = self.tails()
+        if not clb:
+            return math.nan, math.nan
+        errors = self.tail_error(self.signal, clsb), self.tail_error(self.background, clb)
+        return clsb / clb, math.hypot(errors[0], errors[1] * clsb / clb) / clb
+
+    def expected_cls(self) -> Array:
+        """The five quantiles of CLs among the background's toys."""
+        q = self.background
+        return np.quantile(self.tail(self.signal, q) / self.tail(q, q), QUANTILES)
+
+
+@dataclass(frozen=True, eq=False)
+class _ToyFitter:
+    """Computes the statistics of toys. `truths` has a row with signal, and one without."""
+
+    likelihood: CompiledLikelihood
+    settings: Settings
+    near: Minimum
+    index: int
+    truths: Array
+    discovery: bool
+    seed: int
+
+    def __call__(self, numbers: range) -> Array:
+        """A row of statistics for each hypothesis; NaN where a fit failed."""
+        thrown = [throw(self.likelihood, self.truths[h], numbers, self.seed, h) for h in (0, 1)]
+        (first, in_first), (second, in_second) = map(distinct, thrown)
+        truths = np.repeat(self.truths, [len(first), len(second)], axis=0)
+        q = self._statistics(np.concatenate([first, second]), truths)
+        return np.array([q[in_first], q[len(first) + in_second]])
+
+    def _statistics(self, data: Array, truths: Array) -> Array:
+        tested, side = (self.truths[1], -1) if self.discovery else (self.truths[0], 1)
+        value, near = tested[self.index], afresh(self.near)
+
+        def refit(held: list[int], starts: Array, data: Array) -> Any:
+            values = np.full((len(data), len(held)), value)
+            return self.likelihood.refit(
+                near, np.array(held), values, starts=starts, settings=self.settings, data=data
+            )
+
+        held = refit([self.index], np.tile(tested, (len(data), 1)), data)
+        q, possible = np.where(np.isnan(held.nll), np.nan, 0.0), np.isfinite(held.nll)
+        # The slope tells on which side μ̂ lies. On one side the statistic is zero by definition.
+        rows = np.isinf(held.nll) | (possible & (side * held.gradient[:, self.index] > 0))
+        if rows.any():
+            starts = np.where(possible[:, None], held.x + truths - tested, truths)
+            free = refit([], starts[rows], data[rows])
+            with np.errstate(invalid="ignore"):
+                rises = np.maximum(2 * (held.nll[rows] - free.nll), 0.0)
+            rises[side * (free.x[:, self.index] - value) > 0] = 0.0
+            q[rows] = np.where(np.isfinite(free.nll), rises, np.nan)
+        return q
+
+
+def distributions(
+    fits: SignalFits, value: float, plan: ToyPlan, conclude: Callable[[Distributions], Result]
+) -> Result:
+    """Throw toys at the best fits with μ = `value` and μ = 0, and `conclude` from them."""
+    truths, nlls = fits.hypotheses(value, 0.0)
+    for strength, nll in zip((value, 0.0), nlls, strict=True):
+        fits.require_possible(strength, nll)
+    discovery = fits.test_stat == "q0"
+    observed = fits.statistic(0.0, nlls[1]) if discovery else fits.statistic(value, nlls[0])
+    likelihood = fits.likelihood.detached()
+    task = _ToyFitter(
+        likelihood, fits.settings, fits.best, fits.index, truths, discovery, plan.seed
+    )
+
+    def assemble(done: list[tuple[range, Any]]) -> Result:
+        lost = [q.problem for _, q in done if isinstance(q, Lost)]
+        q = np.hstack(
+            [np.full((2, len(chunk)), np.nan) if isinstance(q, Lost) else q for chunk, q in done]
+        )
+        signal, background = (np.sort(row[~np.isnan(row)]) for row in q)
+        if not (len(signal) and len(background)):
+            with naming(fits.likelihood.label):
+                raise FitError(" ".join(["No toy could be fitted.", *lost[:1]]))
+        toys = Toys(q.shape[1], plan.seed, int(np.isnan(q).sum()))
+        return conclude(Distributions(observed, signal, background, toys))
+
+    chunks = toy_chunks(likelihood, plan.count)
+    return run_chunks(task, chunks, assemble, plan.executor, plan.progress)
+
+
+def toy_limits(
+    fits: SignalFits, level: float, guesses: Sequence[float], plan: ToyPlan
+) -> tuple[list[float], float, ClsCurve, Toys]:
+    """The six limits, the error of the first, the CLs curve and the record of the toys.
+
+    Toys are thrown on a geometric grid of μ, only at the steps that lead from each of the
+    asymptotic `guesses` to its limit. Between two steps ln CLs is taken to be linear.
+    """
+    anchor = next((guess for guess in guesses if guess < math.inf), 1.0)
+    points: dict[int, tuple[Array, float, int]] = {}
+
+    def summary(found: Distributions) -> tuple[Array, float, int]:
+        cls, error = found.cls()
+        return np.array([cls, *found.expected_cls()]), error, found.toys.failed
+
+    def cls_at(step: int) -> Array:
+        if step not in points:
+            points[step] = distributions(fits, anchor * _GRID_RATIO**step, plan, summary)
+        return points[step][0]
+
+    def limit(column: int) -> tuple[float, float]:
+        if math.isinf(guesses[column]):
+            return math.inf, math.nan
+        step = round(math.log(guesses[column] / anchor, _GRID_RATIO))
+        direction = 1 if cls_at(step)[column] > level else -1
+        for _ in range(_MOST_STEPS):
+            if math.isnan(cls_at(step)[column]):
+                break
+            ends = sorted([step, step := step + direction])
+            allowed, excluded = (cls_at(end)[column] for end in ends)
+            if allowed > level >= excluded:
+                low, high = (anchor * _GRID_RATIO**end for end in ends)
+                share, slope = _crossing(allowed, excluded, level)
+                error = (1 - share) * points[ends[0]][1] + share * points[ends[1]][1]
+                return low + share * (high - low), error / slope * (high - low)
+        return math.nan, math.nan
+
+    try:
+        limits = [limit(column) for column in range(len(guesses))]
+    except Interrupted:
+        raise Interrupted from None  # The toys of one grid point are no part of a limit.
+    steps = sorted(points)
+    table = np.reshape([points[step][0] for step in steps], (-1, len(guesses)))
+    errors = np.array([points[step][1] for step in steps])
+    curve = ClsCurve(anchor * _GRID_RATIO ** np.array(steps), table[:, 0], table[:, 1:], errors)
+    toys = Toys(plan.count, plan.seed, sum(failed for *_, failed in points.values()))
+    return [float(value) for value, _ in limits], float(limits[0][1]), curve, toys
+
+
+def _crossing(allowed: float, excluded: float, level: float) -> tuple[float, float]:
+    """At what share of a step CLs falls to `level`, and by how much it falls per step there."""
+    if not excluded:
+        return 1 - level / allowed, allowed
+    fall = math.log(allowed / excluded)
+    return math.log(allowed / level) / fall, level * fall

@@ -1,0 +1,233 @@
+"""What a hypothesis test, a limit and a significance return."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from profilecov.display import Table, Tabular, rounded
+from profilecov.gaussian.arrays import Array, read_only
+from profilecov.inference.limits.formulas import BAND_NAMES
+
+EXPECTED = tuple(f"expected {band}" for band in BAND_NAMES)
+_STATISTICS = {"qtilde": "q̃", "q": "q", "q0": "q₀"}
+
+
+def figure(number: float, error: float = 0.0) -> str:
+    """A number to four digits, or with the statistical error that it has."""
+    if error > 0 and math.isfinite(number):
+        return f"{rounded(number, error, digits=2)} ± {rounded(error, error, digits=2)}"
+    return "-" if math.isnan(number) else f"{number:#.4g}".removesuffix(".")
+
+
+def confidence(level: float) -> str:
+    """A level of CLs as physicists quote it: 0.05 is '95% CL'."""
+    return f"{100 * (1 - level):.10g}% CL"
+
+
+@dataclass(frozen=True)
+class Toys:
+    """The toys behind a result: their `count` under each hypothesis, and how many fits `failed`."""
+
+    count: int
+    seed: int
+    failed: int = 0
+
+
+def method(test_stat: str, toys: Toys | None) -> list[str]:
+    """Sentences on how a result was found."""
+    statistic = f"Test statistic {_STATISTICS[test_stat]}"
+    if toys is None:
+        return [f"{statistic}, asymptotic formulas."]
+    failures = f"The fits of {toys.failed} toys failed, and they are left out."
+    return [
+        f"{statistic}, {toys.count} toys under each hypothesis, seed {toys.seed}.",
+        failures if toys.failed else "Every toy was fitted.",
+    ]
+
+
+class Figures(Tabular):
+    """A frozen dataclass whose public fields are the whole result."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if hasattr(value, "setflags"):
+                read_only(value)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, for JSON."""
+        public = [field.name for field in fields(self) if field.name[0] != "_"]  # type: ignore[arg-type]
+        found = {name: getattr(self, name) for name in public}
+        return {name: asdict(it) if isinstance(it, Toys) else it for name, it in found.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HypoTest(Figures):
+    """The test of one signal strength, `poi` = `value`.
+
+    Attributes
+    ----------
+    cls, clsb, clb
+        The observed CLs, and the two tail probabilities whose ratio it is.
+    expected
+        The CLs expected without signal, from −2σ to +2σ.
+    statistic
+        The observed value of `test_stat`.
+    error, toys
+        With toys, the statistical error of `cls`, and their count, seed and failed fits.
+    """
+
+    poi: str
+    value: float
+    test_stat: str
+    statistic: float
+    cls: float
+    clsb: float
+    clb: float
+    expected: Array
+    error: float = 0.0
+    toys: Toys | None = None
+    notes: tuple[str, ...] = ()
+
+    def to_rows(self) -> list[Sequence[Any]]:
+        """Headings and one row, for CSV."""
+        return [
+            ["poi", "value", "CLs", "error", "CLs+b", "CLb", *EXPECTED],
+            [self.poi, self.value, self.cls, self.error, self.clsb, self.clb, *self.expected],
+        ]
+
+    def __repr__(self) -> str:
+        return f"<HypoTest of {self.poi} = {self.value:g}: CLs = {figure(self.cls, self.error)}>"
+
+    def tables(self) -> list[Table]:
+        rows = [("observed", figure(self.cls, self.error))]
+        rows += zip(EXPECTED, map(figure, self.expected), strict=True)
+        notes = [
+            f"CLs+b = {figure(self.clsb)} and CLb = {figure(self.clb)}.",
+            *method(self.test_stat, self.toys),
+            *self.notes,
+        ]
+        return [Table(f"Test of {self.poi} = {self.value:g}", ("", "CLs"), rows, notes)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ClsCurve(Figures):
+    """CLs at rising `values`: `observed`, its `errors` from toys, and rows of five `expected`."""
+
+    values: Array
+    observed: Array
+    expected: Array
+    errors: Array
+
+    def to_rows(self) -> list[Sequence[Any]]:
+        """Headings and a row for each value, for CSV."""
+        columns = self.values, self.observed, self.errors, *self.expected.T
+        return [["value", "CLs", "error", *EXPECTED], *zip(*columns, strict=True)]
+
+    def __repr__(self) -> str:
+        return f"<ClsCurve at {len(self.values)} values>"
+
+    def tables(self) -> list[Table]:
+        rows = [list(map(figure, row)) for row in zip(self.values, self.observed, *self.expected.T)]  # noqa: B905
+        return [Table("CLs", ("value", "observed", *BAND_NAMES), rows)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UpperLimit(Figures):
+    """The values of `poi` at which CLs falls to `level`; infinite if it never does.
+
+    Attributes
+    ----------
+    observed
+        The limit from the data.
+    expected
+        The limits expected without signal, from −2σ to +2σ.
+    best_fit
+        The value that fits the data best.
+    error, toys
+        With toys, the statistical error of `observed`, and their count, seed and failed fits.
+    """
+
+    poi: str
+    level: float
+    test_stat: str
+    observed: float
+    expected: Array
+    best_fit: float
+    _trace: Callable[[], ClsCurve]
+    error: float = 0.0
+    toys: Toys | None = None
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def curve(self) -> ClsCurve:
+        """CLs against the parameter, with its bands. Without toys it is fitted when first used."""
+        return self._trace()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, the curve included, for JSON."""
+        return {**super().to_dict(), "curve": self.curve.to_dict()}
+
+    def to_rows(self) -> list[Sequence[Any]]:
+        """Headings and one row, for CSV."""
+        return [
+            ["poi", "level", "observed", "error", *EXPECTED],
+            [self.poi, self.level, self.observed, self.error, *self.expected],
+        ]
+
+    def __repr__(self) -> str:
+        limit = figure(self.observed, self.error)
+        return f"<UpperLimit: {self.poi} < {limit} at {confidence(self.level)}>"
+
+    def tables(self) -> list[Table]:
+        rows = [("observed", figure(self.observed, self.error))]
+        rows += zip(EXPECTED, map(figure, self.expected), strict=True)
+        notes = [
+            f"The best fit is {self.best_fit:.4g}.",
+            *method(self.test_stat, self.toys),
+            *self.notes,
+        ]
+        title = f"Upper limit on {self.poi} at {confidence(self.level)}"
+        return [Table(title, ("", "limit"), rows, notes)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Significance(Figures):
+    """How strongly the data reject `poi` = 0.
+
+    Attributes
+    ----------
+    observed, p_value
+        The significance in σ, and the one-sided p-value.
+    expected, expected_p_value
+        Their medians if `poi` is in truth `value`.
+    error, toys
+        With toys, the statistical error of `p_value`, and their count, seed and failed fits.
+    """
+
+    poi: str
+    value: float
+    observed: float
+    p_value: float
+    expected: float
+    expected_p_value: float
+    error: float = 0.0
+    toys: Toys | None = None
+    notes: tuple[str, ...] = ()
+
+    def to_rows(self) -> list[Sequence[Any]]:
+        """Headings and one row, for CSV."""
+        names = ["poi", "observed", "p_value", "error", "value", "expected", "expected_p_value"]
+        return [names, [getattr(self, name) for name in names]]
+
+    def __repr__(self) -> str:
+        return f"<Significance of {self.poi}: {self.observed:.3f}σ, {self.expected:.3f}σ expected>"
+
+    def tables(self) -> list[Table]:
+        rows = [
+            ("observed", f"{self.observed:.3f}σ", figure(self.p_value, self.error)),
+            (f"expected at {self.value:g}", f"{self.expected:.3f}σ", figure(self.expected_p_value)),
+        ]
+        notes = [*method("q0", self.toys), *self.notes]
+        return [Table(f"Significance of {self.poi}", ("", "significance", "p-value"), rows, notes)]
