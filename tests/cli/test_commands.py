@@ -167,6 +167,7 @@ def test_stability_and_regularize():
         (["breakdown", "w.json", "--group", "jes"], "NAME=PATTERN"),
         (["breakdown", "w.json", "--table", "1"], "--table does not apply"),
         (["breakdown", CASES / "errordef-mix.json", "--poi", "a"], "--poi does not apply"),
+        (["breakdown", "w.json", "--no-percent"], "--percent does not apply"),
         (["regularize", "w.json"], "workspace"),
         (["regularize", "w.json", "--threshold", "3", "--no-regularize"], "not both"),
         (["breakdown", "w.json", CASES / "errordef-mix.json"], "is no workspace"),

@@ -211,5 +211,6 @@ def test_adding_matches_by_name_and_keeps_the_values():
     assert_array_equal(total.values, [1, 2, 3])
     with pytest.raises(InputError, match="'d' is missing"):
         measured + Covariance([[1]], names=["d"])
-    with pytest.raises(InputError, match=r"names=cov\.names"):
-        measured + np.eye(3)
+    assert (measured + np.eye(3))["b", "b"] == 2
+    with pytest.raises(InputError, match="whole matrix"):
+        measured + np.ones(3)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import profilecov as pc
 from profilecov.cli.model import CONSTRAINT_OPTIONS, MODEL_OPTIONS, likelihood
@@ -25,7 +26,7 @@ def joint(paths: Sequence[str], options: dict[str, Any], *, required: bool = Tru
     """
     others = [path for path in paths if "pois" not in options or not _is_workspace(path)]
     if not others:
-        _refuse(READING_OPTIONS, options, f"{paths[0]} is a workspace")
+        _refuse(READING_OPTIONS, f"{paths[0]} is a workspace")
         source = paths[0] if len(paths) == 1 else list(paths)
         return pc.from_pyhf(likelihood(source, options), options["pois"] or None)
     if len(paths) > 1:
@@ -33,7 +34,7 @@ def joint(paths: Sequence[str], options: dict[str, Any], *, required: bool = Tru
             f"{others[0]} is no workspace, and only workspaces can be fitted together. Join "
             "results with `profilecov combine` first."
         )
-    _refuse(("pois", *MODEL_OPTIONS, *CONSTRAINT_OPTIONS), options, f"{paths[0]} is no workspace")
+    _refuse(("pois", *MODEL_OPTIONS, *CONSTRAINT_OPTIONS), f"{paths[0]} is no workspace")
     return covariance(paths[0], options, joint=required or None)
 
 
@@ -50,8 +51,12 @@ def _is_workspace(path: str) -> bool:
     return False
 
 
-def _refuse(keys: tuple[str, ...], options: dict[str, Any], reason: str) -> None:
+def _refuse(keys: tuple[str, ...], reason: str) -> None:
     """Whoever gives an option that would have no effect expects another result."""
-    for option in click.get_current_context().command.params:
-        if option.name in keys and options[option.name]:
+    ctx = click.get_current_context()
+    for option in ctx.command.params:
+        if (
+            option.name in keys
+            and ctx.get_parameter_source(option.name) is not ParameterSource.DEFAULT
+        ):
             raise InputError(f"{option.opts[-1]} does not apply: {reason}.")

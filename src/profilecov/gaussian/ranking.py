@@ -114,6 +114,12 @@ class Ranking(Tabular):
     def __repr__(self) -> str:
         return f"<Ranking of {len(self.names)} nuisance parameters>"
 
+    def _cell(self, row: int, column: int) -> str:
+        shift = self.up[row, column]
+        if shift == 0 and self.impacts[row, column] != 0:
+            return "on bound"
+        return rounded(shift, self.measured.errors[row], signed=True)
+
     def tables(self) -> list[Table]:
         shown, errors = self.measured.names[:_MOST_COLUMNS], self.measured.errors
         rows = [
@@ -121,10 +127,7 @@ class Ranking(Tabular):
                 self.names[index],
                 rounded(self.pulls[index], 1.0, signed=True),
                 rounded(self.kappas[index], 1.0),
-                *(
-                    rounded(self.up[row, index], errors[row], signed=True)
-                    for row in range(len(shown))
-                ),
+                *(self._cell(row, index) for row in range(len(shown))),
             )
             for index in self.order()
         ]
@@ -133,7 +136,7 @@ class Ranking(Tabular):
             "linearly from the covariance. Refits, which `impacts` makes, can differ."
         ]
         if not np.allclose(self.up, self.impacts, rtol=1e-6, atol=0):
-            notes.append("A shift stops at a bound. The order is that without bounds.")
+            notes.append("Shifts stop at bounds. The order is that of the shifts without bounds.")
         if len(shown) < len(errors):
             notes.append(
                 f"The order counts all {len(errors)} quantities; the first {len(shown)} are shown."

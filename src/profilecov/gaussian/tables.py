@@ -73,7 +73,9 @@ def joint_tables(joint: "JointCovariance") -> list[Table]:
         )
     ]
     notes = [
-        f"stat freezes all {len(joint.nuisance_names)} nuisance parameters; total frees them.",
+        f"stat freezes all {count} nuisance parameters; total frees them."
+        if (count := len(joint.nuisance_names))
+        else "There are no nuisance parameters, so stat is the total.",
         *(joint.fit.notes() if joint.fit else ()),
         *joint.profiled.notes(),
         *joint.notes,

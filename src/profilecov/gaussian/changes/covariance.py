@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from profilecov.errors import InputError
+from profilecov.gaussian.arrays import numbers
 from profilecov.gaussian.bounds import holding
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
 from profilecov.gaussian.names import matching, positions, renamed
@@ -56,14 +57,17 @@ def propagated(
     return derived(old, derivation)._changed(joint=joint)
 
 
-def widened(old: "Covariance", other: object) -> "Covariance":
+def widened(old: "Covariance", other: Any) -> "Covariance":
     """`old + other`."""
     other = getattr(other, "profiled", other)
     if not isinstance(other, type(old)):
-        raise InputError(
-            "Only a Covariance can be added to a covariance, as its names say which row is "
-            "which. For an array, use Covariance(array, names=cov.names)."
-        )
+        square = numbers(other, "What is added to a covariance")
+        if square.shape != old.matrix.shape:
+            raise InputError(
+                f"An array of shape {square.shape} cannot be added to a covariance of {len(old)} "
+                "quantities. Give a whole matrix, or a Covariance whose names say which it covers."
+            )
+        other = type(old)(square, names=old.names)
     for term in (old, other):
         term.require_errors("a sum")
     rows = positions(other.names, old.names, "the covariance that is added to")
