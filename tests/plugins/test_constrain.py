@@ -5,10 +5,23 @@ import pickle
 import numpy as np
 import pyhf
 import pytest
-from models import built, case, differences, random_point, rich
+from models import (
+    built,
+    case,
+    differences,
+    factor,
+    normsys,
+    per_bin,
+    random_point,
+    rich,
+    sample,
+    workspace,
+)
 from scipy import stats
+from surrogate_points import unfolding
 
 import profilecov as pc
+from profilecov.errors import NonGaussianWarning
 
 NAMES = ["nu", "mc_sr[1]", "shape[0]", "jes", "k"]
 
@@ -122,3 +135,229 @@ def test_names_the_model_lacks_and_double_constraints():
     twice = pc.constrain(constrained()[0], pc.Covariance([[1e-6]], [0.9], ["mu"]))
     fit = pc.Likelihood(twice, data=pyhf.Workspace(rich()).data(twice)).fit()
     assert fit["mu"] == pytest.approx(0.9, abs=1e-4)
+
+
+def region(name, observed, *samples, poi="k"):
+    return workspace({name: (observed, samples)}, poi=poi)
+
+
+def control(*more):
+    """It measures k to 10%, nearly all of it from `lumi_`. Its data are just as expected."""
+    return region("cr", [1e4], sample("b", [1e4], factor("k"), normsys("lumi_", 1.1, 0.9), *more))
+
+
+def search(*more):
+    background = sample("b", [1e3], factor("k"), normsys("lumi_", 1.1, 0.9), *more)
+    return region("sr", [1100], sample("s", [100], factor("mu")), background, poi="mu")
+
+
+def fit_of(spec, measurement, poi="mu", **options):
+    model = pc.constrain(pyhf.Workspace(spec).model(), measurement, **options)
+    return pc.from_pyhf(model, poi, data=pyhf.Workspace(spec).data(model))
+
+
+def test_the_private_parts_of_pyhf_that_it_replaces():
+    from pyhf.tensor.common import _TensorViewer, _tensorviewer_from_sizes
+
+    model = built(rich())[0]
+    assert {"_config", "constraint_model", "fullpdf_tv"} <= set(vars(model))
+    assert model.config.par_order is model.config._par_order
+    assert {"npars", "parameters", "par_map"} <= set(vars(model.config))
+    assert _TensorViewer([[1], [0]]).stitch([np.ones(1), np.zeros(1)]).tolist() == [0, 1]
+    parts = _tensorviewer_from_sizes([1, 2], ["main", "aux"], None).split(np.arange(3))
+    assert [part.tolist() for part in parts] == [[0], [1, 2]]
+
+
+@pytest.mark.parametrize("form", ["joint", "profiled", "saved", "full"])
+def test_a_shared_systematic_cancels_as_in_the_fit_of_both(form, tmp_path):
+    joint = pc.from_pyhf(control())
+    pc.save(pc.run(control(), check=False), tmp_path / "run.json")
+    given = {"joint": joint, "saved": pc.load(tmp_path / "run.json")}
+    found = fit_of(search(), given[form] if form in given else getattr(joint, form))
+    expected = pc.from_pyhf([control(), search()], "mu")
+    assert found.profiled.errors == pytest.approx(expected.profiled.errors, rel=1e-6)
+    assert found.profiled.errors == pytest.approx(np.sqrt(1100 + 100) / 100, rel=1e-4)
+
+
+def test_a_systematic_can_be_declared_separate():
+    found = fit_of(search(), pc.from_pyhf(control()).profiled, separate="lumi*")
+    assert found.profiled.errors[0] > 1.4
+
+
+def test_a_systematic_with_another_prior_is_a_question():
+    other = search()
+    other["measurements"][0]["config"]["parameters"] = [{"name": "lumi_", "auxdata": [0.5]}]
+    earlier = pc.from_pyhf(control()).profiled
+    with pytest.raises(pc.InputError, match=r"'lumi_' is 0.5 ± 1 in the model, but 0 ± 1.*shared"):
+        fit_of(other, earlier)
+    assert fit_of(other, earlier, shared="lumi_").fit["lumi_"] == pytest.approx(0, abs=1e-6)
+
+
+def test_staterrors_stay_apart_unless_shared():
+    earlier = pc.from_pyhf(control(per_bin("mc", "staterror", [500])))
+    later = search(per_bin("mc", "staterror", [50]))
+    for given in (earlier, earlier.full, earlier.profiled):
+        apart, tied = fit_of(later, given), fit_of(later, given, shared="mc")
+        assert apart.profiled.errors == pytest.approx(np.sqrt(1200 + 2 * 2500) / 100, rel=1e-4)
+        assert tied.profiled.errors == pytest.approx(np.sqrt(1200) / 100, rel=1e-4)
+
+
+def test_the_models_parameter_of_interest_is_not_constrained_by_accident():
+    earlier = pc.from_pyhf([control(), search()], "k").profiled
+    later = search()
+    later["observations"][0]["data"] = [1300]
+    with pytest.warns(UserWarning, match=r"parameter of interest 'mu' is taken to differ"):
+        assert fit_of(later, earlier).values == pytest.approx([3.0], abs=1e-4)
+    assert fit_of(later, earlier, shared="mu").values[0] < 2.2
+
+
+def test_hidden_nuisance_parameters_never_count_twice_in_silence():
+    model, earlier = built(search())[0], pc.from_pyhf(control())
+    with pytest.raises(pc.InputError, match=r"has profiled 'lumi_', which the model has too"):
+        pc.constrain(model, pc.surrogate(control()))
+    with pytest.warns(UserWarning, match=r"no longer knows its nuisance parameters"):
+        pc.constrain(model, earlier.profiled.with_joint(None))
+
+    second = region(
+        "cr2", [50], sample("b", [50], factor("mu"), normsys("lumi_", 1.1, 0.9)), poi="mu"
+    )
+    lacking = built(region("sr", [9], sample("s", [9], factor("mu"), factor("k"))))[0]
+    once = pc.constrain(lacking, earlier.profiled)
+    with pytest.raises(pc.InputError, match=r"each contain 'lumi_'.*combine"):
+        pc.constrain(once, pc.from_pyhf(second).profiled)
+
+
+def test_the_same_data_count_once():
+    earlier = pc.from_pyhf(control())
+    with pytest.raises(pc.InputError, match=r"same data"):
+        pc.combine([earlier, fit_of(search(), earlier.profiled)])
+    with pytest.raises(pc.InputError, match=r"count twice"):
+        pc.constrain(pc.Likelihood(control()), earlier)
+
+
+def silent(*names):
+    """A model whose data say nearly nothing about these normalisations."""
+    samples = [sample(name, [1e-9], factor(name)) for name in names]
+    wide = [{"name": name, "bounds": [[-20, 20]]} for name in names]
+    return workspace({"quiet": ([1], [sample("b", [1.0]), *samples])}, wide, poi=names[0])
+
+
+@pytest.mark.parametrize("kind", ["covariance", "regularised", "surrogate"])
+@pytest.mark.parametrize("names", [("mu1", "mu2"), ("mu2",)])
+def test_a_best_fit_on_its_bound_stays_there(kind, names):
+    source = case("two-pois-one-on-bound"), ["mu1", "mu2"]
+    given = pc.surrogate(*source) if kind == "surrogate" else pc.from_pyhf(*source).profiled
+    given = given.regularize() if kind == "regularised" else given
+    plain, data = built(silent(*names))
+    model = pc.constrain(plain, given, drop_missing=True)
+    fit = pc.Likelihood(model, data=[*data, *model.config.auxdata]).fit()
+    best = {"mu1": 0.0, "mu2": 1.0}
+    assert [fit[name] for name in names] == pytest.approx([best[n] for n in names], abs=1e-5)
+    assert set(model.config.suggested_bounds()) == {(0, 10)}
+    assert set(map(tuple, plain.config.suggested_bounds())) == {(-20, 20)}
+
+
+def test_bounds_that_exclude_each_other():
+    measurement = pc.Covariance([[1.0]], [30.0], ["a"], bounds=[(25, None)])
+    with pytest.raises(pc.InputError, match=r"'a' is within \(-20.0, 20.0\).*from 25 to inf"):
+        pc.constrain(built(silent("a"))[0], measurement)
+
+
+def test_without_values_it_takes_the_centres_that_it_replaces():
+    plain = built(rich())[0]
+    names = ["jes", "mc_sr[1]", "shape[0]"]
+    model = pc.constrain(plain, pc.Covariance(np.diag([0.5, 0.01, 0.01]), names=names))
+    start = model.config.suggested_init()
+    assert model.config.auxdata == pytest.approx(model.expected_auxdata(start))
+    with pytest.raises(pc.InputError, match=r"no constraint on 'k' to take a centre from"):
+        pc.constrain(plain, pc.Covariance(np.eye(2), names=["jes", "k"]))
+
+
+def test_a_failed_check_is_a_warning_that_names_the_surrogate():
+    failed = pc.crosscheck(case("curved-valley"), ["a", "b"]).joint.profiled
+    with pytest.warns(NonGaussianWarning, match=r"surrogate"):
+        pc.constrain(built(silent("a", "b"))[0], failed)
+
+
+def test_a_subclass_keeps_its_own_logpdf():
+    class Penalised(pyhf.Model):
+        def logpdf(self, pars, data):
+            return super().logpdf(pars, data) - 7
+
+    spec = {"channels": silent("a")["channels"]}
+    ours, plain = (
+        pc.constrain(kind(spec, poi_name="a"), pc.Covariance([[1.0]], [1.0], ["a"]))
+        for kind in (Penalised, pyhf.Model)
+    )
+    assert ours.logpdf([1.0], [1, 1]) == plain.logpdf([1.0], [1, 1]) - 7
+
+
+@pytest.fixture(scope="module")
+def curved():
+    """A surrogate with terms of every kind, and a model and data that it constrains."""
+    surrogate = pc.surrogate(unfolding(3, events=8.0), "mu*").rename({"mu0": "k", "mu2": "nu"})
+    model = pc.constrain(built(rich(), poi_name="mu")[0], surrogate, drop_missing=True)
+    return surrogate, model, pyhf.Workspace(rich()).data(model)
+
+
+def test_a_surrogate_adds_its_chi2(curved, rng):
+    (surrogate, model, data), (plain, plain_data) = curved, built(rich())
+    assert surrogate.to_document()["terms"]
+    assert model.config.par_names == [*plain.config.par_names, "mu1"]
+    likelihood = pc.Likelihood(model, data=data)
+    x = random_point(likelihood, rng, 1.0)
+    chi2 = surrogate.chi2(dict(zip(model.config.par_names, x, strict=True)))
+    expected = plain.logpdf(x[:-1], plain_data)[0] - (chi2 + 3 * np.log(2 * np.pi)) / 2
+    assert model.logpdf(x, data)[0] == pytest.approx(expected, rel=1e-10)
+    assert likelihood.nll(x) == pytest.approx(-expected, rel=1e-10)
+    np.testing.assert_allclose(likelihood.gradient(x), differences(likelihood.nll, x), 1e-6, 1e-6)
+    np.testing.assert_allclose(
+        likelihood.hessian(x), differences(likelihood.gradient, x), 1e-6, 1e-6
+    )
+    assert pickle.loads(pickle.dumps(model)).logpdf(x, data) == model.logpdf(x, data)
+    twin = pc.constrain(pc.Likelihood(rich()), surrogate, drop_missing=True)
+    assert twin.nll(x) == pytest.approx(-expected, rel=1e-10)
+    assert twin.to_pyhf().logpdf(x, twin.data)[0] == pytest.approx(expected, rel=1e-10)
+
+
+def test_asimov_data_and_toys_of_a_surrogate(curved, rng):
+    surrogate, model, data = curved
+    likelihood = pc.Likelihood(model, data=data)
+    x = random_point(likelihood, rng, 1.0)
+    asimov = model.expected_data(x)
+    np.testing.assert_allclose(likelihood.with_data(asimov).fit().values, x, atol=1e-6)
+    straightened = surrogate.straightened(dict(zip(model.config.par_names, x, strict=True)))
+    columns = [np.abs(asimov - value).argmin() for value in straightened]
+    np.testing.assert_allclose(asimov[columns], straightened)
+    np.random.seed(1)  # noqa: NPY002  (pyhf draws from NumPy's global generator)
+    ours = np.array([likelihood.sample(x, rng) for _ in range(2000)])
+    for toys in (model.make_pdf(x).sample((2000,)), ours):
+        np.testing.assert_allclose(toys[:, columns].mean(axis=0), straightened, atol=0.1)
+        np.testing.assert_allclose(np.cov(toys[:, columns].T), np.eye(3), atol=0.12)
+
+
+def test_optimizers_agree_on_a_surrogate(curved, use_optimizer):
+    _, model, data = curved
+    use_optimizer()
+    ours = pyhf.infer.hypotest(1.5, data, model)
+    use_optimizer(pyhf.optimize.scipy_optimizer())
+    assert pyhf.infer.hypotest(1.5, data, model) == pytest.approx(ours, abs=5e-4)
+
+
+def test_jax_differentiates_a_surrogate(use_optimizer):
+    jax = pytest.importorskip("jax")
+    surrogate = pc.surrogate(unfolding(2, events=4.0), "mu*")
+    assert surrogate.to_document()["terms"]
+    use_optimizer()
+    pyhf.set_backend("jax")
+    model = pc.constrain(built(silent("mu0", "mu1"))[0], surrogate)
+    x = surrogate.values + 0.3
+    slope = jax.jit(jax.grad(lambda x: -2 * model.constraint_logpdf(np.zeros(2), x).sum()))(x)
+    np.testing.assert_allclose(slope, surrogate.gradient(x), rtol=1e-9)
+
+
+def test_cabinetry_gives_no_wrong_goodness_of_fit_for_a_surrogate(curved):
+    cabinetry = pytest.importorskip("cabinetry")
+    _, model, data = curved
+    with pytest.raises(pc.InputError, match=r"profilecov.cabinetry.fit"):
+        cabinetry.fit._goodness_of_fit(model, data, 0.0)

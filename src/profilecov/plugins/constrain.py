@@ -1,57 +1,80 @@
-"""A covariance as a constraint in a pyhf model."""
+"""An earlier measurement as a constraint in a pyhf model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pyhf
 
-from profilecov.errors import InputError, listing, suggestion
+from profilecov.errors import InputError
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import positions
-from profilecov.plugins.constrained_model import ConstrainedModel
+from profilecov.gaussian.surrogate import Surrogate
+from profilecov.histfactory.description import Description
+from profilecov.inference.adapters import as_compiled
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihood import Likelihood, transformed
+from profilecov.plugins.constraining.matching import Request
+from profilecov.plugins.constraining.model import constrained, outline
+from profilecov.plugins.constraining.terms import Attachment
+from profilecov.plugins.failed_check import warn_if_failed
 
 
 def constrain(
     model: Any,
-    covariance: Covariance | JointCovariance,
+    covariance: Covariance | JointCovariance | Surrogate,
     *,
     rename: Mapping[str, str] | None = None,
     drop_missing: bool = False,
+    shared: str | Iterable[str] = (),
+    separate: str | Iterable[str] = (),
 ) -> Any:
-    """A copy of a `pyhf.Model` in which the named parameters have a multivariate normal constraint.
+    """A copy of a `pyhf.Model` or a `Likelihood` in which a measurement constrains parameters.
 
-    It replaces the model's own constraint on them. Its centre is part of `config.auxdata`, so the
-    data are `observed + model.config.auxdata` of the new model, and toys move it.
+    The constraint replaces the model's own on those parameters, and their bounds narrow to the
+    measurement's. It adds auxiliary data, so the data are `observed + model.config.auxdata` of the
+    new model, and Asimov data and toys move them.
+
+    A covariance from a fit also constrains those of the fit's nuisance parameters that the model
+    has, with their correlations. Their priors then count once.
 
     Parameters
     ----------
     covariance
-        A `Covariance`, or a `JointCovariance`, of which B and θ are both taken.
+        A `Covariance`, a `JointCovariance` or a `Surrogate`. A covariance without values takes the
+        centres of the constraints that it replaces.
     rename
-        {name in the covariance: name in the model}.
+        {name in the measurement: name in the model}.
     drop_missing
-        Marginalise the quantities that the model lacks. By default they are an error.
+        Profile the quantities that the model lacks. By default they are an error.
+    shared
+        Names or patterns of nuisance parameters that really are the model's. This is needed for
+        staterror and shapesys parameters, whose names recur in unrelated analyses.
+    separate
+        Names or patterns of nuisance parameters that are not the model's, despite their names.
     """
-    if not isinstance(model, pyhf.Model) or model.batch_size is not None:
-        raise InputError("constrain takes a pyhf.Model without batching: use workspace.model().")
-    if isinstance(covariance, JointCovariance):
-        covariance = covariance.full
-    if not isinstance(covariance, Covariance):
-        raise InputError("constrain takes a Covariance(matrix, values, names).")
-    if rename:
-        covariance = covariance.rename(rename)
-    known = model.config.par_names
-    missing = sorted(set(covariance.names).difference(known), key=covariance.names.index)
-    if missing and (not drop_missing or len(missing) == len(covariance)):
+    if not isinstance(covariance, Covariance | JointCovariance | Surrogate):
+        raise InputError("constrain takes a Covariance(matrix, values, names) or a Surrogate.")
+    request = Request(covariance, dict(rename or {}), drop_missing, shared, separate)
+    if isinstance(model, Likelihood | CompiledLikelihood):
+        own_data = as_compiled(model).data_ids
+        made: list[Attachment] = []
+
+        def describe(description: Description) -> Description:
+            made.append(request.attachment(description, own_data))
+            return made[0].applied(description)
+
+        result = transformed(model, describe, partial(_attached, made))
+    elif isinstance(model, pyhf.Model) and model.batch_size is None:
+        description = outline(model)
+        result = _attached([request.attachment(description, description.data_ids)], model)
+    else:
         raise InputError(
-            f"The model has no parameter {listing(missing)}. {suggestion(missing[0], known)} "
-            "Map names with rename (--rename), or drop them with drop_missing (--drop-missing)."
+            "constrain takes a Likelihood, or a pyhf.Model without batching: use workspace.model()."
         )
-    if missing:
-        covariance = covariance.select(
-            sorted(set(covariance.names) - set(missing), key=known.index)
-        )
-    parameters = np.array(positions(covariance.names, known))
-    return ConstrainedModel(model, parameters, covariance.values, covariance.cholesky())
+    warn_if_failed(covariance)
+    return result
+
+
+def _attached(attachments: list[Attachment], model: Any) -> Any:
+    return constrained(model, attachments[0].applied(outline(model)))
