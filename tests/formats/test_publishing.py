@@ -122,6 +122,20 @@ def test_an_unchanged_matrix_is_given_once(record):
     assert list(tables) == ["Values", "Covariance matrix", "Correlation matrix"]
 
 
+def test_the_errors_add_up_after_more_is_added(record):
+    widened = record.covariance + pc.Covariance(np.eye(2), names=["a", "b"])
+    for cell, total in zip(
+        cells(published(widened, "out.zip")["Values"]), widened.errors, strict=True
+    ):
+        assert math.hypot(*(error["symerror"] for error in cell["errors"])) == pytest.approx(total)
+
+
+def test_a_free_normalisation_is_not_listed_as_zero():
+    joint = pc.from_pyhf(CASES / "two-pois-one-on-bound.json", "mu1")
+    values = published(joint, "out.zip", groups={"background": "mu2"})["Values"]
+    assert [error["label"] for error in cells(values)[0]["errors"]] == ["stat"]
+
+
 def test_the_tables_alone_give_the_covariance(record):
     pc.save(record, "out.zip", presentation={"edges": [0, 1, 2]})
     loaded = pc.load("out.zip", table="Regularised covariance matrix", values="Values")

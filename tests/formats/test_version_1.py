@@ -28,8 +28,7 @@ def test_a_regularised_run(tmp_path, suffix):
         assert loaded.regularization.modes_raised == 1
         assert loaded.regularize() is loaded
         assert loaded.origin.had_nuisances == (suffix != ".csv")
-    with pytest.raises(pc.InputError, match="same data"):
-        pc.combine([old, pc.load(OLD / f"run{suffix}")])
+        assert loaded.data_ids == pc.load(OLD / f"run{suffix}").data_ids != frozenset()
 
 
 def test_an_array():

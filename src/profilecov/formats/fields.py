@@ -9,9 +9,6 @@ import numpy as np
 
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.regularization.eigenvalues import checked_threshold
-from profilecov.gaussian.regularization.report import Regularization
 
 T = TypeVar("T")
 
@@ -93,26 +90,3 @@ def restored(cls: Any, saved: Mapping[str, Any], **checked: Any) -> Any:
 
 def _tuples(found: Any) -> Any:
     return tuple(map(_tuples, found)) if isinstance(found, list) else found
-
-
-def report_settings(report: Regularization) -> dict[str, Any]:
-    """What a regularisation report holds besides its two matrices."""
-    settings = plain_fields(report, without=("original", "regularized"))
-    return settings | {"blocks": [list(block) for block in report.blocks]}
-
-
-def restored_report(settings: Any, original: Array, regularized: Array) -> Regularization:
-    """The inverse of `report_settings`."""
-    before = Covariance(original).matrix
-    blocks = entry(settings, "blocks", list, [])
-    for block in blocks:
-        indices(array({"blocks": block}, "blocks", None), len(before), "blocks")
-    return restored(
-        Regularization,
-        settings,
-        original=before,
-        regularized=regularized,
-        threshold=checked_threshold(number(settings, "threshold")),
-        blocks=tuple(tuple(map(int, block)) for block in blocks),
-        modes_raised=entry(settings, "modes_raised", int),
-    )

@@ -111,9 +111,11 @@ class Export:
             raise InputError("`groups` needs nuisance parameters, which this result does not have.")
         if joint is None or not has_joint or (groups is None and not _has_sources(joint)):
             return {"total": covariance.errors}
-        errors = dict(joint.breakdown(groups).errors)
+        parts = joint.breakdown(groups)
+        errors = {name: sizes for name, sizes in parts.errors.items() if name not in parts.in_stat}
         added = np.diag(covariance.matrix) - np.diag(joint.profiled.matrix)
-        if covariance.regularization and added.any():
+        # Any excess over the fit is regularisation, even where `+` has dropped the report.
+        if (added > 1e-10 * np.diag(covariance.matrix)).any():
             label = "regularisation (added)" if "regularisation" in errors else "regularisation"
             errors[label] = np.sqrt(np.maximum(added, 0.0))
         return errors

@@ -128,9 +128,9 @@ def _split(text: str, delimiter: str) -> list[list[str]]:
 
 def _comments(text: str) -> Iterator[list[str]]:
     # A tool that changes the delimiter may leave comments as they were, or quote them whole.
-    for line in text.split("\n"):
+    for line in text.splitlines():
         if found := _COMMENT.match(line):
-            (row,) = _split(line.rstrip(), found[1] or ",")
+            row = _split(line.rstrip(), found[1] or ",")[0]
             key, *cells = _split(row[0], ",")[0] if len(row) == 1 else row
             yield [key.removeprefix("# "), *cells]
 

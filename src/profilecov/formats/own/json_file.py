@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from profilecov.formats.own import opening
 from profilecov.formats.own.joint_state import to_joint_state
 from profilecov.formats.own.record import Record
 from profilecov.formats.own.state import HEADER, to_state
@@ -34,13 +33,3 @@ def _with_joint(covariance: Covariance, joint: JointCovariance | None) -> dict[s
     if report := covariance.regularization:
         document["regularization"] |= {"figures": report.to_dict()}
     return document if joint is None else document | {"joint": to_joint_state(joint)}
-
-
-def is_native(document: Any) -> bool:
-    """Whether parsed JSON is ours."""
-    return opening.from_json(document) is not None
-
-
-def from_document(document: dict[str, Any], *, joint: bool) -> Any:
-    """The covariance; or the joint covariance, if it is asked for or is all there is."""
-    return opening.Saved(document).choose(None if joint else False)

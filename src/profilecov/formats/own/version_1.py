@@ -9,7 +9,7 @@ from profilecov.formats.fields import entry
 from profilecov.formats.own.state import FORMAT
 from profilecov.formats.plain.cells import number_at, unprotected
 from profilecov.formats.text import parse_json
-from profilecov.gaussian.check import CheckSummary, Interval
+from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.migration import covariance_from_version_1, joint_from_version_1
@@ -26,15 +26,12 @@ def migrated_joint(joint: JointCovariance, document: dict[str, Any]) -> JointCov
     check = entry(document, "check", dict, {})
     if not check.get("profiles"):
         return joint
-    try:
-        intervals = {
-            name: Interval(*np.array(profile["interval"], float).tolist(), *profile["cut"])
-            for name, profile in check["profiles"].items()
-        }
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError("'check' has damaged intervals. Remove that key.") from error
-    verdict, reason = entry(check, "verdict", str), entry(check, "reason", str)
-    return joint.with_check(CheckSummary(verdict, reason, None, intervals, {}))
+    intervals = {}
+    for name, profile in entry(check, "profiles", dict).items():
+        ends = ["nan" if end is None else end for end in entry(profile, "interval", list)]
+        intervals[name] = ends + entry(profile, "cut", list)
+    summary = check | {"reach": None, "intervals68": intervals, "intervals95": {}}
+    return joint.with_check(CheckSummary.from_document(summary))
 
 
 def migrated_covariance(covariance: Covariance, joint: JointCovariance) -> Covariance:
