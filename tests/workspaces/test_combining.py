@@ -37,7 +37,9 @@ def test_channels_and_per_bin_parameters_stay_apart(rng):
     likelihood = pc.Likelihood([rich(), other(channel="sr", staterror="mc_sr")])
     assert list(likelihood.channels) == ["cr", "sr@1", "sr@2"]
     assert {"mc_sr@1[2]", "mc_sr@2[1]", "mc_cr[0]"} < set(likelihood.names)
-    assert likelihood.fit().twice_nll == pytest.approx(pc.Likelihood([rich(), other()]).fit().twice_nll)
+    assert likelihood.fit().twice_nll == pytest.approx(
+        pc.Likelihood([rich(), other()]).fit().twice_nll
+    )
     x = random_point(likelihood, rng)
     assert likelihood.nll(x) == pytest.approx(-likelihood.to_pyhf().logpdf(x, likelihood.data)[0])
 
@@ -48,10 +50,10 @@ def test_any_order_and_grouping():
         part["observations"][0]["data"] = [count]
     expected = pc.from_pyhf(parts)
     for a, b, c, d in itertools.islice(itertools.permutations(parts), 0, None, 7):
-        for grouped in ([pc.Likelihood([a, b]), pc.Likelihood([c, d])], [[a, b], c, [d]]):
+        for grouped in ([pc.Likelihood([a, b]), pc.Likelihood([c, d])], [pc.Likelihood([a, b]), c, d]):
             joint = pc.from_pyhf(grouped)
             assert joint.values == pytest.approx(expected.values)
-            assert joint.errors == pytest.approx(expected.errors)
+            assert joint.profiled.errors == pytest.approx(expected.profiled.errors)
 
 
 def test_hs3_with_pyhf(rng):

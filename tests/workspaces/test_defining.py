@@ -40,15 +40,17 @@ def test_a_change_of_variables_keeps_the_measurement():
     assert again.values == pytest.approx(plain.values, abs=1e-6)
     assert again.matrix == pytest.approx(plain.matrix, rel=1e-5)
     error = [np.sqrt(plain.matrix.sum())]
-    assert pc.from_pyhf(rich(), "total", **options).errors == pytest.approx(error, rel=1e-5)
+    assert pc.from_pyhf(rich(), "total", **options).profiled.errors == pytest.approx(
+        error, rel=1e-5
+    )
     extra = pc.from_pyhf(rich(), ["total", "mu", "nu"], define={"total": "mu + nu"})
-    assert extra.errors == pytest.approx([*error, *plain.errors], rel=1e-5)
+    assert extra.profiled.errors == pytest.approx([*error, *plain.errors], rel=1e-5)
 
 
 def test_bins_of_a_shapefactor():
     joint = pc.from_pyhf(case("shapefactor-poi"), "mu[0]", define={"mu[1]": "mu[0]"})
     assert len(joint.names) == 1
-    assert joint.errors[0] ** 2 < 0.05
+    assert joint.profiled.errors[0] ** 2 < 0.05
 
 
 def test_formulas_join_those_of_an_hs3_file(rng):
@@ -110,7 +112,7 @@ def test_a_quadratic_coupling_in_the_ttz_unfolding():
     minuit = Minuit(chi2, c=0).migrad()
     joint, profile = pc.from_pyhf(likelihood, "c"), pc.Profile(likelihood, "c")
     assert joint.values[0] == pytest.approx(minuit.values[0], abs=5e-3)
-    assert joint.errors[0] == pytest.approx(minuit.hesse().errors[0], rel=5e-3)
+    assert joint.profiled.errors[0] == pytest.approx(minuit.hesse().errors[0], rel=5e-3)
     places = [-5.3, -4.9, -2.5, -0.6, 0.4]
     expected = [chi2(c) - chi2(joint.values[0]) for c in places]
     assert profile.scan("c", places) == pytest.approx(expected, abs=1e-5)

@@ -25,7 +25,9 @@ def built(name):
 
 
 def point(likelihood, **values):
-    return np.array([*(dict(zip(likelihood.names, likelihood.inits, strict=True)) | values).values()])
+    return np.array(
+        [*(dict(zip(likelihood.names, likelihood.inits, strict=True)) | values).values()]
+    )
 
 
 def rise(likelihood, **values):
@@ -96,7 +98,7 @@ def test_roots_results(name):
 
 
 def test_a_constraint_on_formulas_has_its_own_row():
-    assert "reg" in pc.from_pyhf(built("formula")).breakdown().names
+    assert "reg" in pc.from_pyhf(built("formula")).breakdown().components
 
 
 def test_the_default_analysis_is_never_the_asimov_one():
@@ -281,7 +283,10 @@ def edited(path, value):
     ("document", "words"),
     [
         (edited(["data", 0, "type"], "unbinned"), "data set 'd' is of type 'unbinned'"),
-        (edited(["distributions", 0, "type"], "mixture_dist"), "'model_c' is of type 'mixture_dist'"),
+        (
+            edited(["distributions", 0, "type"], "mixture_dist"),
+            "'model_c' is of type 'mixture_dist'",
+        ),
         (edited(["analyses", 0, "prior"], "p"), "Analysis 'a'.*unknown key 'prior'"),
         (edited(["data", 0, "contents"], [1]), "Data set 'd' has 1 entries.*2 bins"),
         (edited(["data", 0, "contents"], [1, float("nan")]), "bin 1 is NaN"),
@@ -299,7 +304,19 @@ def edited(path, value):
         (custom("f*mu"), "cycle"),
         (custom("x*mu"), "'x' is an observable"),
         (custom("mu", "f_part0"), "'f_part0' is a piece of a formula"),
-        ({**small(), "domains": [{"name": "default_domain", "type": "product_domain", "axes": [{"name": "mu", "min": 2, "max": 1}]}]}, "'mu' has the value.*outside"),
+        (
+            {
+                **small(),
+                "domains": [
+                    {
+                        "name": "default_domain",
+                        "type": "product_domain",
+                        "axes": [{"name": "mu", "min": 2, "max": 1}],
+                    }
+                ],
+            },
+            "'mu' has the value.*outside",
+        ),
     ],
 )
 def test_what_is_not_understood_is_refused_by_name(document, words):
@@ -340,9 +357,9 @@ SEEDS = [
 ODD = [None, True, 0, -1, 2.0, 1e300, 1e-300, 10**400, float("nan"), "", "mu", "\ud800", [], {}]
 
 
-@given(st.sampled_from(SEEDS), st.randoms(use_true_random=True))
+@given(st.sampled_from(range(len(SEEDS))), st.randoms(use_true_random=True))
 def test_damaged_files_raise_only_our_errors(seed, random):
-    document = copy.deepcopy(seed)
+    document = copy.deepcopy(SEEDS[seed])
     for _ in range(random.randint(1, 3)):
         every = list(places(document))
         (node, key), (other, its) = random.choice(every), random.choice(every)

@@ -123,13 +123,11 @@ def test_a_mask_is_pyhfs_prune(channel, rng):
 def test_a_mask_keeps_the_data_that_a_likelihood_has_now(rng):
     whole = pc.Likelihood(rich())
     toy = whole.sample(whole.inits, rng)
-    is_kept = [0, 1, *np.flatnonzero(np.isin(toy, pc.Likelihood(whole, data=toy, mask="sr").data))[2:]]
-    assert len(is_kept) == 5
-    for masked in (
-        pc.Likelihood(whole.with_data(toy), mask="sr"),
-        pc.Likelihood(rich(), data=toy, mask="sr"),
-    ):
-        assert masked.data.tolist() == toy[is_kept].tolist()
+    constrained = [name for name in whole.names if name not in ("k", "mu", "nu")]
+    auxdata = dict(zip(constrained, toy[5:], strict=True))
+    expected = [*toy[:2], *(auxdata[name] for name in ("xs", "mc_cr[0]", "mc_cr[1]"))]
+    assert pc.Likelihood(whole.with_data(toy), mask="sr").data.tolist() == expected
+    assert pc.Likelihood(rich(), data=toy, mask="sr").data.tolist() == expected
 
 
 def test_a_mask_that_pyhf_cannot_follow():
@@ -138,7 +136,7 @@ def test_a_mask_that_pyhf_cannot_follow():
 
     likelihood = pc.Likelihood(workspace({"a": channel(90), "b": channel(120)}), mask="a")
     assert likelihood.names == ("mu", "mc[1]")
-    assert pc.from_pyhf(likelihood).errors == pytest.approx([(0.012 + 0.144**2) ** 0.5])
+    assert pc.from_pyhf(likelihood).profiled.errors == pytest.approx([(0.012 + 0.144**2) ** 0.5])
     with pytest.raises(pc.InputError, match="share a staterror"):
         likelihood.to_pyhf()
 

@@ -17,7 +17,15 @@ MODEL_OPTIONS = (
     *("bounds", "inits", "fixed", "mask", "define"),
 )
 CONSTRAINT_OPTIONS = (
-    *("constraints", "joint_constraint", "rename", "drop_missing", "shared", "separate"),
+    *(
+        "constraints",
+        "joint_constraint",
+        "surrogate_constraint",
+        "rename",
+        "drop_missing",
+        "shared",
+        "separate",
+    ),
 )
 
 
@@ -96,6 +104,7 @@ options = bundle(
     click.option(
         "--joint-constraint", is_flag=True, help="Take a saved run's nuisance parameters too."
     ),
+    click.option("--surrogate-constraint", is_flag=True, help="Take a saved run's surrogate."),
     repeated(
         "--rename", metavar="OLD=NEW", callback=pairs, help="The model's name for a constraint's."
     ),
@@ -127,16 +136,15 @@ def likelihood(workspace: Any, options: dict[str, Any]) -> Any:
 def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
     """The function that applies the constraint files to a likelihood, if there are any."""
     if not options["constraints"]:
-        if any(options[key] for key in CONSTRAINT_OPTIONS):
-            raise InputError(
-                "--joint-constraint, --rename, --drop-missing, --shared and --separate need "
-                "--constraint."
-            )
+        if given := [key.replace("_", "-") for key in CONSTRAINT_OPTIONS if options[key]]:
+            raise InputError(f"--{given[0]} and the like need --constraint.")
         return None
     rename, covariances = dict(options["rename"]), []
     unused = set(rename)
     for path in options["constraints"]:
-        loaded = pc.load(path, joint=options["joint_constraint"])
+        loaded = pc.load(
+            path, joint=options["joint_constraint"], surrogate=options["surrogate_constraint"]
+        )
         if isinstance(loaded, pc.JointCovariance):
             loaded = loaded.full if options["joint_constraint"] else loaded.profiled
         own = {old: new for old, new in rename.items() if old in loaded.names}

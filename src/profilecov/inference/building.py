@@ -57,7 +57,10 @@ class Adjustments:
             if is_given(self.define) or is_given(self.mask):
                 start = start if isinstance(start, Source) else source_of(start)
                 if is_given(self.define):
-                    declared = [*(self.inits or ()), *(self.bounds or ()), *(self.fixed or ())]
+                    given = (self.inits, self.bounds, self.fixed)
+                    declared = [
+                        key for names in given if isinstance(names, Mapping) for key in names
+                    ]
                     start = defined(start, self.define, declared)  # type: ignore[arg-type]
                 before = start.description.parameters
                 start = masked(start, self.mask) if is_given(self.mask) else start  # type: ignore[arg-type]

@@ -205,6 +205,3 @@ def transformed(
     if isinstance(likelihood, Likelihood):
         return public(reshaped(behind(likelihood), describe, wrap))
     return reshaped(likelihood, describe, wrap)
-
-
-compile_specification: Any = None  # Until many/fits.py has moved to PatchedLikelihoods.

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,17 @@ from profilecov.workspaces.source import Conflict, Source
 
 # The fields of a parameter, by the option that sets them.
 _FIELDS = {"inits": ("init",), "bounds": ("lower", "upper"), "fixed": ("fixed",)}
-_CONSTRAINT_KEYS = ("auxdata", "sigmas", "factors")
+_CONSTRAINT_KEYS = {"auxdata", "sigmas", "factors"}
+_KEYS = {*_FIELDS, *_CONSTRAINT_KEYS}
 _BIN = re.compile(r"\[\d+\]$")
+
+
+class _Version(NamedTuple):
+    """A parameter as one workspace has it, and the settings that are not just defaults there."""
+
+    parameter: Parameter
+    label: str
+    stated: set[str]
 
 
 def combined(sources: Sequence[Source]) -> Source:
@@ -150,58 +160,46 @@ def _shared_parameters(
     sources: Sequence[Source], labels: Sequence[str]
 ) -> tuple[list[Parameter], list[Conflict]]:
     """A setting that a workspace states holds for all, and two that differ are in conflict."""
-    versions: dict[str, list[tuple[Parameter, Source, str]]] = {}
+    versions: dict[str, list[_Version]] = {}
     for source, label in zip(sources, labels, strict=True):
         for parameter in source.description.parameters:
-            versions.setdefault(parameter.name, []).append((parameter, source, label))
+            keys = _KEYS if source.stated is None else source.stated.get(_stem(parameter.name), ())
+            versions.setdefault(parameter.name, []).append(_Version(parameter, label, set(keys)))
     conflicts = [conflict for source in sources for conflict in source.conflicts]
-    parameters = []
-    for name, listed in versions.items():
-        merged = listed[0][0]
-        for option, fields in (
-            (_FIELDS | {"constraint": ("constraint",)}).items() if listed[1:] else ()
-        ):
-            keys = _CONSTRAINT_KEYS if option == "constraint" else (option,)
-            values = [
-                (tuple(getattr(p, field) for field in fields), label) for p, _, label in listed
-            ]
-            stated = [
-                value
-                for value, (_, source, _) in zip(values, listed, strict=True)
-                if source.stated is None or set(keys) & set(source.stated.get(_stem(name), ()))
-            ]
-            if option == "constraint":
-                _require_one_constraint(name, values, stated)
-            elif clash := _clash(stated or values):
-                message = (
-                    f"The setting '{option}' of parameter '{name}' is {clash}. Make them agree, "
-                    f"or choose with the option {option} (--{option})."
-                )
-                conflicts.append(Conflict(name, option, message))
-            merged = merged._replace(**dict(zip(fields, (stated or values)[0][0], strict=True)))
-        parameters.append(merged)
+    parameters = [
+        _merged(listed, conflicts) if listed[1:] else listed[0].parameter
+        for listed in versions.values()
+    ]
     return parameters, conflicts
 
 
-def _clash(values: Sequence[tuple[tuple[Any, ...], str]]) -> str | None:
-    """The first two values that differ, with their workspaces, in words."""
-
-    def shown(value: tuple[Any, ...]) -> Any:
-        return list(value) if len(value) > 1 else value[0]
-
-    (first, where), *others = values
-    for value, label in others:
-        if value != first:
-            return f"{shown(first)} in {where} but {shown(value)} in {label}"
-    return None
-
-
-def _require_one_constraint(name: str, values: list[Any], stated: list[Any]) -> None:
-    kinds = [(("none" if c is None else type(c).__name__,), label) for (c,), label in values]
-    if clash := _clash(kinds) or _clash(stated or values):
+def _merged(versions: Sequence[_Version], conflicts: list[Conflict]) -> Parameter:
+    merged = versions[0].parameter
+    for option, fields in _FIELDS.items():
+        stating = [version for version in versions if option in version.stated] or versions
+        if clash := _clash(stating, attrgetter(*fields)):
+            message = (
+                f"The setting '{option}' of parameter '{merged.name}' is {clash}. Make them agree, "
+                f"or choose with the option {option} (--{option})."
+            )
+            conflicts.append(Conflict(merged.name, option, message))
+        merged = merged._replace(**{key: getattr(stating[0].parameter, key) for key in fields})
+    stating = [version for version in versions if version.stated & _CONSTRAINT_KEYS] or versions
+    kinds = _clash(versions, lambda p: p.constraint and type(p.constraint).__name__)
+    if clash := kinds or _clash(stating, attrgetter("constraint")):
         raise InputError(
-            f"The constraint of '{name}' is {clash}. Make them agree, or rename it in one."
+            f"The constraint of '{merged.name}' is {clash}. Make them agree, or rename it in one."
         )
+    return merged._replace(constraint=stating[0].parameter.constraint)
+
+
+def _clash(versions: Sequence[_Version], read: Callable[[Parameter], Any]) -> str | None:
+    """The first two values that differ, with their workspaces, in words."""
+    first, *others = versions
+    for other in others:
+        if (theirs := read(other.parameter)) != (own := read(first.parameter)):
+            return f"{own} in {first.label} but {theirs} in {other.label}"
+    return None
 
 
 def _shared_functions(
@@ -214,10 +212,9 @@ def _shared_functions(
     for part, label in zip(parts, labels, strict=True):
         own: dict[str, Any] = dict.fromkeys(parameter.name for parameter in part.parameters)
         for functions in part.functions:
-            is_formulas = isinstance(functions, Formulas)
-            definitions = getattr(functions, "definitions", {}) if is_formulas else {}
+            definitions = functions.definitions if isinstance(functions, Formulas) else {}
             formulas |= definitions
-            others += [] if is_formulas else [functions]
+            others += [] if definitions else [functions]
             for name in functions.names:
                 own[name] = definitions.get(name, object()), part.function_constraints.get(name)
         for name, meaning in own.items():

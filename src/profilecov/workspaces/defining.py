@@ -12,6 +12,7 @@ from typing import Any
 from profilecov.errors import InputError, listing, naming, suggestion
 from profilecov.histfactory.description import Description, Parameter
 from profilecov.histfactory.formulas.functions import Formulas
+from profilecov.histfactory.formulas.graph import in_order
 from profilecov.histfactory.formulas.parser import Formula, parse
 from profilecov.workspaces.source import Source
 
@@ -78,10 +79,10 @@ def _check_names(
     formulas: Mapping[str, Formula], known: list[str], new: list[str], declared: Collection[str]
 ) -> None:
     """A mistyped name would give another model without a word."""
-    effective = [name for name in formulas if name in known]
-    for name in effective:
-        fresh = [used for used in formulas[name].names if used not in effective]
-        effective += [used for used in fresh if used in formulas or used in new]
+    effective = formulas.keys() & set(known)
+    for name in reversed(in_order(formulas)):
+        if name in effective:
+            effective.update(formulas[name].names)
     for name, formula in formulas.items():
         if name in effective:
             continue

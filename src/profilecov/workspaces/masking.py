@@ -17,6 +17,7 @@ def masked(source: Source, patterns: str | Iterable[str]) -> Source:
     """The source without the matching channels, and without the parameters that only they use."""
     channels = source.description.channels
     with naming("mask"):
+        patterns = patterns if isinstance(patterns, Iterable) else [patterns]
         gone = set(matching(patterns, [channel.name for channel in channels], "channel"))
     if not gone:
         return source
