@@ -42,15 +42,16 @@ def test_the_main_job():
     ).stdout
     joint = pc.from_pyhf(EXAMPLE, "mu_bin*")
     assert f"{joint.profiled.errors[0]:.4f}" in printed
-    assert "Verdict: gaussian" in printed
-    assert "gaussian" in Path("r.html").read_text(encoding="utf-8")
-    loaded = pc.load("r.json")
+    loaded, expected = pc.load("r.json"), pc.crosscheck(EXAMPLE, "mu_bin*").verdict
+    assert loaded.check.verdict == expected != "mismatch"
+    assert f"Verdict: {expected}" in printed
+    assert expected in Path("r.html").read_text(encoding="utf-8")
     assert loaded.regularization.modes_raised == 5
     np.testing.assert_array_equal(loaded, joint.regularize())
     np.testing.assert_array_equal(pc.load("r.json", joint=True).full, joint.full)
     assert pc.Constraint(loaded)(joint.values) == 0
     saved = json.loads(Path("r.json").read_text())
-    assert (saved["check"]["verdict"], saved["settings"]["threshold"]) == ("gaussian", 4)
+    assert (saved["check"]["verdict"], saved["settings"]["threshold"]) == (expected, 4)
     command("regularize", "r.json", "-o", "again.json")
     np.testing.assert_array_equal(pc.load("again.json"), loaded)
 

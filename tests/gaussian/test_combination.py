@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from iminuit import Minuit
-from models import case, rich
+from models import built, case, rich
 from scipy import linalg
 
 import profilecov as pc
@@ -279,3 +279,11 @@ def test_slices_with_other_qualifiers_are_other_quantities(tree):
 def test_a_slice_must_say_which_it_is():
     with pytest.raises(pc.InputError, match="measurement 3 does not say which"):
         pc.combine([in_slice(1, y="0-1"), in_slice(7, y="1-2"), in_slice(3)])
+
+
+def test_a_fit_contains_the_data_of_its_constraint(copies):
+    model, _ = built(observing(1300))
+    constrained = pc.constrain(model, copies[0])
+    second = pc.from_pyhf(constrained, data=[1300, *constrained.config.auxdata])
+    with pytest.raises(pc.InputError, match="the same data"):
+        pc.combine([copies[0], second])
