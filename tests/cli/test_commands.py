@@ -49,7 +49,7 @@ def test_the_main_job():
     assert loaded.regularization.modes_raised == 5
     np.testing.assert_array_equal(loaded, joint.regularize())
     np.testing.assert_array_equal(pc.load("r.json", joint=True).full, joint.full)
-    assert pc.Constraint(loaded)(joint.values) == 0
+    assert pc.Constraint(loaded.with_check(None))(joint.values) == 0
     saved = json.loads(Path("r.json").read_text())
     assert (saved["check"]["verdict"], saved["settings"]["threshold"]) == (expected, 4)
     command("regularize", "r.json", "-o", "again.json")
@@ -94,7 +94,9 @@ def test_constraints_from_files():
     result = as_json("run", "w.json", "--constraint", "c.csv", "--rename", "r=mu", "--drop-missing")
     assert (result["values"][0], result["errors"][0]) == pytest.approx((0.8, 1e-3), rel=1e-3)
     assert result["check"]["verdict"] == "gaussian"
-    command("run", "w.json", "-o", "first.json")
+    command("run", "w.json", "--no-check", "-o", "same.json")
+    assert "count twice" in command("run", "w.json", "--constraint", "same.json", status=2).stderr
+    command("run", "w.json", "--no-check", "--asimov", "-o", "first.json")
     twice = as_json("run", "w.json", "--constraint", "first.json", "--joint-constraint")
     assert twice["errors"][0] < pc.from_pyhf(rich()).profiled.errors[0] * 0.9
 

@@ -284,6 +284,6 @@ def test_a_slice_must_say_which_it_is():
 def test_a_fit_contains_the_data_of_its_constraint(copies):
     model, _ = built(observing(1300))
     constrained = pc.constrain(model, copies[0])
-    second = pc.from_pyhf(constrained, data=[1300, *constrained.config.auxdata])
+    second = pc.from_pyhf(constrained, "mu", data=[1300, *constrained.config.auxdata])
     with pytest.raises(pc.InputError, match="the same data"):
         pc.combine([copies[0], second])
