@@ -72,6 +72,12 @@ def test_published_limits_solve_pyhfs_formulas(name, use_optimizer):
         assert found == pytest.approx(0.05, rel=1e-4)
 
 
+def test_a_hypothesis_far_from_the_best_fit_is_fitted_no_worse_than_from_the_start():
+    likelihood = pc.Likelihood(shared("workspaces/atlas_ttbar_ljets.json"))
+    cold = likelihood.fit(fixed={likelihood.poi: 0.0}).twice_nll - likelihood.fit().twice_nll
+    assert pc.significance(likelihood).observed ** 2 < cold + 1e-6
+
+
 def counting_limit(observed, background, level, band=None):
     """The signal events at the limit, from the closed form of q̃ for one bin."""
 

@@ -168,7 +168,6 @@ def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) ->
             for row in np.flatnonzero(~fitted).tolist()
         }
     stopped = (np.abs(targets - wanted) > 0).any(axis=0)
-    up, down, prefit_up, prefit_down = (*moves, None, None)[:4]
     return Impacts(
         joint.names,
         best[expansion.pois],
@@ -179,10 +178,10 @@ def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) ->
         widths,
         linear.pulls,
         linear.kappas,
-        up,
-        down,
-        prefit_up,
-        prefit_down,
+        moves[0],
+        moves[1],
+        moves[2] if prefit else None,
+        moves[3] if prefit else None,
         tuple(names[row] for row in np.flatnonzero(stopped)),
         expansion.fit.held,
         problems,

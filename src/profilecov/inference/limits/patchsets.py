@@ -159,6 +159,7 @@ def upper_limits(
         }
         cls = np.array([row.cls for row in rows.values()])
         limits = np.array([row.limits for row in rows.values()])
+        failed = sum(row.failed for row in rows.values())
         return LimitTable(
             next((row.poi for row in rows.values() if row.poi), poi or "the signal strength"),
             value,
@@ -173,7 +174,7 @@ def upper_limits(
             limits[:, 0],
             limits[:, 1:6],
             limits[:, 6],
-            plan and Toys(plan.count, plan.seed, sum(row.failed for row in rows.values())),
+            Toys(plan.count, plan.seed, failed) if plan else None,
             {name: row.problem for name, row in rows.items() if row.problem},
         )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from profilecov.histfactory.nll import Nll
 from profilecov.inference.compiled import CompiledLikelihood
 
 _LOWER = 1e-6
+_FAR = 50.0  # The rise of −ln L at 10σ.
 _FEW_EVENTS = 5.0
 
 
@@ -105,6 +107,12 @@ class SignalFits:
         if rows := [row for row, value in enumerate(values) if value != self.best_fit]:
             found = self.at([values[row] for row in rows])
             x[rows], nll[rows] = found.x, found.nll
+        # So far from the best fit minima abound, and the model's own start may lead to a lower one.
+        for row in np.flatnonzero(np.isfinite(nll) & (nll > self.best.nll + _FAR)).tolist():
+            with suppress(FitError):
+                cold = self.likelihood.minimize(self.settings.fixing([self.index], [values[row]]))
+                if cold.nll < nll[row]:
+                    x[row], nll[row] = cold.x, cold.nll
         return x, nll
 
     def require_possible(self, value: float, nll: float) -> None:
