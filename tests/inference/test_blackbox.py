@@ -132,6 +132,24 @@ def test_a_wrapped_logpdf_is_not_replaced_by_the_compiled_one():
     model, data = built(case("fixed-nuisance"))
     joint = pc.from_pyhf(Sharper(model.spec), data=data)
     assert joint.profiled.errors[0] == pytest.approx(0.41761 / 2, rel=1e-4)
+    with pytest.raises(pc.InputError, match="constraint terms of this fit are not known"):
+        joint.breakdown()
+
+
+def test_options_for_black_boxes():
+    options = {"bounds": {"mu": (0, 0.5)}, "inits": {"mu": 0.2}, "fixed": {"zz": 0.4}}
+    spec = case("fixed-nuisance")
+    model, data = built(spec, poi_name="mu")
+    model.logpdf = lambda pars, data, own=model.logpdf: own(pars, data)
+    exact = pc.from_pyhf(spec, **options).profiled
+    for joint in (
+        pc.from_pyhf(model, data=data, **options),
+        pc.from_minuit(minuit_on(spec), "mu", **options),
+    ):
+        assert (joint.fit.hessian, joint.values[0], joint.fit["zz"]) == ("numeric", 0.5, 0.4)
+        np.testing.assert_allclose(
+            [joint.centre, joint.profiled.errors], [exact.centre, exact.errors], 1e-4
+        )
 
 
 @pytest.mark.parametrize("start", [0.0, 0.3, 1.0, 40.0])
@@ -162,8 +180,11 @@ def test_wide_limits():
     )
 
 
-@pytest.mark.parametrize("spec", [rich(), case("high-stat"), case("poi-deficit")])
-def test_refits_agree_with_the_compiled_ones(spec):
+# With a million events, pyhf's own value is good only to 1e-9.
+@pytest.mark.parametrize(
+    ("spec", "precision"), [(rich(), 1e-5), (case("poi-deficit"), 1e-5), (case("high-stat"), 2e-3)]
+)
+def test_refits_agree_with_the_compiled_ones(spec, precision):
     exact, box = as_fittable(spec), as_fittable(minuit_on(spec))
     best, near, poi = exact.minimize(), box.minimize(), exact.choose("mu")
     error = exact.expand(poi).joint().profiled.errors[0]
@@ -171,7 +192,7 @@ def test_refits_agree_with_the_compiled_ones(spec):
     expected, found = exact.refit(best, poi, values), box.refit(near, poi, values)
     np.testing.assert_allclose(found.nll, expected.nll, atol=1e-7, rtol=0)
     slopes = found.gradient[:, poi] * error, expected.gradient[:, poi] * error
-    np.testing.assert_allclose(*slopes, atol=1e-4, rtol=1e-5)
+    np.testing.assert_allclose(*slopes, atol=1e-4, rtol=precision)
     assert found.evaluations < 10 * len(values) * len(box.names)
 
 
@@ -207,7 +228,7 @@ def test_priors_as_a_covariance_or_from_the_cost():
     matrix = np.array([[1.0, 0.6], [0.6, 4.0]])
     prior = pc.Covariance(matrix, [0.5, -1], ["s", "t"])
     normal = cost.NormalConstraint(["t", "s"], [-1, 0.5], matrix[::-1, ::-1])
-    data = cost.LeastSquares([0], [1], 1, lambda _, x, s, t: [x + 2 * s + t])
+    data = cost.LeastSquares([0], [1], 1, lambda _, x, s, t: np.array([x + 2 * s + t]))
     half = cost.NormalConstraint(["s", "t"], [0.5, -1], 2 * matrix)
     for function, priors in (
         (lambda x, s, t: measurement(x, s, t) + normal(t, s), prior),

@@ -31,7 +31,7 @@ def constraint(spec, pois=None, **options):
 
 
 def full_constraint(spec, **options):
-    return pc.Constraint(pc.from_pyhf(spec).full.select(["mu", "jes"]), **options)
+    return pc.Constraint(pc.from_pyhf(spec).full, **options)
 
 
 @pytest.mark.parametrize("first", [constraint, full_constraint, pc.ProfiledCost])
@@ -50,7 +50,14 @@ def test_a_parameter_that_one_term_has_profiled_cannot_be_constrained_by_another
     with pytest.raises(pc.InputError, match="'jes', which another has profiled"):
         constraint(search(130)) + tighter
     total = full_constraint(search(130)) + tighter
-    assert Minuit(total, mu=1, jes=0).migrad().errors["jes"] == pytest.approx(0.0995, abs=1e-4)
+    assert Minuit(total, 1, 0, 1).migrad().errors["jes"] == pytest.approx(0.0995, abs=1e-4)
+
+
+def test_staterrors_of_one_name_are_not_tied():
+    one, other = full_constraint(search(130)), search(120, "jer")
+    with pytest.raises(pc.InputError, match=r"prior of 'mc\[0\]'.*rename"):
+        one + full_constraint(other)
+    assert (one + full_constraint(other, rename={"mc[0]": "own"})).npar == 5
 
 
 def test_independent_terms_add_as_combine_does():
@@ -59,7 +66,7 @@ def test_independent_terms_add_as_combine_does():
     for other in (constraint(search(120), separate="jes"), constraint(search(120, "jer"))):
         minuit = Minuit(pc.Constraint(joints[0]) + other, mu=1).migrad().hesse()
         assert minuit.values[0] == pytest.approx(expected.values[0], abs=5e-3)
-        assert minuit.errors[0] == pytest.approx(expected.errors[0], 2e-3)
+        assert minuit.covariance[0, 0] == pytest.approx(expected.matrix[0, 0], 2e-3)
 
 
 def test_a_typed_covariance_counts_once():

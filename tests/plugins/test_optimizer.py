@@ -1,6 +1,7 @@
 """pyhf.infer on our optimizer."""
 
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -110,17 +111,106 @@ def test_pyhfs_exceptions():
 
 def test_what_cannot_be_compiled_goes_to_pyhf():
     model, data = custom_model()
-    assert mle.fit(data, model)[model.config.poi_index] ** 2 == pytest.approx(
-        pc.Likelihood(rich()).fit()["mu"], 1e-2
-    )
+    with pytest.warns(pc.FallbackWarning, match="custom modifier"):
+        best = mle.fit(data, model)[model.config.poi_index]
+    assert best**2 == pytest.approx(pc.Likelihood(rich()).fit()["mu"], 1e-2)
     data, model = simple()
     start = model.config.suggested_init(), model.config.suggested_bounds()
-    best = pc.Optimizer().minimize(
-        lambda x, *_: np.sum((x - 2) ** 2, keepdims=True), data, model, *start
-    )
+    with pytest.warns(pc.FallbackWarning, match="objective"):
+        best = pc.Optimizer().minimize(
+            lambda x, *_: np.sum((x - 2) ** 2, keepdims=True), data, model, *start
+        )
     np.testing.assert_allclose(best, 2, atol=1e-4)
     model, data = built(case("negative-total-yield"), clip_bin_data=0.0)
-    assert mle.fit(data, model)[0] < -0.5
+    with pytest.warns(pc.FallbackWarning, match="kinks"):
+        assert mle.fit(data, model)[0] < -0.5
+
+
+class Penalised(pyhf.Model):
+    def logpdf(self, pars, data):
+        return super().logpdf(pars, data) - 10 * max(2 - pars[0], 0) ** 2
+
+
+def test_a_model_with_its_own_logpdf_is_fitted_as_it_is(use_optimizer):
+    data, plain = simple()
+    models = [Penalised(plain.spec, poi_name="mu") for _ in range(2)]
+    with pytest.warns(pc.FallbackWarning, match="logpdf") as caught:
+        fits = [mle.fit(data, model) for model in models * 2]
+        hypotest(1.0, data, models[0])
+    assert [warning.filename for warning in caught] == [__file__] * 2
+    use_optimizer(pyhf.optimize.scipy_optimizer())
+    expected = mle.fit(data, models[0])
+    assert expected[0] > 1
+    np.testing.assert_array_equal(fits, [expected] * 4)
+    assert pc.from_pyhf(models[0], data=data).values[0] == pytest.approx(expected[0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "fit"),
+    [
+        ("fixed-nuisance", mle.fit),
+        ("fixed-nuisance", lambda *args, **options: mle.fixed_poi_fit(0.4, *args, **options)),
+        ("poi-deficit", mle.fit),
+        ("shared-normsys-histosys", mle.fit),
+    ],
+)
+def test_the_minuit_of_a_result_is_like_pyhfs(use_optimizer, name, fit):
+    model, data = built(case(name), poi_name="mu")
+    result = fit(data, model, return_result_obj=True)[1]
+    use_optimizer(pyhf.optimize.minuit_optimizer(tolerance=1e-4))
+    ours, theirs = result.minuit, fit(data, model, return_result_obj=True)[1].minuit
+    assert (result["minuit"] is ours, result.nfev > 0, ours.valid) == (True, True, True)
+    assert (ours.parameters, ours.errordef) == (theirs.parameters, 1)
+    assert (ours.fixed[:], ours.limits[:]) == (theirs.fixed[:], theirs.limits[:])
+    assert ours.fval == pytest.approx(theirs.fval, abs=1e-3) == ours.fcn(ours.values)
+    np.testing.assert_allclose(ours.values, theirs.values, atol=5e-3)
+    if name != "poi-deficit":
+        np.testing.assert_allclose(ours.covariance, theirs.covariance, rtol=5e-3, atol=1e-4)
+    for name, interval in theirs.minos().merrors.items():
+        assert ours.minos(name).merrors[name].upper == pytest.approx(interval.upper, 5e-3)
+
+
+def test_the_minuit_of_a_fit_with_nothing_free():
+    model, data = built(case("all-fixed"))
+    result = mle.fit(data, model, return_result_obj=True)[1]
+    assert (result.minuit.fixed[:], result.minuit.fval) == ([True, True], pytest.approx(result.fun))
+
+
+def test_earlier_fits_are_reused():
+    model, data = built(rich(), poi_name="mu")
+
+    def calls(fit, *value):
+        best, result = fit(*value, data, model, return_result_obj=True)
+        best[:] = 0  # The caller's copy.
+        return result.nfev
+
+    first = mle.fixed_poi_fit(2.0, data, model).copy()
+    assert (calls(mle.fit), calls(mle.fixed_poi_fit, 1.5) > 0) == (0, True)
+    assert calls(mle.fixed_poi_fit, 1.5) == 0
+    np.testing.assert_array_equal(mle.fixed_poi_fit(2.0, data, model), first)
+
+
+@pytest.mark.parametrize("name", ["two-branches", "poi-deficit", "interp-kink", "high-stat"])
+def test_results_do_not_depend_on_the_order_of_calls(use_optimizer, name):
+    (model, data), values = built(case(name), poi_name="mu"), [0.1, 0.7, 1.0, 1.2, 1.4, 3.0]
+
+    def scan(order):
+        use_optimizer(pickle.loads(pickle.dumps(pyhf.optimizer)))
+        fits = {v: mle.fixed_poi_fit(v, data, model, return_fitted_val=True) for v in order}
+        return [np.append(*fits[value]) for value in values]
+
+    upwards = scan(values)
+    np.testing.assert_array_equal(scan(values[::-1]), upwards)
+    np.testing.assert_array_equal(scan(values[2:] + values[:2]), upwards)
+    cold = [pc.Likelihood(case(name)).fit(fixed={"mu": value}).twice_nll for value in values]
+    np.testing.assert_allclose(np.array(upwards)[:, -1], cold, atol=1e-7, rtol=0)
+
+
+def test_old_fits_are_forgotten():
+    data, model = simple()
+    for count in range(40, 60):
+        assert mle.fit([count, *data[1:]], model, return_result_obj=True)[1].nfev > 0
+    assert mle.fit([40, *data[1:]], model, return_result_obj=True)[1].nfev > 0
 
 
 def test_the_cache_is_neither_stale_nor_possessive(monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any
 
 from profilecov.errors import InputError, UnsupportedModelError, listing
 from profilecov.fitting.threads import numerics
+from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.inference.blackbox.function import BlackBox
 from profilecov.inference.building import compile_source, is_given
@@ -28,7 +29,9 @@ def as_fittable(source: Any, **options: Any) -> Fittable:
     if isinstance(source, BlackBox):
         return _adjusted(source, options, "a function")
     if _is_minuit(source):
-        return _adjusted(BlackBox.from_minuit(source), options, "a Minuit")
+        from profilecov.inference.blackbox.minuit_cost import minuit_black_box
+
+        return _adjusted(minuit_black_box(source), options, "a Minuit")
     try:
         return as_compiled(source, **options)
     except UnsupportedModelError as error:
@@ -75,16 +78,35 @@ def from_pyhf(source: Any, pois: Patterns = None, **options: Any) -> JointCovari
 
 
 def from_minuit(
-    minuit: Any, pois: Patterns, *, priors: Mapping[str, tuple[float, float]] | None = None
+    minuit: Any,
+    pois: Patterns,
+    *,
+    priors: Covariance | Mapping[str, tuple[float, float]] | None = None,
+    **options: Any,
 ) -> JointCovariance:
     """The joint covariance of any iminuit fit, from a numeric Hessian. `minuit` is not changed.
 
-    `priors` lists the normal constraint terms inside the cost as {name: (centre, width)}, or is
-    {} if it has none. Only `breakdown`, pulls and `combine` need to know.
+    Parameters
+    ----------
+    pois
+        The names or patterns of B, in the order wanted.
+    priors
+        All the normal constraint terms inside the cost, as a `Covariance` with values or as
+        {name: (centre, width)}; {} if it has none. By default they are its `Constraint` and
+        `NormalConstraint` terms. Only `breakdown`, pulls and `combine` need to know.
+    **options
+        bounds, inits and fixed, as for `Likelihood`, in place of the `Minuit`'s own.
     """
+    from profilecov.inference.blackbox.minuit_cost import minuit_black_box, require_consistent
+
     if not _is_minuit(minuit):
         raise InputError(f"from_minuit takes an iminuit.Minuit, not a {type(minuit).__name__}.")
-    return joint_of(BlackBox.from_minuit(minuit, priors), pois)
+    box = _adjusted(minuit_black_box(minuit, priors), options, "a Minuit")
+    with numerics():
+        expansion = box.expand(box.choose(pois))
+        if priors is not None:
+            require_consistent(box, expansion)
+        return expansion.joint()
 
 
 def joint_of(fittable: Fittable, pois: Patterns) -> JointCovariance:

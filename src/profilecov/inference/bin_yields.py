@@ -1,10 +1,14 @@
 """Bin yields as the measured quantities."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from profilecov.errors import InputError, listing, naming, require_memory
+from profilecov.errors import FitError, InputError, listing, naming, require_memory
+from profilecov.fitting.curvature import roles_at
 from profilecov.fitting.objective import TINY
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
@@ -12,12 +16,19 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import matching
 from profilecov.gaussian.square_root import SquareRoot
+from profilecov.histfactory.description import Channel, Sample
 from profilecov.histfactory.model import Model
 from profilecov.inference.adapters import as_compiled
+from profilecov.inference.building import source_of
 from profilecov.inference.compiled import CompiledLikelihood
-from profilecov.inference.expansion import chosen
+from profilecov.inference.expansion import Expansion, chosen
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.priors import describe_priors
+
+# The yields at some parameters, and their slopes along those that a mask marks.
+_Linearized: TypeAlias = Callable[[Array, Array], tuple[Covariance, Array]]
+# Stands in where no channel is left to fit: nothing depends on it.
+_NO_CHANNEL = Channel("none", [Sample("none", [1.0])], [1.0])
 
 
 def from_pyhf_bins(
@@ -36,19 +47,22 @@ def from_pyhf_bins(
     source, **options
         As for `from_pyhf`.
     postfit
-        Take θ and K from the fit. Otherwise they are the priors, and unconstrained parameters
-        stay at their start values.
+        Take θ and K from the fit to all the data. Otherwise the chosen channels' data are not
+        used, and the parameter of interest is held at its start: θ and K are the priors, or, if
+        the yields depend on a parameter that has none, come from a fit to the other channels.
     channels, samples
         Names or patterns of the channels to keep, and of the samples to sum; by default all.
     counting_noise
         Set C_B = diag(ν) rather than zero. Pre-fit, that gives the covariance for a χ² of the data.
     """
-    if hasattr(source, "logpdf") and not postfit and options.get("data") is None:
-        options["asimov"] = True  # Nothing is fitted, so any data will do.
+    is_model = hasattr(source, "logpdf") and not postfit
+    if without_data := is_model and options.get("data") is None and not options.get("asimov"):
+        options["asimov"] = True  # The priors need none.
     likelihood = as_compiled(source, **options)
     model = likelihood.model
     with naming(likelihood.label), numerics():
-        bins, names = _chosen_bins(model, channels)
+        kept = _chosen_channels(model, channels)
+        bins, names = _bins_of(model, kept)
         cells = None if samples is None else _chosen_cells(model, samples)
         require_memory(
             4 * len(bins) * (len(bins) + len(model.names)),
@@ -65,21 +79,37 @@ def from_pyhf_bins(
             shifts[np.abs(shifts) < 1e-40] = 0.0
             return _counting(yields, names, counting_noise), shifts[:, varying]
 
-        if not postfit:
-            return _prefit(likelihood, linearized)
-        solution = likelihood.expand([])
-        notes = [
-            "Post-fit yields are correlated with the data: this gives no valid χ² of the data."
-        ]
-        varying = solution.roles.varying
-        return solution.joint_of(*linearized(solution.roles.x, varying), varying, notes)
+        if postfit:
+            note = (
+                "Post-fit yields are correlated with the data: this gives no valid χ² of the data."
+            )
+            return _at_fit(likelihood.expand([]), linearized, note)
+
+        held = _held(likelihood)
+        normalisations = ~likelihood.settings.fixed & np.isinf(model.widths) & ~held
+        normalisations &= _moving(likelihood, bins, cells)
+        if not normalisations.any() and (model.constraints.measured < len(model.names)).all():
+            return _at_priors(likelihood, linearized, held)
+        others = [name for name in model.channels if name not in kept]
+        if others and without_data:
+            raise InputError(
+                f"{listing(chosen(model.names, normalisations))} must be fitted on the other "
+                "channels, but a pyhf.Model holds no data. Give data=, or asimov=True."
+            )
+        expansion = _fit_elsewhere(likelihood, others, normalisations, held)
+        note = f"The nuisance parameters are fitted on {listing(others) or 'their priors'} alone."
+        return _at_fit(expansion, linearized, note, *_held_notes(likelihood, held))
 
 
-def _chosen_bins(model: Model, channels: Patterns) -> tuple[Array, tuple[str, ...]]:
+def _chosen_channels(model: Model, channels: Patterns) -> list[str]:
     known = list(model.channels)
     kept = known if channels is None else [known[i] for i in matching(channels, known, "channel")]
     if not kept:
         raise InputError("Choose at least one channel.")
+    return kept
+
+
+def _bins_of(model: Model, kept: list[str]) -> tuple[Array, tuple[str, ...]]:
     names = [f"{name}[{index}]" for name in kept for index in range(len(model.channels[name]))]
     if not set(names).isdisjoint(model.names):
         names = [f"yield {name}" for name in names]
@@ -106,7 +136,80 @@ def _counting(yields: Array, names: tuple[str, ...], noise: bool) -> Covariance:
     return Covariance._computed(np.diag(yields * noise + 0.0), yields, names)
 
 
-def _prefit(likelihood: CompiledLikelihood, linearized: Any) -> JointCovariance:
+def _generic_point(likelihood: CompiledLikelihood) -> Array:
+    """A point near the start, where no slope vanishes by accident, as that of c² does at zero."""
+    settings = likelihood.settings
+    x, inward = settings.inits, np.where(settings.inits < settings.upper, 1e-3, -1e-3)
+    step = inward * np.random.default_rng(0).uniform(0.5, 1, len(x)) * np.where(x, np.abs(x), 1)
+    return settings.pinned().clip(x + step)
+
+
+def _moving(likelihood: CompiledLikelihood, bins: Array, cells: Array | None) -> Array:
+    """Which parameters the chosen yields depend on."""
+    slopes = likelihood.model.linearized(_generic_point(likelihood), bins, cells)[1]
+    return ~(np.abs(slopes) < 1e-40).all(axis=0)
+
+
+def _held(likelihood: CompiledLikelihood) -> Array:
+    """The free parameters without a prior that are of interest, or define a quantity that is."""
+    model = likelihood.model
+    quantities = model.derived.extend(_generic_point(likelihood)[:, None])
+    of_interest = np.zeros(len(quantities))
+    for pattern in likelihood.pois:
+        with suppress(InputError):  # A background-only workspace names a POI that it lacks.
+            of_interest[matching(pattern, model.quantities)] = 1.0
+    slopes = model.derived.chain(quantities, np.diag(of_interest)[of_interest > 0])
+    return slopes.any(axis=0) & np.isinf(model.widths) & ~likelihood.settings.fixed
+
+
+def _held_notes(likelihood: CompiledLikelihood, held: Array) -> list[str]:
+    names, starts = chosen(likelihood.names, held), likelihood.settings.inits[held]
+    if len(names) == 1:
+        return [f"The parameter of interest {listing(names)} is held at {starts[0]:g}."]
+    return [f"The parameters of interest {listing(names)} are held at their starts."] * bool(names)
+
+
+def _fit_elsewhere(
+    likelihood: CompiledLikelihood, others: list[str], normalisations: Array, held: Array
+) -> Expansion:
+    """Fit the other channels. Unlike a mask, this keeps the parameters that they do not use."""
+    description, settings = source_of(likelihood).description, likelihood.settings
+    channels = [channel for channel in description.channels if channel.name in others]
+    rest = CompiledLikelihood.from_description(
+        replace(description, channels=channels or [_NO_CHANNEL])
+    )
+    wanted = np.flatnonzero(normalisations).tolist()
+    try:
+        minimum = rest.minimize(settings.fixing(held, settings.inits[held]))
+        if not (idle := normalisations & roles_at(minimum, wanted).unused).any():
+            expansion = rest.expand(wanted, minimum)
+            return expansion if others else replace(expansion, data_ids=description.data_ids)
+        cause = "Those do not." if others else "Here every channel is chosen."
+    except FitError as error:
+        idle, cause = normalisations, str(error)
+    names = chosen(likelihood.names, idle)
+    example = names[0] if names else "NAME"
+    raise InputError(
+        f"The yields depend on {listing(names, 12)}, which no prior constrains, so the channels "
+        f"that are not chosen must determine the value. {cause} Choose channels (--channel) "
+        "that leave the control regions out, or "
+        f"hold it with fixed={{'{example}': 1}} (--fixed {example}=1)."
+    )
+
+
+def _at_fit(expansion: Expansion, linearized: _Linearized, *notes: str) -> JointCovariance:
+    varying = expansion.roles.varying
+    joint = expansion.joint_of(*linearized(expansion.roles.x, varying), varying, notes)
+    if not expansion.constrained:
+        return joint
+    slopes = np.array(list(expansion.constrained.values()))[:, varying]
+    cross = slopes @ joint.cross_covariance.T
+    return replace(joint, inherited=dict(zip(expansion.constrained, cross, strict=True)))
+
+
+def _at_priors(
+    likelihood: CompiledLikelihood, linearized: _Linearized, held: Array
+) -> JointCovariance:
     model, x, free = likelihood.model, likelihood.settings.inits.copy(), ~likelihood.settings.fixed
     varying = free & np.isfinite(model.widths)
     auxdata = likelihood.data[model.bin_count :]
@@ -117,7 +220,6 @@ def _prefit(likelihood: CompiledLikelihood, linearized: Any) -> JointCovariance:
     if len(priors.links):
         root = SquareRoot.dense(np.linalg.inv(np.linalg.cholesky(priors.precision().toarray())).T)
     notes = [f"Fixed and left out: {listing(chosen(model.names, ~free))}."] * bool((~free).any())
-    if unconstrained := chosen(model.names, free & ~varying):
-        notes.append(f"With no prior, frozen at their start values: {listing(unconstrained)}.")
+    notes += _held_notes(likelihood, held)
     stat, shifts = linearized(x, varying)
     return JointCovariance(stat, shifts, priors.names, x[varying], root, priors, notes=tuple(notes))

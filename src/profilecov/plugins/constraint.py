@@ -89,6 +89,8 @@ class Constraint(Term):
         limits = self._own_limits() if model is None else _limits_of(model)
         super().__init__(limits, contents, separate, ndata=len(given), has_grad=model is None)
         self._measured = frozenset(given.names)
+        if self.prior is not None:
+            self._per_bin = self.prior.origin.per_bin
         warn_if_failed(given)
 
     def _own_limits(self) -> Limits:

@@ -35,12 +35,18 @@ class Term(Summand):
             contents = contents._replace(nuisances=frozenset(known) - own)
         self.contents, self.data_ids = contents, contents.data_ids
         self._measured = frozenset(limits)
+        self._per_bin: frozenset[str] = frozenset()
 
     @staticmethod
     def _check_sum(terms: Sequence[Any]) -> None:
         ours = [term for term in terms if isinstance(term, Term)]
         require_independent([term.contents for term in ours], what="Term")
         for one, other in permutations(ours, 2):
+            if tied := one._per_bin & other._per_bin:
+                raise InputError(
+                    f"Two terms each hold the prior of {listing(sorted(tied))}. Such names of a "
+                    "bin's own uncertainty recur by accident: rename them, or use combine."
+                )
             if (
                 hidden := ((one.contents.nuisances or frozenset()) - one._measured)
                 & other._measured

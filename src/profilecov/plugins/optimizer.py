@@ -1,20 +1,24 @@
 """The optimizer that makes `pyhf.infer` run on the compiled likelihood."""
 
 import logging
+import warnings
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 import pyhf
 from scipy.optimize import OptimizeResult
 
-from profilecov.errors import FitError, InputError
+from profilecov.errors import FallbackWarning, FitError, InputError
 from profilecov.fitting.curvature import invert_at, roles_at
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.compiled import CompiledLikelihood
-from profilecov.workspaces.built_model import as_array, compile_built
+from profilecov.plugins.earlier_fits import EarlierFits, Problem
+from profilecov.workspaces.built_model import compile_built
+from profilecov.workspaces.pyhf_internals import as_array
 
 log = logging.getLogger(__name__)
 
@@ -22,31 +26,45 @@ _FLAGS = ("return_uncertainties", "return_correlations", "return_fitted_val", "r
 _SHARED_OPTIONS = {"do_grad", "do_stitch", "maxiter", "tolerance"}
 _SCIPY_OPTIONS = {"verbose", "method", "solver_options"}
 _MINUIT_OPTIONS = {"strategy"}
+_MOST_MODELS = 8
 
 
 class _Result(OptimizeResult):
-    @property
-    def minuit(self) -> Any:
-        """A `Minuit` at the minimum, over the free parameters, for scripts that go on to MINOS."""
+    """A result whose `minuit`, for scripts that go on to MINOS, is made when it is first read."""
+
+    def __missing__(self, key: str) -> Any:
+        if key != "minuit":
+            raise KeyError(key)
         from profilecov.inference.minuit import seeded_minuit
 
-        if "minuit" not in self:
-            self["minuit"] = seeded_minuit(*vars(self)["fitted"])
-        return self["minuit"]
+        self[key] = seeded_minuit(*vars(self)["fitted"], as_pyhf=True)
+        return self[key]
 
 
 class Optimizer:
     """Use as `pyhf.set_backend("numpy", pc.Optimizer())`.
 
     Fits always converge fully, so the options of pyhf's own optimizers are accepted and have no
-    effect. What cannot be compiled goes to `fallback`: by default pyhf's SciPy optimizer, or its
-    Minuit one if errors are asked for.
+    effect. Earlier minima are reused, and no result depends on the order of the calls.
+
+    Parameters
+    ----------
+    fallback
+        The optimizer for what is not provably pyhf's own likelihood: by default pyhf's SciPy
+        optimizer, or its Minuit one if errors are asked for. Each such model gets one
+        `FallbackWarning` that says why.
     """
 
     name = "profilecov"
 
     def __init__(self, *, fallback: Any = None) -> None:
         self.fallback = fallback
+        self._fits: WeakKeyDictionary[Any, EarlierFits] = WeakKeyDictionary()
+        self._warned_models: WeakSet[Any] = WeakSet()
+        self._warned_types: set[type] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), {"fallback": self.fallback}
 
     def minimize(
         self,
@@ -62,28 +80,51 @@ class Optimizer:
         known = {*_FLAGS, *_SHARED_OPTIONS, *_SCIPY_OPTIONS, *_MINUIT_OPTIONS}
         if unknown := sorted(set(options) - known):
             raise pyhf.exceptions.Unsupported(f"Unsupported options were passed in: {unknown}.")
-        problem = (objective, data, pdf, init_pars, par_bounds, fixed_vals)
+        call = (objective, data, pdf, init_pars, par_bounds, fixed_vals)
         if objective is not pyhf.infer.mle.twice_nll:
-            return self._delegate(problem, options, "the objective is not pyhf's twice_nll")
+            return self._delegate(call, options, "The objective is not pyhf's twice_nll.")
         try:
-            model = compile_built(pdf)
-            settings = _settings(model.names, init_pars, par_bounds, fixed_vals or [])
-            compiled = CompiledLikelihood(
-                model, model.checked_data(as_array(data), np.zeros(0)), settings
-            )
+            fits = self._fits_of(pdf)
+            settings = _settings(fits.model.names, init_pars, par_bounds, fixed_vals or [])
+            problem = Problem.of(fits.model.checked_data(as_array(data), np.zeros(0)), settings)
         except InputError as error:
-            return self._delegate(problem, options, str(error))
+            # Data of the wrong length are for pyhf to refuse, and no reason to warn.
+            objective(init_pars, data, pdf)
+            return self._delegate(call, options, str(error))
         try:
-            minimum = compiled.minimize()
+            return _returns(fits, problem, *(options.get(flag, False) for flag in _FLAGS))
         except FitError as error:
-            if not model.rates.smooth:
-                return self._delegate(problem, options, str(error))
+            if not fits.model.rates.smooth:
+                return self._delegate(call, options, str(error))
             failure = OptimizeResult(x=settings.inits, success=False, message=str(error))
             raise pyhf.exceptions.FailedMinimization(failure) from error
-        return _returns(compiled, minimum, *(options.get(flag, False) for flag in _FLAGS))
 
-    def _delegate(self, problem: tuple[Any, ...], options: dict[str, Any], reason: str) -> Any:
-        log.info("Using pyhf's own optimizer: %s", reason)
+    def _fits_of(self, pdf: Any) -> EarlierFits:
+        model, poi, start = compile_built(pdf), pdf.config.poi_index, 0.0
+        if poi is not None:
+            members = pdf.config.param_set(pdf.config.poi_name)
+            start = members.suggested_init[0]
+        fits = self._fits.get(pdf)
+        if fits is None or fits.model is not model or (fits.poi, fits.start) != (poi, start):
+            if len(self._fits) >= _MOST_MODELS:
+                self._fits.clear()
+            fits = self._fits[pdf] = EarlierFits(model, poi, start)
+        return fits
+
+    def _warn_once(self, pdf: Any, reason: str) -> None:
+        try:
+            warned, key = self._warned_models, pdf
+            WeakSet([pdf])
+        except TypeError:
+            warned, key = self._warned_types, type(pdf)  # type: ignore[assignment]
+        if key not in warned:
+            warned.add(key)
+            message = f"profilecov.Optimizer hands this fit to a slower optimizer. {reason}"
+            # The caller of pyhf.infer.mle.fit.
+            warnings.warn(message, FallbackWarning, stacklevel=5)
+
+    def _delegate(self, call: tuple[Any, ...], options: dict[str, Any], reason: str) -> Any:
+        self._warn_once(call[2], reason)
         optimizer = self.fallback
         if optimizer is None:
             with_minuit = any(options.get(flag) for flag in _FLAGS[:2]) or "strategy" in options
@@ -91,7 +132,7 @@ class Optimizer:
             options = {key: value for key, value in options.items() if key not in foreign}
             kinds = pyhf.optimize
             optimizer = kinds.minuit_optimizer() if with_minuit else kinds.scipy_optimizer()
-        return optimizer.minimize(*problem, **options)
+        return optimizer.minimize(*call, **options)
 
     def __repr__(self) -> str:
         return "profilecov.Optimizer()"
@@ -103,24 +144,26 @@ def _settings(names: tuple[str, ...], inits: Any, bounds: Any, fixed_vals: Any) 
 
 
 def _returns(
-    compiled: CompiledLikelihood,
-    minimum: Minimum,
+    fits: EarlierFits,
+    problem: Problem,
     uncertainties: bool,
     correlations: bool,
     value: bool,
     result_object: bool,
 ) -> Any:
-    tensor = pyhf.tensorlib.astensor
-    result = _Result(x=tensor(minimum.x), fun=tensor(2 * minimum.nll), success=True, status=0)
+    tensor, spent = pyhf.tensorlib.astensor, fits.evaluations
+    x, nll = fits.point(problem)
+    result = _Result(x=tensor(x.copy()), fun=tensor(2 * nll), success=True, status=0)
     result.update(message="Optimization terminated successfully.", unc=None, corr=None)
-    result.__dict__["fitted"] = compiled, minimum
     if uncertainties or correlations or result_object:
+        fitted = vars(result)["fitted"] = fits.minimum(problem)
         errors, correlation = _errors(
-            compiled, minimum, correlations or result_object, uncertainties or correlations
+            *fitted, correlations or result_object, uncertainties or correlations
         )
         result.update(unc=tensor(errors), corr=None if correlation is None else tensor(correlation))
+        result.nfev = fits.evaluations - spent
         if uncertainties:
-            result.x = tensor(np.column_stack([minimum.x, errors]))
+            result.x = tensor(np.column_stack([x, errors]))
     wanted = (
         (result.x, True),
         (result.corr, correlations),

@@ -136,8 +136,8 @@ def profile_slopes(box: Box, end: Descent, held: Array, guide: Guide, domain: Bo
 
 def _solve(hessian: Array, vector: Array, among: Array) -> Array:
     units = np.diag(hessian)[among] ** -0.5
-    scaled = hessian[np.ix_(among, among)] * np.outer(units, units)
-    return units * np.linalg.solve(scaled, units * vector[among])
+    root = whitening(hessian[np.ix_(among, among)] * np.outer(units, units), floor=1e-12)
+    return units * (root @ (root.T @ (units * vector[among])))
 
 
 def _directions(box: Box, x: Array, hessian: Array, size: float) -> Array:
@@ -177,9 +177,9 @@ def _update(hessian: Array, moved: Array, change: Array, free: Array) -> None:
     if found < 0.2 * curved:
         share = 0.8 * curved / (curved - found)
         change = share * change + (1 - share) * expected
-    if curved > 0:
-        hessian += np.outer(change, change) / (moved @ change)
-        hessian -= np.outer(expected, expected) / curved
+    added = np.outer(change, change) / (moved @ change) - np.outer(expected, expected) / curved
+    if np.isfinite(added).all() and (np.diag(hessian + added) > 0).all():
+        hessian += added
 
 
 def _step(box: Box, x: Array, gradient: Array, hessian: Array) -> Array:

@@ -82,12 +82,6 @@ class BlackBox:
     def pyhf_nll(self) -> None:
         """There is no second account of this likelihood."""
 
-    @staticmethod
-    def from_minuit(minuit: Any, priors: Any = None) -> "BlackBox":
-        from profilecov.inference.blackbox.minuit_cost import minuit_black_box
-
-        return minuit_black_box(minuit, priors)
-
     def measuring(self, pois: Patterns) -> "BlackBox":
         return self
 

@@ -7,6 +7,7 @@ import pyhf
 
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
+from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.nll import WALL
 from profilecov.inference.blackbox.function import BlackBox, function_id
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
@@ -46,12 +47,29 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
         return pyhf_nll(model, x, data) + WALL * float(np.sum(sunk(x) ** 2)) / 2
 
     constraints = None
-    if isinstance(model, pyhf.Model):
+    if isinstance(model, pyhf.Model) and (terms := _constraints(model, data)) is not None:
         per_bin = np.zeros(config.npars, dtype=bool)
         for name, kind in config.modifiers:
             if kind in BIN_ERROR_TYPES:
                 per_bin[config.par_slice(name)] = True
-        constraints = (constraints_of(model), data[config.nmaindata :], per_bin)
+        constraints = (terms, data[config.nmaindata :], per_bin)
     names, pois = tuple(config.par_names), (config.poi_name,) * bool(config.poi_name)
     identity = function_id(names, settings, nll)
     return BlackBox(names, settings, nll, identity, pois, constraints, edges)
+
+
+def _constraints(model: Any, data: Array) -> Constraints | None:
+    """The model's constraint terms, if they are on parameters and its `logpdf` counts them once."""
+    terms, count = constraints_of(model), model.config.nmaindata
+    if not len(terms.measured):
+        return terms
+    if terms.measured.max() >= model.config.npars:
+        return None
+    x, moved = settings_of(model).inits, np.concatenate([data[:count], 1.01 * data[count:] + 0.3])
+    whole = pyhf_nll(model, x, data) - pyhf_nll(model, x, moved)
+    tensor = pyhf.tensorlib.astensor
+    before, after = (
+        as_array(model.constraint_logpdf(tensor(each[count:]), tensor(x))).item()
+        for each in (data, moved)
+    )
+    return None if abs(whole - (after - before)) > 1e-3 * (1 + abs(after - before)) else terms
