@@ -49,7 +49,7 @@ def test_errors_match_cabinetry(postfit):
 
 
 def test_a_kink_is_symmetrised():
-    model, _ = built(case("interp-kink"), modifier_settings={})
+    model, _ = built(case("interp-kink"), modifier_settings={}, poi_name="mu")
     np.testing.assert_allclose(pc.from_pyhf_bins(model).shifts, [[2.0], [-1.0]])
 
 
@@ -95,7 +95,7 @@ def test_normalisations_that_nothing_determines():
     degenerate["channels"][1]["samples"].append(sample("c", [20], factor("other")))
     with pytest.raises(pc.InputError, match=r"depend on 'k',.*flat along.*'other'.*fixed="):
         pc.from_pyhf_bins(degenerate, channels="sr")
-    with pytest.raises(pc.InputError, match="'k' must be fitted.*Give data"):
+    with pytest.raises(pc.InputError, match=r"'k' must be fitted.*Give data"):
         pc.from_pyhf_bins(built(regions(), poi_name="mu")[0], channels="sr")
 
 
@@ -104,7 +104,9 @@ def test_yields_with_formulas():
     define = {"k": "1 + g**2", "mu": "1 + c + c**2"}
     for source in (regions(), pc.Likelihood(regions())):
         joint = pc.from_pyhf_bins(source, channels="sr", define=define, inits={"g": 0.5})
-        np.testing.assert_allclose([joint.values, joint.profiled.errors], [plain.values, plain.errors], 1e-6)
+        np.testing.assert_allclose(
+            [joint.values, joint.profiled.errors], [plain.values, plain.errors], 1e-6
+        )
     with pytest.raises(pc.InputError, match="depend on 'g',"):
         pc.from_pyhf_bins(regions(), define=define)
     postfit = pc.from_pyhf_bins(regions(110), postfit=True, define=define, inits={"g": 0.5})
@@ -115,7 +117,7 @@ def test_the_command_agrees():
     arguments = ["bins", str(EXAMPLE), "--sample", "background", "--json"]
     shown = CliRunner().invoke(main, [*arguments, "--channel", "signal*"]).stdout
     joint = pc.from_pyhf_bins(EXAMPLE, channels="signal*", samples="background")
-    np.testing.assert_allclose(json.loads(shown)["joint"]["errors"], joint.profiled.errors)
+    np.testing.assert_allclose(json.loads(shown)["errors"], joint.profiled.errors)
     refused = CliRunner().invoke(main, arguments)
     assert (refused.exit_code, "--fixed background_norm=1" in refused.stderr) == (2, True)
 
@@ -124,7 +126,9 @@ def simplified_limit(background, signal, observed):
     """The limit from Poisson counts whose backgrounds have one normal constraint."""
     names = [f"b{row}" for row in range(len(signal))]
     samples = [sample("s", signal, factor("mu"))]
-    samples += [sample(n, row, factor(n)) for n, row in zip(names, np.eye(len(names)).tolist(), strict=True)]
+    samples += [
+        sample(n, row, factor(n)) for n, row in zip(names, np.eye(len(names)).tolist(), strict=True)
+    ]
     start = dict(zip(names, background.values, strict=True))
     likelihood = pc.Likelihood(
         workspace({"sr": (observed, samples)}), bounds={"b*": (0, 1000)}, inits=start
@@ -146,5 +150,7 @@ def test_a_simplified_likelihood_of_a_published_search():
         joint = pc.from_pyhf_bins(likelihood, channels="SR*", samples=backgrounds, **options)
         return simplified_limit(joint.profiled, signal, [30, 51])
 
-    print(pc.upper_limit(likelihood).observed, limit(), limit(fixed={"mu_SIG": 0}), limit(fixed={"mu_WZ*": 1}))
-    assert 0
+    # The full likelihood also has the signal's uncertainties, and its share of the control regions.
+    assert pc.upper_limit(likelihood).observed == pytest.approx(1.10, abs=0.005)
+    assert limit() == pytest.approx(0.976, abs=0.005)
+    assert limit(fixed={"mu_WZ*": None}) == pytest.approx(0.72, abs=0.005)

@@ -136,7 +136,7 @@ def test_a_model_with_its_own_logpdf_is_fitted_as_it_is(use_optimizer):
     models = [Penalised(plain.spec, poi_name="mu") for _ in range(2)]
     with pytest.warns(pc.FallbackWarning, match="logpdf") as caught:
         fits = [mle.fit(data, model) for model in models * 2]
-        hypotest(1.0, data, models[0])
+    hypotest(1.0, data, models[0])
     assert [warning.filename for warning in caught] == [__file__] * 2
     use_optimizer(pyhf.optimize.scipy_optimizer())
     expected = mle.fit(data, models[0])

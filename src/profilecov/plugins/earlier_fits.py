@@ -90,7 +90,11 @@ class EarlierFits:
         with suppress(FitError):
             likelihood, free = self.minimum(released)
             held = np.array([self.poi])
-            found = likelihood.refit(free, held, problem.settings.inits[None, held])
+            value = problem.settings.inits[None, held]
+            if value == free.x[held]:
+                # pyhf divides by zero unless this test statistic is exactly zero.
+                return free.x, free.nll
+            found = likelihood.refit(free, held, value)
             self.evaluations += found.evaluations
             if np.isfinite(found.nll[0]):
                 return found.x[0], float(found.nll[0])
