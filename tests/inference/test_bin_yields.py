@@ -64,11 +64,11 @@ def regions(observed=70, control=400):
     """A signal region whose background is normalised in a control region."""
     signal = sample("s", [10], factor("mu"))
     background = sample("b", [50], factor("k"), normsys("transfer", 1.1, 1 / 1.1))
-    control_samples = [sample("b", [200], factor("k")), sample("s", [40], factor("mu"))]
+    control_samples = [sample("b", [200], factor("k")), sample("s", [20], factor("mu"))]
     return workspace({"sr": ([observed], [signal, background]), "cr": ([control], control_samples)})
 
 
-@pytest.mark.parametrize(("options", "signal"), [({}, 40), ({"fixed": {"mu": 0}}, 0)])
+@pytest.mark.parametrize(("options", "signal"), [({}, 20), ({"fixed": {"mu": 0}}, 0)])
 def test_normalisations_are_fitted_on_the_other_channels(options, signal):
     k, error = (400 - signal) / 200, 400**0.5 / 200
     for observed in (70, 7000):
@@ -81,7 +81,7 @@ def test_normalisations_are_fitted_on_the_other_channels(options, signal):
 
 def test_what_the_yields_do_not_depend_on_needs_no_fit():
     joint = pc.from_pyhf_bins(regions(), samples="s")
-    assert (joint.fit, list(joint.values)) == (None, [40, 10])
+    assert (joint.fit, list(joint.values)) == (None, [20, 10])
     frozen = pc.from_pyhf_bins(regions(), samples="b", fixed={"k": 2})
     assert (frozen.fit, list(frozen.values)) == (None, [400, 100])
 

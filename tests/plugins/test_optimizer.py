@@ -11,6 +11,7 @@ from models import built, case, custom_model, rich
 from pyhf.infer import hypotest, mle, test_statistics
 
 import profilecov as pc
+from profilecov.errors import FallbackWarning
 from profilecov.workspaces import built_model as compiling
 
 
@@ -111,18 +112,18 @@ def test_pyhfs_exceptions():
 
 def test_what_cannot_be_compiled_goes_to_pyhf():
     model, data = custom_model()
-    with pytest.warns(pc.FallbackWarning, match="custom modifier"):
+    with pytest.warns(FallbackWarning, match="custom modifier"):
         best = mle.fit(data, model)[model.config.poi_index]
     assert best**2 == pytest.approx(pc.Likelihood(rich()).fit()["mu"], 1e-2)
     data, model = simple()
     start = model.config.suggested_init(), model.config.suggested_bounds()
-    with pytest.warns(pc.FallbackWarning, match="objective"):
+    with pytest.warns(FallbackWarning, match="objective"):
         best = pc.Optimizer().minimize(
             lambda x, *_: np.sum((x - 2) ** 2, keepdims=True), data, model, *start
         )
     np.testing.assert_allclose(best, 2, atol=1e-4)
     model, data = built(case("negative-total-yield"), clip_bin_data=0.0)
-    with pytest.warns(pc.FallbackWarning, match="kinks"):
+    with pytest.warns(FallbackWarning, match="kinks"):
         assert mle.fit(data, model)[0] < -0.5
 
 
@@ -134,7 +135,7 @@ class Penalised(pyhf.Model):
 def test_a_model_with_its_own_logpdf_is_fitted_as_it_is(use_optimizer):
     data, plain = simple()
     models = [Penalised(plain.spec, poi_name="mu") for _ in range(2)]
-    with pytest.warns(pc.FallbackWarning, match="logpdf") as caught:
+    with pytest.warns(FallbackWarning, match="logpdf") as caught:
         fits = [mle.fit(data, model) for model in models * 2]
     hypotest(1.0, data, models[0])
     assert [warning.filename for warning in caught] == [__file__] * 2
