@@ -26,7 +26,8 @@ def checked(validator: Any, document: Any, what: str) -> tuple[Any, bool]:
     except ValueError:
         pass  # It holds something that is not JSON, such as the NumPy arrays that pyhf allows.
     try:
-        document = json.loads(json.dumps(document, default=lambda array: array.tolist()))
+        text = json.dumps(document, default=lambda array: array.tolist(), ensure_ascii=False)
+        document = json.loads(text.encode())
         return document, validator.is_valid(document)
     except (AttributeError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"This {what} holds something that is not JSON: {error}.") from error
