@@ -96,8 +96,8 @@ def test_each_patch_takes_the_options():
     del signals["patches"][1]
     for name, document in {"background.json": background, "signals.json": signals}.items():
         Path(name).write_text(json.dumps(document))
-    arguments = ("background.json", "--patchset", "signals.json", "--bounds", "mu=0,0.125")
-    assert command("many", *arguments).count("0.125") == 2
+    arguments = ("background.json", "--patchset", "signals.json", "--bounds", "mu=0,0.25")
+    assert command("many", *arguments).count(" 0.25") == 2
 
 
 @pytest.mark.parametrize(

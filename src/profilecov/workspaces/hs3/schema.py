@@ -1,5 +1,6 @@
 """The part of HS3 that is understood. Any other type or key could change the likelihood."""
 
+import sys
 from functools import cache
 from typing import Any
 
@@ -13,7 +14,7 @@ NORMAL_KINDS = ("Gauss", "Gaussian")
 
 _ANY: Json = {}
 _NAME = {"type": "string", "minLength": 1}
-_NUMBER = {"type": "number", "minimum": -1e300, "maximum": 1e300}
+_NUMBER = {"type": "number", "minimum": -sys.float_info.max, "maximum": sys.float_info.max}
 _OPERAND = {"anyOf": [_NAME, _NUMBER]}
 _FLAG = {"enum": [True, False, 0, 1]}
 _KIND = {"enum": [*NORMAL_KINDS, "Poisson", "Const"]}
