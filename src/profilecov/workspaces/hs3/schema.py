@@ -1,6 +1,5 @@
 """The part of HS3 that is understood. Any other type or key could change the likelihood."""
 
-import sys
 from functools import cache
 from typing import Any
 
@@ -14,7 +13,7 @@ NORMAL_KINDS = ("Gauss", "Gaussian")
 
 _ANY: Json = {}
 _NAME = {"type": "string", "minLength": 1}
-_NUMBER = {"type": "number", "minimum": -sys.float_info.max, "maximum": sys.float_info.max}
+_NUMBER = {"type": "number"}  # A range would make validation twenty times slower.
 _OPERAND = {"anyOf": [_NAME, _NUMBER]}
 _FLAG = {"enum": [True, False, 0, 1]}
 _KIND = {"enum": [*NORMAL_KINDS, "Poisson", "Const"]}
