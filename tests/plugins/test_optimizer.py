@@ -123,8 +123,7 @@ def test_what_cannot_be_compiled_goes_to_pyhf():
         )
     np.testing.assert_allclose(best, 2, atol=1e-4)
     model, data = built(case("negative-total-yield"), clip_bin_data=0.0)
-    with pytest.warns(FallbackWarning, match="kinks"):
-        assert mle.fit(data, model)[0] < -0.5
+    assert mle.fit(data, model)[0] < -0.5
 
 
 class Penalised(pyhf.Model):

@@ -31,11 +31,11 @@ def data_and_model(names: Sequence[str], values: Array, errors: Array, predictio
     # Insets keep both panels within the one axes that a sum of costs gives each term.
     frame, places = _axes(), np.arange(len(names))
     frame.set_axis_off()
-    above = frame.inset_axes((0, 0.42, 1, 0.58))
+    above = frame.inset_axes((0, 0.42, 1, 0.54))
     below = frame.inset_axes((0, 0.12, 1, 0.27), sharex=above)
     above.errorbar(places, values, errors, fmt="ok", markersize=4, label="data")
     above.stairs(prediction, np.arange(len(names) + 1) - 0.5, baseline=None, lw=2, label="model")
-    above.legend(frameon=False)
+    above.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderpad=0)
     above.tick_params(labelbottom=False)
 
     distances = (values - prediction) / errors
