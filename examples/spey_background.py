@@ -17,13 +17,14 @@ def main():
     import spey
 
     likelihood = pc.Likelihood(Path(__file__).with_name("workspace.json"))
-    background = pc.from_pyhf_bins(likelihood, channels="control_region").profiled
-    bins = likelihood.channels["control_region"]
+    # The background's normalisation is fitted on the control region, and the known signal is held.
+    background = pc.from_pyhf_bins(likelihood, channels="signal_region", fixed={"mu_bin*": 1})
+    bins = likelihood.channels["signal_region"]
     simplified = spey.get_backend("default.correlated_background")(
         signal_yields=200 * np.exp(-0.5 * (np.arange(len(bins)) - 6.0) ** 2),
         background_yields=background.values,
         data=likelihood.data[bins],
-        covariance_matrix=background.matrix,
+        covariance_matrix=background.profiled.matrix,
     )
     print(
         f"Upper limit on a bump of 200 events at its peak: mu < {simplified.poi_upper_limit():.2f}"
