@@ -6,8 +6,10 @@ from typing import Any
 
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.names import matching
-from profilecov.gaussian.origin import Contents, require_independent
+from profilecov.gaussian.origin import Contents, require_distinct_data, require_independent
 from profilecov.inference.iminuit_private import Limits, Summand
+
+_SEPARATE = "A nuisance parameter that shares only its name can be listed in separate=."
 
 
 class Term(Summand):
@@ -40,7 +42,11 @@ class Term(Summand):
     @staticmethod
     def _check_sum(terms: Sequence[Any]) -> None:
         ours = [term for term in terms if isinstance(term, Term)]
-        require_independent([term.contents for term in ours], what="Term")
+        require_distinct_data([term.data_ids for term in ours], what="Term")
+        try:
+            require_independent([term.contents for term in ours], what="Term")
+        except InputError as error:
+            raise InputError(f"{error} {_SEPARATE}") from None
         for one, other in permutations(ours, 2):
             if tied := one._per_bin & other._per_bin:
                 raise InputError(
@@ -54,6 +60,5 @@ class Term(Summand):
                 raise InputError(
                     f"One term measures {listing(sorted(hidden))}, which another has profiled "
                     "away and so cannot share. Join them with combine, or choose it as a "
-                    "parameter of interest in both. If only the name is the same, list it in "
-                    "separate."
+                    f"parameter of interest in both. {_SEPARATE}"
                 )
