@@ -147,7 +147,7 @@ def _generic_point(likelihood: CompiledLikelihood) -> Array:
 def _moving(likelihood: CompiledLikelihood, bins: Array, cells: Array | None) -> Array:
     """Which parameters the chosen yields depend on."""
     slopes = likelihood.model.linearized(_generic_point(likelihood), bins, cells)[1]
-    return ~(np.abs(slopes) < 1e-40).all(axis=0)
+    return np.count_nonzero(~(np.abs(slopes) < 1e-40), axis=0) > 0
 
 
 def _held(likelihood: CompiledLikelihood) -> Array:

@@ -86,6 +86,7 @@ class Constraint(Term):
                 self._scaled = ScaledCovariance(given, multiplicative)
             elif model is None:
                 self.prior = given
+        self._values = np.asarray(given.values)
         limits = self._own_limits() if model is None else _limits_of(model)
         super().__init__(limits, contents, separate, ndata=len(given), has_grad=model is None)
         self._measured = frozenset(given.names)
@@ -95,7 +96,7 @@ class Constraint(Term):
 
     def _own_limits(self) -> Limits:
         given = self.covariance
-        ends = minuit_limits(given.bounds, given.values, given.errors)
+        ends = minuit_limits(given.bounds, self._values, given.errors)
         return {
             name: (low, high) if np.isfinite([low, high]).any() else None
             for name, (low, high) in zip(given.names, ends.tolist(), strict=True)
@@ -152,9 +153,9 @@ class Constraint(Term):
         prediction = self._prediction(x)
         errors, given = self._shape_at(x, prediction).errors, self.covariance
         if self.model is None:
-            cost_plots.pulls(given.names, (x - given.values) / errors)
+            cost_plots.pulls(given.names, (x - self._values) / errors)
         else:
-            cost_plots.data_and_model(given.names, given.values, errors, prediction)
+            cost_plots.data_and_model(given.names, self._values, errors, prediction)
 
 
 class _Gaussian:

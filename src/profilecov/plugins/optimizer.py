@@ -156,7 +156,7 @@ def _returns(
     result = _Result(x=tensor(x.copy()), fun=tensor(2 * nll), success=True, status=0)
     result.update(message="Optimization terminated successfully.", unc=None, corr=None)
     if uncertainties or correlations or result_object:
-        fitted = vars(result)["fitted"] = fits.minimum(problem)
+        fitted = result.__dict__["fitted"] = fits.minimum(problem)
         errors, correlation = _errors(
             *fitted, correlations or result_object, uncertainties or correlations
         )

@@ -1,6 +1,7 @@
 """The function inside a `Minuit`, and the priors among its terms."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,7 +49,10 @@ def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> Black
     return BlackBox(names, settings, nll, data_ids, constraints=constraints, minuit=minuit)
 
 
-class _Scaled(NamedTuple):
+@dataclass(frozen=True)
+class _Scaled:
+    """A cost as −ln L. Unlike a closure, it can be pickled."""
+
     function: Any
     scale: float
 
