@@ -1,12 +1,14 @@
 """Holds the analytic covariance against the exact profile, and both against MIGRAD and pyhf."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from profilecov.checking.against_pyhf import compare
 from profilecov.checking.judge import Judge
 from profilecov.checking.parabola import Parabola
 from profilecov.checking.probing import Probing
@@ -14,10 +16,12 @@ from profilecov.checking.scans import collect_scans
 from profilecov.checking.verdict import CrossCheck
 from profilecov.display import progress_bar
 from profilecov.errors import InputError, naming
+from profilecov.fitting.rivals import batches
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.histfactory.nll import WALL
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.blackbox.function import BlackBox
 from profilecov.inference.compiled import CompiledLikelihood
@@ -31,8 +35,6 @@ from profilecov.inference.profile.intervals import End
 ENGINES = ("compiled", "pyhf")
 # For each B, two fits give the curvature, and one confirms each end of its two intervals.
 _FITS_FOR_EACH = 6
-# A likelihood that differs from pyhf's does so at any point where its parameters have moved.
-_MOST_VERIFIED = 8
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,9 @@ def check_profile(profile: Profile, options: CheckOptions) -> CrossCheck:
             [end for interval in both for end in interval.ends if np.isfinite(end.value)]
             for both in zip(*profile.ends([SIGMA_68, SIGMA_95]), strict=True)
         ]
+        in_batches = partial(_gradients, judged) if isinstance(judged, CompiledLikelihood) else None
         with naming(fittable.label):
-            judge = Judge(judged.surface(), expansion, advance)
+            judge = Judge(judged.surface(), expansion, advance, in_batches)
         numeric = _numeric(judge, joint)
         confirmed = [_confirmed(judge, column, own) for column, own in enumerate(ends)]
         check = CrossCheck(
@@ -130,7 +133,10 @@ def check_profile(profile: Profile, options: CheckOptions) -> CrossCheck:
         )
         if options.verify and isinstance(fittable, CompiledLikelihood):
             points = [end.sample.x[0] for own in ends for end in own]
-            check = replace(check, **_against_pyhf(fittable, expansion.roles.x, points))
+            count, difference, agrees = astuple(compare(fittable, expansion.roles.x, points))
+            check = replace(
+                check, pyhf_points=count, pyhf_difference=difference, pyhf_agrees=agrees
+            )
         if options.hesse:
             check = replace(check, hesse_errors=_hesse_errors(judged, expansion))
     return replace(check, joint=joint.with_check(check.summary))
@@ -160,28 +166,11 @@ def _confirmed(judge: Judge, column: int, ends: Sequence[End]) -> Array:
     return np.array(rows).reshape(-1, 3)
 
 
-def _against_pyhf(
-    likelihood: CompiledLikelihood, best: Array, others: Sequence[Array]
-) -> dict[str, Any]:
-    """The largest difference in −2 ln L from pyhf's, and whether rounding explains all of them."""
-    pyhf_nll: Callable[[Array], float] | None = likelihood.pyhf_nll()
-    if pyhf_nll is None:
-        return {"pyhf_points": 0}
-    from profilecov.workspaces.built_model import pyhf_rounding
-
-    rows = np.linspace(0, len(others) - 1, min(len(others), _MOST_VERIFIED)).astype(int)
-    points, exact = [best, *(others[row] for row in rows)], likelihood.objective.exact
-    ours = np.array([exact.at(x).value + exact.constant[0] for x in points])
-    theirs = np.array([pyhf_nll(x) for x in points])
-    # Where events meet a yield of zero or less, neither has a number.
-    defined = np.isfinite(ours) | np.isfinite(theirs)
-    differences = np.abs(ours - theirs)[defined]
-    allowed = [pyhf_rounding(likelihood.objective.counts, nll) for nll in ours[defined]]
-    return {
-        "pyhf_points": len(differences),
-        "pyhf_difference": 2 * float(differences.max()),
-        "pyhf_agrees": bool(np.all(differences <= allowed)),
-    }
+def _gradients(likelihood: CompiledLikelihood, points: Array) -> Array:
+    """The gradient of the likelihood's surface at each row, a batch at a time."""
+    objective = replace(likelihood.objective, wall=WALL)
+    parts = batches(objective, len(points))
+    return np.vstack([objective.at_many(points[rows].T.copy()).gradients.T for rows in parts])
 
 
 def _hesse_errors(judge: Fittable, expansion: Expansion) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -31,10 +32,17 @@ def error_difference(one: Array, other: Array) -> float:
 class Judge:
     """MIGRAD on a likelihood, around the fit under test.
 
-    `solved_inside` counts the per-bin parameters that are kept from MIGRAD.
+    `gradients` gives the surface's gradient at many rows at once. `solved_inside` counts the
+    per-bin parameters that are kept from MIGRAD.
     """
 
-    def __init__(self, surface: Surface, expansion: Expansion, on_fit: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        surface: Surface,
+        expansion: Expansion,
+        on_fit: Callable[[], None],
+        gradients: Callable[[Array], Array] | None = None,
+    ) -> None:
         roles, settings = expansion.roles, expansion.settings
         is_kept = np.ones(len(roles.x), dtype=bool)
         if surface.gradient is not None and roles.movable.sum() > MOST_FOR_MIGRAD:
@@ -56,25 +64,26 @@ class Judge:
         sizes = np.abs(expansion.hessian.diagonal()[kept]).clip(1e-300) ** -0.5
         scales = np.where(self._movable, np.minimum(sizes, self._upper - self._lower), 0.0)
         scales[scales > 1e100] = 1.0
-        # Without a gradient Minuit measures its own curvatures, so these only set the axes.
-        metric = expansion.hessian.dense() if surface.gradient is None else self._measured(scales)
+        if surface.gradient is None:
+            # Minuit then measures its own curvatures, so these only set the axes.
+            metric = expansion.hessian.dense()
+        else:
+            one_by_one = partial(np.apply_along_axis, surface.gradient, 1)
+            metric = self._measured(one_by_one if self._shared else gradients or one_by_one, scales)
         flat = np.flatnonzero(self._movable & (np.abs(np.diag(metric)) * scales**2 < 1e-9))
         metric[flat, flat] = scales[flat] ** -2.0
         self._migrad = Migrad(surface, metric, on_fit)
         self._least_edm = 30 * rounding_noise(surface, self._x, scales)
         self._floor = surface.value(self._x)
 
-    def _measured(self, scales: Array) -> Array:
+    def _measured(self, gradients: Callable[[Array], Array], scales: Array) -> Array:
         """Differences of the gradient: with the Hessian under test, MIGRAD might stop early."""
-        x, gradient = self._x, self._surface.gradient
-        assert gradient is not None
+        x, moving = self._x, np.flatnonzero(self._movable)
         steps = (1e-3 if self._shared else 1e-5) * scales * np.where(x < 0, -1, 1)
         steps[(x + steps > self._upper) | (x + steps < self._lower)] *= -1
-        metric, here = np.zeros((len(x), len(x))), gradient(x)
-        for index in np.flatnonzero(self._movable):
-            moved = x.copy()
-            moved[index] += steps[index]
-            metric[index] = (gradient(moved) - here) / (moved[index] - x[index])
+        points = np.vstack([x, x + np.diag(steps)[moving]])
+        found, metric = gradients(points), np.zeros((len(x), len(x)))
+        metric[moving] = (found[1:] - found[0]) / (points[1:] - x).sum(axis=1, keepdims=True)
         return (metric + metric.T) / 2
 
     def rise(self, column: int, value: float, start: Array) -> float:

@@ -19,7 +19,7 @@ REACH_GAP, LONGEST_REACH = 0.1, _OUTER_SHELLS[-1]
 _RANDOM_DIRECTIONS = 8
 _CLIMBERS = 4
 _MOST_CLIMBS = 10
-_RUNGS = 8
+_RUNGS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,22 +101,33 @@ class Probing:
         values = dict(zip(self._profile.names, point.tolist(), strict=True))
         return Deviation(values, float(exact), float(gaussian))
 
+    def _exact(self, points: Array) -> tuple[Array, Array]:
+        """The profile's rises and slopes."""
+        survey = self._profile.survey
+        # For one B the survey has fitted the shells already, and is smooth between them.
+        if len(survey.samples) == 1 and not survey.branches.rivals:
+            samples = survey.samples[0]
+            if np.isfinite(samples.rises).all() and (spline := samples.spline()) is not None:
+                within = points.clip(*samples.values[[0, -1]])
+                return spline(within[:, 0]), spline(within, 1)
+        found = self._profile.evaluate(points)
+        for row in np.flatnonzero(found.rises < -LOWER_BY):
+            self._sunken.append((found.rises[row], found.x[row]))
+        return found.rises, found.slopes
+
     def _probe(self, directions: Array, radii: Array) -> _Probes:
         parabola = self._parabola
         points = parabola.on_shell(directions, radii)
-        found, z = self._profile.evaluate(points), parabola.whitened(points)
-        self._sunken += [
-            (found.rises[r], found.x[r]) for r in np.flatnonzero(found.rises < -LOWER_BY)
-        ]
+        (exact, slopes), z = self._exact(points), parabola.whitened(points)
         gaussian = parabola.rises(z)
-        signed = np.sqrt(found.rises.clip(0)) - np.sqrt(gaussian.clip(0))
-        slopes = found.slopes @ parabola.root / (2 * np.sqrt(found.rises.clip(1e-6)))[:, None]
+        signed = np.sqrt(exact.clip(0)) - np.sqrt(gaussian.clip(0))
+        slopes = slopes @ parabola.root / (2 * np.sqrt(exact.clip(1e-6)))[:, None]
         normals = z + parabola.pull
         normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
         uphill = np.sign(signed)[:, None] * (slopes - normals * (slopes * normals).sum(1)[:, None])
         uphill[~np.isfinite(uphill).all(axis=1)] = 0.0
         gaps = np.where(np.isnan(signed), 0.0, np.abs(signed))
-        return _Probes(radii, points, z, found.rises, gaussian, gaps, uphill)
+        return _Probes(radii, points, z, exact, gaussian, gaps, uphill)
 
     def _directions(self) -> Array:
         """Each B with the others following it, and alone; the extreme axes; some at random."""
@@ -157,7 +168,7 @@ class Probing:
         if not len(failing.radii):
             return LONGEST_REACH
         shell = failing.radii.min()
-        ends = failing[np.array(failing.worst_apart(shell, 3))]
+        ends = failing[np.array(failing.worst_apart(shell, 2))]
         shares = np.arange(1, _RUNGS + 1) / _RUNGS
         radii = np.outer(np.sqrt(ends.gaussian.clip(0)), shares)
         directions = (ends.z[:, None] * shares[:, None]).reshape(radii.size, -1)

@@ -206,8 +206,9 @@ class CrossCheck(Tabular):
             if np.isinf(worst.exact):
                 return f"The likelihood is zero at {place}, within 2σ of the best fit."
             return (
-                f"The Gaussian is off by up to {worst.gap:.2f}σ: it gives a rise of {worst.gaussian:.2f} "
-                f"where the profile has {max(worst.exact, 0):.2f}, at {place}."
+                f"The Gaussian is off by up to {worst.gap:.2f}σ: it gives a rise of "
+                f"{worst.gaussian:.2f} where the profile has {max(worst.exact, 0):.2f}, "
+                f"at {place}."
             )
         for name, scan in self.profiles.items():
             if np.isinf([scan.pieces95[0].lower, scan.pieces95[-1].upper]).any():

@@ -13,8 +13,8 @@ from profilecov.inference.profile.branches import LOWER_BY, Branches
 from profilecov.inference.profile.crossings import FARTHEST
 
 # Distances in σ. Each stage of the far ones is one batch of fits.
-_NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0])
-_FAR = ((5.0,), (8.0,), (13.0, 20.0), (32.0, 50.0), (80.0, 130.0), (200.0, 400.0, 1000.0))
+_NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 5.0])
+_FAR = ((8.0,), (13.0, 20.0), (32.0, 50.0), (80.0, 130.0), (200.0, 400.0, 1000.0))
 _UNFITTED = np.geomspace(5.0, FARTHEST, 20)
 # The rise at which a walk ends. A compiled fit has searched for rivals itself; others have not.
 _CEILING, _CEILING_OF_BLACK_BOX = 16.0, 1000.0
