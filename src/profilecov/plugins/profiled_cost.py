@@ -1,14 +1,17 @@
 """The exact profile likelihood as an iminuit cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from profilecov.errors import FitError
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.names import renamed
+from profilecov.gaussian.origin import Contents, contents_of
 from profilecov.inference.fittable import Patterns
-from profilecov.inference.profile import as_profile
+from profilecov.inference.minuit import minuit_limits
+from profilecov.inference.profile import Profile, as_profile
 from profilecov.plugins.cost_sums import Term
 
 
@@ -18,7 +21,8 @@ class ProfiledCost(Term):
     Each call refits θ. The gradient is exact, since θ̂ is a minimum and so its change drops out.
     B keep their bounds as limits, and `best_fit` holds start values by name. Where no θ can explain
     the data the cost is infinite. `source`, `pois` and `options` are as for `Profile`, and the
-    source may be one.
+    source may be one. `separate` lists nuisance parameters that are not those of the same name in
+    other terms of a sum.
     """
 
     def __init__(
@@ -27,13 +31,17 @@ class ProfiledCost(Term):
         pois: Patterns = None,
         *,
         rename: Mapping[str, str] | None = None,
+        separate: str | Iterable[str] = (),
         **options: Any,
     ) -> None:
         self._profile = profile = as_profile(source, pois, **options)
         self._latest = profile.values, 0.0, 2 * profile.minimum.gradient[profile.pois]
+        self._valley = _valley(profile)
+        self._unconverged = 1e-4 * np.sqrt(np.abs(profile.minimum.hessian.diagonal()))
         names = renamed(profile.names, rename or {})
         self.best_fit = dict(zip(names, profile.values.tolist(), strict=True))
-        super().__init__(dict(zip(names, map(tuple, profile.bounds.tolist()), strict=True)), 0)
+        limits = map(tuple, minuit_limits(profile.bounds, profile.values, profile.scales).tolist())
+        super().__init__(dict(zip(names, limits, strict=True)), _contents(profile), separate)
 
     def _at(self, x: Array) -> tuple[float, Array]:
         if not np.isfinite(x).all():
@@ -42,12 +50,39 @@ class ProfiledCost(Term):
         if not np.array_equal(x, (latest := self._latest)[0]):
             points = self._profile.evaluate(x[None], strict=True)
             rise = float(points.rises[0])
-            slopes = points.slopes[0] if rise < np.inf else np.zeros(len(x))
+            slopes = self._slopes(points.gradient[0]) if rise < np.inf else np.zeros(len(x))
             self._latest = latest = x.copy(), rise, slopes
         return latest[1], latest[2].copy()
 
-    def _value(self, args: Sequence[Any]) -> float:
-        return self._at(self._vector(args))[0]
+    def _slopes(self, gradient: Array) -> Array:
+        """Taken along the valley, so that what the fit has left of θ's gradient drops out."""
+        profile = self._profile
+        left = np.where(np.abs(gradient) < self._unconverged, gradient, 0.0)
+        left[profile.pois] = 0.0
+        return 2 * (gradient[profile.pois] + left @ self._valley)
 
-    def _grad(self, args: Sequence[Any]) -> Array:
-        return self._at(self._vector(args))[1]
+    def _chi2(self, x: Array) -> float:
+        return self._at(x)[0]
+
+    def _gradient(self, x: Array) -> Array:
+        return self._at(x)[1]
+
+
+def _valley(profile: Profile) -> Array:
+    """How θ follows each B at the best fit, −H_θθ⁻¹ H_θB, as columns; zeros if that is unknown."""
+    best, pois = profile.minimum, profile.pois
+    free = ~best.settings.fixed & (best.settings.lower < best.x) & (best.x < best.settings.upper)
+    free[pois] = False
+    if (factorization := best.hessian.factorize(free)) is None:
+        return np.zeros((len(free), len(pois)))
+    return -np.column_stack([factorization.solve(row) for row in best.hessian.rows(np.array(pois))])
+
+
+def _contents(profile: Profile) -> Contents:
+    try:
+        return contents_of(profile.expansion.joint())
+    except FitError:
+        # A fit without a covariance still has a profile, and parameters that must not recur.
+        fittable, shared = profile.fittable, profile.minimum.hessian.layout.shared
+        free = {fittable.names[index] for index in shared if not fittable.settings.fixed[index]}
+        return Contents(fittable.data_ids, frozenset(free.difference(profile.names)))

@@ -80,12 +80,12 @@ class Profile(Tabular):
         self._intervals: dict[float, list[Interval]] = {}
 
     def _settled_survey(self) -> Survey:
-        survey = Survey(self.branches, self.pois, self._errors)
+        survey = Survey(self.branches, self.pois, self.scales)
         for _ in range(_MOST_MOVES):
             if self._pinned or (lower := self.branches.lower) is None:
                 break
             self._begin(self.pois, self.branches.moved_to(lower), pinned=False)
-            survey = Survey(self.branches, self.pois, self._errors)
+            survey = Survey(self.branches, self.pois, self.scales)
         return survey
 
     @property
@@ -156,7 +156,8 @@ class Profile(Tabular):
         return matrix
 
     @property
-    def _errors(self) -> Array:
+    def scales(self) -> Array:
+        """The size of one σ for each: the Gaussian's error, or a rough one if there is none."""
         return np.sqrt(np.diag(self._covariance))
 
     def __len__(self) -> int:
@@ -304,7 +305,7 @@ class Profile(Tabular):
         found = self.intervals()
         rows = [
             (name, rounded(value, error), *(pieces_text(pieces, error) for pieces in found[name]))
-            for name, value, error in zip(self.names, self.values, self._errors, strict=True)
+            for name, value, error in zip(self.names, self.values, self.scales, strict=True)
         ]
         every = [piece for both in found.values() for pieces in both for piece in pieces]
         columns = ("name", "best fit", "68% interval", "95% interval")

@@ -13,8 +13,8 @@ from profilecov.inference.profile.branches import LOWER_BY, Branches
 from profilecov.inference.profile.crossings import FARTHEST
 
 # Distances in σ. Each stage of the far ones is one batch of fits.
-_NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 5.0])
-_FAR = ((8.0,), (13.0, 20.0), (32.0, 50.0), (80.0, 130.0), (200.0, 400.0, 1000.0))
+_NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0])
+_FAR = ((5.0,), (8.0,), (13.0, 20.0), (32.0, 50.0), (80.0, 130.0), (200.0, 400.0, 1000.0))
 _UNFITTED = np.geomspace(5.0, FARTHEST, 20)
 # The rise at which a walk ends. A compiled fit has searched for rivals itself; others have not.
 _CEILING, _CEILING_OF_BLACK_BOX = 16.0, 1000.0
@@ -68,14 +68,16 @@ class Survey:
             for index in pois
         ]
         known = list(branches.rivals)
-        self.samples = self.extended(centres, self.around(self.values, _NEAR))
+        # A single B gains more from one batch fewer than it loses by searching at 5σ.
+        near = self.around(self.values, np.append(_NEAR, _FAR[0]) if len(pois) == 1 else _NEAR)
+        self.samples = self.extended(centres, near)
         with numerics():
             walks = self._far_walks()
             dips = [dip for column, walk in enumerate(walks) for dip in self._dips(column, walk)]
             starts = [x for _, x in sorted(dips, key=lambda dip: dip[0])][:_MOST_DESCENTS]
             branches.descend_from([*starts, *self._axis_dips()[:_MOST_DESCENTS]])
         if branches.rivals != known:
-            self.samples = self.extended(centres, self.around(self.values, _NEAR))
+            self.samples = self.extended(centres, near)
         self._map_rivals()
 
     def extended(

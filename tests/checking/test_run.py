@@ -1,0 +1,84 @@
+"""The main job."""
+
+import math
+
+import numpy as np
+import pytest
+from iminuit import Minuit
+from locations import shared
+from models import EXAMPLE, case, rich
+
+import profilecov as pc
+from profilecov.inference import surrogates
+from profilecov.inference.compiled import CompiledLikelihood
+
+
+def text(result):
+    return " ".join(str(result).split())
+
+
+def test_one_fit_serves_the_covariance_the_check_and_the_surrogate(monkeypatch):
+    fits, honest = [], CompiledLikelihood.minimize
+    monkeypatch.setattr(
+        CompiledLikelihood, "minimize", lambda *a, **k: fits.append(1) or honest(*a, **k)
+    )
+    analysis = pc.run(rich(), ["mu", "nu"], verify=False)
+    assert len(fits) == 1
+    point = analysis.joint.values + analysis.joint.profiled.errors
+    exact = pc.Profile(rich(), ["mu", "nu"])(point)
+    assert analysis.surrogate.chi2(point) ** 0.5 == pytest.approx(exact**0.5, abs=0.05)
+
+
+def test_the_check_travels_with_the_covariance(tmp_path):
+    analysis = pc.run(case("two-pois-one-on-bound"), "mu*")
+    np.testing.assert_allclose(analysis.covariance.values, [0, 1], atol=1e-6)
+    pc.save(analysis, tmp_path / "run.json")
+    for covariance in (
+        analysis.covariance,
+        analysis.check.analytic,
+        pc.load(tmp_path / "run.json"),
+    ):
+        assert covariance.check.verdict == "at-bound"
+        assert covariance.check.intervals68["mu2"] == (
+            *analysis.check.intervals["mu2"],
+            False,
+            True,
+        )
+    assert pc.load(tmp_path / "run.json", surrogate=True).names == ("mu1", "mu2")
+
+
+def test_the_surrogate_is_recommended_only_where_it_is_needed():
+    assert "surrogate=True" in text(pc.run(case("two-branches")))
+    fine = pc.run(case("empty-bin"))
+    assert (fine.check.verdict, "urrogate" in text(fine)) == ("gaussian", False)
+    assert fine.surrogate.accuracy < 0.01
+
+
+def test_parts_can_be_left_out(monkeypatch):
+    analysis = pc.run(rich(), check=False, surrogate=False)
+    assert (analysis.check, analysis.surrogate, analysis.covariance.check) == (None, None, None)
+    assert "Not done: it was not asked for" in text(analysis)
+
+    def failing(profile):
+        raise pc.FitError("Most fits failed.")
+
+    monkeypatch.setattr(surrogates, "surrogate", failing)
+    assert "Not built: Most fits failed." in text(pc.run(rich(), verify=False))
+
+
+def test_regularisation_goes_by_the_systematic_errors():
+    options = {"check": False, "surrogate": False}
+    example = pc.run(EXAMPLE, "mu_bin*", **options)
+    assert np.all(example.covariance.errors > example.joint.profiled.errors)
+    for analysis in (
+        pc.run(EXAMPLE, "mu_bin*", threshold=math.inf, **options),
+        pc.run(shared("workspaces/atlas_ttz_unfolding.json"), "mu_bin*", **options),
+    ):
+        np.testing.assert_array_equal(analysis.covariance.matrix, analysis.joint.profiled.matrix)
+
+
+def test_the_surrogate_of_a_fit_that_is_not_the_lowest():
+    minuit = Minuit(lambda c: (2 * c**2 + 4 * c - 6.5) ** 2 + ((c + 3.2) / 4) ** 2, c=1).migrad()
+    analysis = pc.run(minuit, "c")
+    assert "Start the fit from that point" in analysis.check.advice
+    assert analysis.surrogate.values == pytest.approx([-3.06], abs=5e-3)
