@@ -1,9 +1,11 @@
+from . import cabinetry as cabinetry
 from . import plot as plot
 from . import stability as stability
 from .checking.analysis import Analysis as Analysis
 from .checking.analysis import run as run
 from .checking.crosscheck import crosscheck as crosscheck
 from .checking.verdict import CrossCheck as CrossCheck
+from .errors import FallbackWarning as FallbackWarning
 from .errors import FitError as FitError
 from .errors import InputError as InputError
 from .errors import NonGaussianWarning as NonGaussianWarning

@@ -24,10 +24,12 @@ class Table:
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+    # Whether every row is the point of the table, so that none may be left out.
+    whole: bool = False
 
     def shortened(self, most: int = MOST_ROWS) -> "Table":
         """The first rows, with a note that counts the rest."""
-        if len(self.rows) <= most:
+        if self.whole or len(self.rows) <= most:
             return self
         rest = f"{len(self.rows) - most} more rows are not shown."
         return Table(self.title, self.columns, self.rows[:most], [rest, *self.notes])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from locations import shared
 from models import case, factor, normsys, per_bin, rich, sample, workspace
 
 from profilecov.fitting import batch, rivals
@@ -74,3 +75,25 @@ def test_a_fit_that_nothing_can_explain_is_infinite():
     minima = likelihood.refit(likelihood.minimize(), likelihood.choose(None), np.c_[[0.0, 1.0]])
     assert np.isposinf(minima.nll).tolist() == [True, False]
     assert "channel 'a', bin 0" in minima.problems[0]
+
+
+def test_a_factor_at_zero_hides_no_lower_minimum(rng):
+    """In this patch a shapesys of 0.06 events scales a sample with huge systematics."""
+    patch = {"patchset": shared("patchset/patchset.json"), "patch_name": "ERJR_300p0_150p0"}
+    likelihood = as_compiled(shared("patchset/BkgOnly.json"), **patch)
+    poi, settings = likelihood.choose(None), likelihood.settings
+    truth = likelihood.minimize(settings.fixing(poi, [0.0]))
+    toys = likelihood.sample(truth.x, rng, 100)
+    minima = likelihood.refit(truth, poi, np.ones((100, 1)), data=toys)
+    careful = [likelihood.with_data(toy).minimize(settings.fixing(poi, [1.0])).nll for toy in toys]
+    assert np.max(minima.nll - careful) < 1e-7
+
+
+def test_a_flat_valley_beside_a_bound_is_followed_to_its_end():
+    likelihood = as_compiled(shared("other/atlas_ttz_3l.json"))
+    best, poi = likelihood.minimize(), likelihood.choose(None)
+    null = likelihood.minimize(likelihood.settings.fixing(poi, [0.0]))
+    asimov, values = likelihood.with_data(likelihood.expected_data(null.x)), np.c_[[0.28, 0.48]]
+    minima = asimov.refit(best, poi, values, starts=np.array([null.x] * 2))
+    careful = [asimov.minimize(asimov.settings.fixing(poi, value)).nll for value in values]
+    assert np.max(minima.nll - careful) < 1e-7

@@ -4,7 +4,7 @@ An objective must name its parameters and evaluate itself at one point and at ma
 here has a default that suits a smooth function which is defined everywhere.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -24,15 +24,24 @@ class Moves(NamedTuple):
     """Moves of one parameter in one fit that may lead towards another minimum.
 
     A move is worth following if the objective rises by no more than a few times its `allowance`.
+    After a `pinned` move the other parameters settle first, lest the moved one just fall back.
     """
 
     parameters: Array
     fits: Array
     distances: Array
     allowances: Array
+    pinned: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Moves"]) -> "Moves":
+        """One after the other."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 
-NO_MOVES = Moves(np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros(0), np.zeros(0))
+# The allowance of a move that is followed however high it leads.
+ALWAYS = 1e12
+NO_MOVES = Moves(*(np.zeros(0, dtype=kind) for kind in (int, int, float, float, bool)))
 
 
 class Points(Protocol):

@@ -1,5 +1,6 @@
 """The inverse Hessian of a known minimum, as a first guess at that of each fit near it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -49,15 +50,26 @@ class Preconditioner:
         near, free, metric = self._near, self.free, self._metric
         if near.factorization is not None and np.array_equal(near.factorization.free, free):
             return near.factorization
-        # Only along what could not move may a minimum curve downwards.
-        stuck = near.settings.fixed | near.settings.blocked(near.x, -near.gradient)
-        shifts = [amount * stuck * self._diagonal for amount in (0, 2, 100)]
-        for shift in (*shifts, *(shifts[-1] + 4.0**power * metric for power in range(-3, 40, 2))):
+        for shift in self._shifts():
             if (found := near.hessian.factorize(free, shift + 1e-6 * metric)) is not None:
                 return found
         found = Hessian.from_dense(np.diag(metric)).factorize(free)
         assert found is not None
         return found
+
+    def _shifts(self) -> Iterator[Array | float]:
+        """Ever larger additions to the diagonal. One that is too large hides a flat valley."""
+        near, shift = self._near, np.zeros(len(self.free))
+        yield shift
+        known = near.factorization
+        if known is not None and len(stuck := np.flatnonzero(self.free & ~known.free)):
+            # Only along what could not move may a minimum curve downwards: mirror that curvature.
+            rows, units = near.hessian.rows(stuck), np.sqrt(self._diagonal[stuck])
+            profiled = (rows[:, stuck] - rows @ known.solve(rows.T)) / np.outer(units, units)
+            if np.isfinite(profiled).all():
+                shift[stuck] = 2 * abs(np.linalg.eigvalsh(profiled)[0]) * units**2
+                yield shift
+        yield from (shift + 10.0**power * self._metric for power in range(-4, 24))
 
     @cached_property
     def _matrix(self) -> Array:
@@ -81,6 +93,10 @@ class Preconditioner:
         units = np.zeros((len(self.free), len(parameters)))
         units[parameters, np.arange(len(parameters))] = 1.0
         return self.factorization.solve(units)
+
+    def variances(self, parameters: Array) -> Array:
+        """Some of the diagonal of C."""
+        return self.columns(parameters)[parameters].diagonal() if len(parameters) else np.zeros(0)
 
     def response(self, held: Array, moves: Array) -> Array:
         """The shortest step in the metric H that has the given `moves` along the `held` parameters.

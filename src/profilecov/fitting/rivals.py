@@ -1,16 +1,23 @@
 """From the moves that an objective suspects to the starts from which a descent may end lower."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from profilecov.fitting.batch import nearest_minima
 from profilecov.fitting.hessian import rank_within
-from profilecov.fitting.objective import Objective, Points
+from profilecov.fitting.objective import ALWAYS, Moves, Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 
 _MOST_STARTS = 10
+# A parameter is hardly determined if its whole range is fewer errors than this.
+_LOOSE = 3.0
 # A move is hopeless where the objective rises by more than this many times its allowance.
 _HOPELESS = 6.0
+# A pinned parameter is let go if the objective has risen by less than this.
+_HOPEFUL = 0.3
 # Batches of about this many numbers are long enough to vectorise, and still fit the cache.
 _BATCH_NUMBERS = 400_000
 
@@ -24,15 +31,23 @@ def batches(objective: Objective, count: int) -> list[Array]:
 
 
 def rival_starts(
-    objective: Objective, x: Array, points: Points, settings: Settings, guess: Preconditioner
+    objective: Objective,
+    x: Array,
+    points: Points,
+    settings: Settings,
+    guess: Preconditioner,
+    is_warm: bool,
 ) -> tuple[Array, Array]:
-    """Promising starts as columns, and the fit that each belongs to, for the minima x."""
-    moves = points.suspects(settings)
+    """Promising starts as columns, and the fit that each belongs to, for the minima x.
+
+    `is_warm` says that those were not reached from the start that `settings` has.
+    """
+    moves = _with_far_bounds(points.suspects(settings), objective, x, settings, guess)
     if not len(moves.fits):
         return x[:, :0], moves.fits
 
     # Each move is tried alone, and with the other parameters following as the Hessian says.
-    parameters, fits, distances, allowances = (np.tile(column, 2) for column in moves)
+    parameters, fits, distances, allowances, pinned = (np.tile(column, 2) for column in moves)
     involved, column = np.unique(moves.parameters, return_inverse=True)
     responses = guess.columns(involved)
     responses = responses / responses[involved, np.arange(len(involved))]
@@ -51,13 +66,45 @@ def rival_starts(
     shares = (np.concatenate(values) - points.values[fits]) / allowances
     trials = np.flatnonzero(shares < _HOPELESS)
     sides = 2 * (fits * len(x) + parameters) + (distances > 0)
-    for groups, most in ((sides, 2), (fits, _MOST_STARTS)):
+    for groups, most in ((sides, np.where(allowances < ALWAYS, 2, 1)), (fits, _MOST_STARTS)):
         trials = trials[np.lexsort((shares[trials], groups[trials]))]
-        trials = trials[rank_within(groups[trials]) < most]
+        trials = trials[rank_within(groups[trials]) < np.broadcast_to(most, len(fits))[trials]]
 
-    # Where minima abound, the priors' centres may lead to yet another; toys move them.
-    crowded = np.unique(fits[trials])
+    starts = moved(trials)
+    if len(settling := np.flatnonzero(pinned[trials])):
+        chosen = trials[settling]
+        own, moving = (
+            settings.of_fits(fits[chosen]),
+            np.arange(len(x))[:, None] == parameters[chosen],
+        )
+        own = replace(own, inits=starts[:, settling], fixed=own.fixed | moving)
+        settled = nearest_minima(objective.of_fits(fits[chosen]), own, guess)
+        starts[:, settling] = settled.x.T
+        nll = points.values + objective.constant
+        hopeless = settling[~(settled.nll - nll[fits[chosen]] < _HOPEFUL)]
+        starts, trials = np.delete(starts, hopeless, 1), np.delete(trials, hopeless)
+
+    # Where minima abound, the model's own start and the priors' centres may lead to yet others.
+    crowded = np.unique(fits[trials[allowances[trials] < ALWAYS]])
     own, here = settings.of_fits(crowded), x.take(crowded, 1)
-    centred = objective.of_fits(crowded).centred(np.broadcast_to(own.inits, here.shape))
-    centred = np.where(own.fixed, here, own.clip(centred))
-    return np.hstack([moved(trials), centred]), np.concatenate([fits[trials], crowded])
+    cold = np.broadcast_to(own.inits, here.shape)
+    further = [objective.of_fits(crowded).centred(cold), cold][: 1 + is_warm]
+    further = [np.where(own.fixed, here, own.clip(start)) for start in further]
+    return np.hstack([starts, *further]), np.concatenate([fits[trials], *[crowded] * len(further)])
+
+
+def _with_far_bounds(
+    moves: Moves, objective: Objective, x: Array, settings: Settings, guess: Preconditioner
+) -> Moves:
+    """`moves`, and for each parameter that the data hardly determine, one to its farther bound."""
+    lower, upper = settings.lower[:, 0], settings.upper[:, 0]
+    loose = np.flatnonzero(np.isinf(objective.widths) & guess.free & (upper - lower < np.inf))
+    loose = loose[(upper - lower)[loose] ** 2 < _LOOSE**2 * guess.variances(loose)]
+    rows, fits = np.nonzero(~np.broadcast_to(settings.fixed, x.shape)[loose])
+    if not len(fits):
+        return moves
+    down, up = ((bound[:, None] - x)[loose[rows], fits] for bound in (lower, upper))
+    far = Moves(
+        loose[rows], fits, np.where(up > -down, up, down), np.full(len(fits), ALWAYS), fits < 0
+    )
+    return Moves.joined([moves, far])

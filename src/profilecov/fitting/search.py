@@ -117,14 +117,18 @@ def _move_lower(
     guess: Preconditioner,
     points: Points | None = None,
 ) -> list[Minima]:
-    """Overwrite each of the `minima` by any lower rival of it. Returns all that the search met."""
+    """Overwrite each of the `minima` by any lower rival of it. Returns all that the search met.
+
+    `points` are those of minima that were reached from the start in `settings`.
+    """
+    is_warm = points is None
     met, fits = [], np.flatnonzero(np.isfinite(minima.nll))
     for _ in range(_MOST_MOVES):
         if not len(fits):
             break
         own, x = objective.of_fits(fits), minima.x[fits].T.copy()
         points = points or own.at_many(x)
-        starts, owners = rival_starts(own, x, points, settings.of_fits(fits), guess)
+        starts, owners = rival_starts(own, x, points, settings.of_fits(fits), guess, is_warm)
         if not len(owners):
             break
         owners, points = fits[owners], None

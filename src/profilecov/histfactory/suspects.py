@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profilecov.fitting.hessian import rank_within
-from profilecov.fitting.objective import Moves
+from profilecov.fitting.objective import ALWAYS, Moves
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.derived import Copies
@@ -22,9 +22,10 @@ _MOST_SUSPECTS = 12
 # An α is suspect where the lower bound keeps less than this share of a unit prior's rise.
 _SUSPECT = 0.2
 _ELSEWHERE = 0.25
+# The data care about a factor at zero if they change its prior's slope by more than this share.
+_FEW_EVENTS, _PULLED = 1.0, 0.05
 # The distances, in units of a parameter's size, at which a formula is looked at.
 _DISTANCES = np.geomspace(1e-3, 1e3, 64)
-_ALWAYS_WORTH_IT = 1e12
 
 
 def suspect_moves(
@@ -33,7 +34,7 @@ def suspect_moves(
     """The moves from minima, given the tangents' `changes` by α of `GRID` and shared quantity."""
     found = [_along_alphas(model, quantities, centres, changes, settings)]
     found += _along_formulas(model, quantities, settings)
-    return Moves(*map(np.concatenate, zip(*found, strict=True))) if len(found) > 1 else found[0]
+    return Moves.joined(found)
 
 
 def _along_alphas(
@@ -65,7 +66,27 @@ def _along_alphas(
         np.minimum.at(lowest, pair, shares[kept])
         order = np.lexsort((lowest, pairs // len(shared)))
         kept = kept[np.isin(pair, order[rank_within(pairs[order] // len(shared)) < _MOST_SUSPECTS])]
-    return Moves(parameters[kept], fits[kept], distances[kept], distances[kept] ** 2 / 2)
+    return Moves(parameters[kept], fits[kept], distances[kept], distances[kept] ** 2 / 2, kept < 0)
+
+
+def along_empty_priors(
+    model: Model, x: Array, auxdata: Array, gradients: Array, settings: Settings
+) -> Moves:
+    """A factor whose few auxiliary events came out as none has a minimum at zero, and often another.
+
+    At zero it hides every systematic of its sample, so the other minimum shows in no curve.
+    """
+    poisson = model.constraints.poisson
+    weak = np.flatnonzero((poisson.scales < _FEW_EVENTS) & (poisson.parameters < len(x)))
+    parameters, scales = poisson.parameters[weak], poisson.scales[weak, None]
+    here, lower = x[parameters], settings.lower[parameters]
+    far = np.minimum(np.minimum(scales**-0.5, 5.0), settings.upper[parameters])
+    is_wanted = np.abs(gradients[parameters] / scales - 1) > _PULLED
+    rows, fits = np.nonzero(
+        (auxdata[poisson.data[weak]] == 0) & is_wanted & ~settings.fixed[parameters]
+    )
+    distances = (np.where(here > lower, lower, far) - here)[rows, fits]
+    return Moves(parameters[rows], fits, distances, np.full(len(fits), ALWAYS), distances > 0)
 
 
 def _along_formulas(model: Model, quantities: Array, settings: Settings) -> Iterator[Moves]:
@@ -93,5 +114,5 @@ def _along_formulas(model: Model, quantities: Array, settings: Settings) -> Iter
             side, place, fits = np.nonzero(dips & ((seen == 1) | (seen == seen[:, -1:])))
             distances = there[side, place + 1, fits] - x[row, fits]
             yield Moves(
-                np.full(len(fits), parameter), fits, distances, np.full(len(fits), _ALWAYS_WORTH_IT)
+                np.full(len(fits), parameter), fits, distances, np.full(len(fits), ALWAYS), fits < 0
             )

@@ -43,6 +43,17 @@ def in_range() -> Iterator[None]:
         ) from error
 
 
+def channel_id(name: str, counts: Array, largest_sample: Array) -> str:
+    """A digest of a channel's name, its counts and the nominal yields of its largest sample.
+
+    So another signal on the same events is recognised, but not another experiment that happens to
+    count as many. The number that a combination adds to a name is left out.
+    """
+    content = re.sub(r"(@\d+)+$", "", name).encode(errors="replace")
+    content += counts.tobytes() + largest_sample.tobytes()
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
 @dataclass(frozen=True, eq=False)
 class CompiledLikelihood:
     """A `Fittable` with closed-form derivatives.
@@ -114,19 +125,12 @@ class CompiledLikelihood:
 
     @cached_property
     def channel_ids(self) -> dict[str, str]:
-        """By channel, a digest of its name, its counts and its largest sample.
-
-        So another signal on the same events is recognised, but not another experiment that
-        happens to count as many. The number that a combination adds to a name is left out.
-        """
-        model, digests = self.model, {}
-        for (name, bins), largest in zip(
-            model.channels.items(), model.largest_samples, strict=True
-        ):
-            content = re.sub(r"(@\d+)+$", "", name).encode(errors="replace")
-            content += self.data[bins.start : bins.stop].tobytes() + largest.tobytes()
-            digests[name] = hashlib.blake2b(content, digest_size=8).hexdigest()
-        return digests
+        """The `channel_id` of each channel."""
+        channels = zip(self.model.channels.items(), self.model.largest_samples, strict=True)
+        return {
+            name: channel_id(name, self.data[bins.start : bins.stop], largest)
+            for (name, bins), largest in channels
+        }
 
     @cached_property
     def data_ids(self) -> frozenset[str]:

@@ -113,7 +113,7 @@ def choose_pois(
     if frozen := [names[index] for index in found if names[index] in fixed]:
         raise InputError(
             f"{listing(frozen)} is fixed, so it has no error. Free it with "
-            f"fixed={{'{frozen[0]}': False}} (--free), or measure something else."
+            f"fixed={{'{frozen[0]}': False}} (--fixed NAME=free), or measure something else."
         )
     return found
 

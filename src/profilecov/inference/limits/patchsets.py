@@ -111,7 +111,7 @@ class LimitTable(Figures):
         ]
         title = f"Upper limits on {self.poi} at {confidence(self.level)}"
         headings = ("patch", *self.axes, "CLs", "observed", "expected")
-        return [Table(title, headings, rows, notes), *problem_tables(self.problems)]
+        return [Table(title, headings, rows, notes, whole=True), *problem_tables(self.problems)]
 
 
 class _Row(NamedTuple):
