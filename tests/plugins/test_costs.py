@@ -91,8 +91,9 @@ def test_wide_bounds_through_every_minuit():
     assert (ready.valid, ready.values["mu"]) == (True, pytest.approx(1.5, abs=1e-6))
     interval = ready.minos("mu").merrors["mu"]
     assert (interval.lower, interval.upper) == pytest.approx((-0.921, 0.977), abs=1e-3)
-    minuit = Minuit(pc.Constraint(pc.from_pyhf(wide)), mu=1).migrad()
-    assert (minuit.limits["mu"], minuit.values["mu"]) == ((0, np.inf), pytest.approx(1.5, 1e-2))
+    for function in (pc.Constraint(pc.from_pyhf(wide)), pc.ProfiledCost(wide)):
+        minuit = Minuit(function, mu=1).migrad()
+        assert (minuit.limits["mu"], minuit.values["mu"]) == ((0, np.inf), pytest.approx(1.5, 1e-2))
 
 
 def test_a_failed_check_warns_and_the_surrogate_follows_the_profile():

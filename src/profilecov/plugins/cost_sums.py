@@ -28,7 +28,6 @@ class Term(Summand):
         **traits: Any,
     ) -> None:
         super().__init__(limits, **traits)
-        contents = contents or Contents(frozenset())
         if separate and contents.nuisances is None:
             contents = contents._replace(nuisances=frozenset())
         elif separate:
