@@ -139,7 +139,7 @@ class _ConstraintModel:
     def constraints_poisson(self) -> SimpleNamespace:
         """Where cabinetry's goodness of fit reads the Poisson sets' factors."""
         if self._maps:
-            raise _NotForSurrogatesError(
+            raise InputError(
                 "cabinetry's goodness of fit takes each auxiliary datum for a parameter's value, "
                 "which those of a surrogate are not. Use profilecov.cabinetry.fit."
             )
@@ -173,10 +173,6 @@ class _ConstraintModel:
 
     def logpdf(self, auxdata: Any, pars: Any) -> Any:
         return self.make_pdf(pars).log_prob(auxdata)
-
-
-class _NotForSurrogatesError(InputError, AttributeError):
-    """An attribute that a model with a surrogate lacks, and why."""
 
 
 def _namespace() -> Any:
