@@ -28,7 +28,7 @@ def test_it_saves_what_python_builds(threshold, tmp_path):
 
 
 def test_its_figures_as_json():
-    assert json.loads(command("--json").stdout)["surrogate"]["accuracy"] < 0.05
+    assert json.loads(command("--json").stdout)["accuracy"] < 0.05
 
 
 def test_only_json_can_hold_it(tmp_path):

@@ -74,7 +74,9 @@ def assert_one_minimum(surrogate, rng):
         np.testing.assert_allclose(found.x, surrogate.values / errors, atol=0.01)
     directions = rng.standard_normal((200, len(errors))) * errors
     distances = np.array([1e2, 1e3, 1e4, 1e5])[:, None, None]
-    lengths = np.linalg.norm(surrogate.straightened(surrogate.values + distances * directions), axis=-1)
+    lengths = np.linalg.norm(
+        surrogate.straightened(surrogate.values + distances * directions), axis=-1
+    )
     assert (np.diff(lengths, axis=0) > 0).all()
 
 
@@ -93,7 +95,9 @@ def test_it_has_one_minimum_and_rises_for_ever(built, rng):
 def test_its_gradient_and_intervals(built, rng):
     profile, surrogate = built
     x = surrogate.values + surrogate.errors * rng.standard_normal(len(surrogate))
-    np.testing.assert_allclose(surrogate.gradient(x), differences(surrogate.chi2, x, 1e-7), 1e-5, 1e-5)
+    np.testing.assert_allclose(
+        surrogate.gradient(x), differences(surrogate.chi2, x, 1e-7), 1e-5, 1e-5
+    )
     name = surrogate.names[-1]
     ends = surrogate.interval(name, 2)
     assert errors_in_sigma(surrogate.scan(name, ends), profile.scan(name, ends)).max() < 0.05
@@ -102,7 +106,9 @@ def test_its_gradient_and_intervals(built, rng):
 
 def test_the_manuals_lines_and_a_loaded_copy_evaluate_the_file(built, rng, tmp_path):
     page = (ROOT / "docs" / "surrogate.md").read_text(encoding="utf-8")
-    (code,) = (block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "def chi2" in block)
+    (code,) = (
+        block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "def chi2" in block
+    )
     assert len([line for line in code.splitlines() if line]) <= 20
     assert "profilecov" not in code
     exec(code, manual := {})
@@ -113,7 +119,9 @@ def test_the_manuals_lines_and_a_loaded_copy_evaluate_the_file(built, rng, tmp_p
         for distance in (0, 1, 3, 30):
             x = surrogate.values + distance * surrogate.errors * rng.standard_normal(len(loaded))
             assert manual["chi2"](file, x) == pytest.approx(surrogate.chi2(x), 1e-9, 1e-9)
-            assert loaded.chi2(x) == pickle.loads(pickle.dumps(surrogate)).chi2(x) == surrogate.chi2(x)
+            assert (
+                loaded.chi2(x) == pickle.loads(pickle.dumps(surrogate)).chi2(x) == surrogate.chi2(x)
+            )
 
 
 def test_any_coefficients_give_a_one_to_one_map(rng):
@@ -127,7 +135,8 @@ def test_any_coefficients_give_a_one_to_one_map(rng):
     for size in (0.1, 1.0):
         mapping = Triangular(3, terms, size * rng.standard_normal(len(terms)))
         for v in rng.standard_cauchy((50, 3)):
-            jacobian = mapping.pull_back(v, np.eye(3))
+            jacobian = mapping.jacobian(v)
+            np.testing.assert_allclose(mapping.pull_back(v, np.eye(3)), jacobian, 1e-9, 1e-12)
             assert (np.diag(jacobian) > 0).all()
             assert not np.triu(jacobian, 1).any()
         v = rng.standard_normal(3)
@@ -187,7 +196,9 @@ def test_regularising_widens_as_for_the_joint_covariance(rng):
     assert (widened.chi2(points) <= surrogate.chi2(points)).all()
     assert widened.regularize() is widened
     assert surrogate.regularize(np.inf) is surrogate
-    np.testing.assert_allclose(widened.regularize(2).chi2(points), surrogate.regularize(2).chi2(points))
+    np.testing.assert_allclose(
+        widened.regularize(2).chi2(points), surrogate.regularize(2).chi2(points)
+    )
     factors = np.geomspace(1e-6, 1e6, 6)
     np.testing.assert_allclose(
         surrogate.scaled(factors).regularize().chi2(points * factors), widened.chi2(points)
@@ -225,8 +236,7 @@ def test_bad_values_are_named():
 
 @pytest.mark.parametrize(
     "name",
-    "atlas_3l_offshell atlas_ewkinos atlas_sbottom atlas_ttbar_ljets atlas_tttt atlas_ttz_4l "
-    "atlas_ttz_unfolding belle2_tutorial cms_ttgamma opendata_ttbar sh4b".split(),
+    ["atlas_3l_offshell", "atlas_ewkinos", "atlas_sbottom", "atlas_ttbar_ljets", "atlas_tttt", "atlas_ttz_4l", "atlas_ttz_unfolding", "belle2_tutorial", "cms_ttgamma", "opendata_ttbar", "sh4b"],
 )
 def test_published_workspaces(name, rng):
     pois = json.loads(shared(f"reference/{name}.json").read_text())["pois"]

@@ -8,6 +8,8 @@ from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
 
 _MOST_STEPS = 100
+# The lengths to try, as shares of a full step.
+_SHARES = np.array([1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6])
 
 
 def _follower(
@@ -29,13 +31,13 @@ def _follower(
             lengths = np.linalg.norm(columns, axis=0)
             scaled = columns / lengths
             step[free] = -np.linalg.solve(scaled.T @ scaled, straightened @ scaled) / lengths
-            trials = point + 0.5 ** np.arange(24)[:, None] * step
+            trials = point + _SHARES[:, None] * step
             trials[:, others] = np.clip(trials, lower, upper)[:, others]
             rises = straightening.rise(trials)
             gain = rise - rises.min()
             if gain > 0:
                 point[:], rise = trials[rises.argmin()], float(rises.min())
-            if gain < 1e-9 * (1 + abs(rise)):
+            if gain < 1e-7 * (1 + abs(rise)):
                 break
         return rise
 
@@ -76,4 +78,4 @@ def crossing(
                 return far
             break
         step *= 1.5
-    return float(brentq(excess, best[index], far, xtol=1e-7 * abs(step)))
+    return float(brentq(excess, best[index], far, xtol=1e-6 * abs(step)))

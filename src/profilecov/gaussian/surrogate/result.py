@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from profilecov.display import Table, Tabular, rounded
+from profilecov.display import MOST_ROWS, Table, Tabular, rounded
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.covariance import Covariance
@@ -181,10 +181,6 @@ class Surrogate(Tabular):
         """The inverse of `to_document`. A damaged document is an `InputError`."""
         return cls(**document.read(saved))
 
-    @cached_property
-    def _intervals(self) -> dict[str, tuple[float, float]]:
-        return {name: self.interval(name) for name in self.names}
-
     def to_dict(self) -> dict[str, Any]:
         """The figures, for JSON. `save` keeps the map too."""
         return {
@@ -200,9 +196,9 @@ class Surrogate(Tabular):
     def notes(self) -> list[str]:
         """How well it follows the profile likelihood."""
         notes = [
-            f"At {self.checked} fresh points within 3σ, the surrogate is within "
-            f"{_rounded_up(self.accuracy)}σ of the exact profile at 95%, and within "
-            f"{_rounded_up(self.worst_error)}σ at all."
+            f"The surrogate was checked against the exact profile at {self.checked} fresh points "
+            f"out to 3σ: 95% agree within {_rounded_up(self.accuracy)}σ, and all within "
+            f"{_rounded_up(self.worst_error)}σ."
         ]
         if self.accuracy > PROMISED_ACCURACY or self.worst_error > PROMISED_WORST:
             notes.append(
@@ -214,15 +210,18 @@ class Surrogate(Tabular):
         return notes
 
     def tables(self) -> list[Table]:
-        rows = []
+        # Each interval takes some fits, so a long table gives errors instead.
+        few, rows = len(self) <= MOST_ROWS, []
         for name, value, error, bounds in zip(
             self.names, self.values, self.errors, self.bounds, strict=True
         ):
-            ends = [
-                rounded(end, error) + " (bound)" * (end in bounds) for end in self._intervals[name]
-            ]
-            rows.append((name, rounded(value, error), *ends))
-        table = Table("Surrogate", ("name", "value", "68% from", "to"), rows, self.notes())
+            cells = [rounded(error, error)]
+            if few:
+                ends = self.interval(name)
+                cells = [rounded(end, error) + " (bound)" * (end in bounds) for end in ends]
+            rows.append((name, rounded(value, error), *cells))
+        columns = ("name", "value", *(("68% from", "to") if few else ("error",)))
+        table = Table("Surrogate", columns, rows, self.notes())
         return [table, *(self.regularization.tables() if self.regularization else ())]
 
     def __len__(self) -> int:

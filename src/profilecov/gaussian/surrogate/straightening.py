@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.surrogate.splines import Splines
 from profilecov.gaussian.surrogate.triangular import Triangular
 
@@ -24,6 +24,11 @@ class Straightening:
     triangular: Triangular
     outer: Array
     offset: Array
+
+    def __post_init__(self) -> None:
+        # One memory layout gives one order of summation, so a loaded copy agrees to the last bit.
+        for name in ("inner", "outer", "offset"):
+            object.__setattr__(self, name, read_only(np.array(getattr(self, name), order="C")))
 
     def _moved(self, x: Any, xp: Any) -> Any:
         return self.triangular(self.splines(x, xp) @ self.inner.T, xp) @ self.outer.T
@@ -44,7 +49,8 @@ class Straightening:
 
     def jacobian(self, x: Array) -> Array:
         """∂φ/∂x at one point."""
-        return self.pull_back(x, np.eye(len(x)))
+        middle = self.triangular.jacobian(self.inner @ self.splines(x))
+        return self.outer @ middle @ self.inner * self.splines.slopes(x)
 
     def inverse(self, straightened: Array) -> Array:
         """The rows of x for rows of φ, well enough to choose points by."""

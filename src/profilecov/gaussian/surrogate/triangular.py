@@ -10,6 +10,7 @@ proportion to v.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,21 +75,34 @@ class Triangular:
     def __call__(self, v: Any, xp: Any = np) -> Any:
         return bent(v, self.products(v) @ self._to_parts, xp) if self.terms else v
 
+    def _slopes(self, v: Array) -> tuple[Array, Array]:
+        """∂y_k/∂v_k, and the slope of each term's output through each of the term's factors."""
+        factors = self._factors_at(v)
+        _, by_part = bent_with_slopes(v, factors.prod(-2) @ self._to_parts)
+        through = ((1.0 + self._arguments(v) ** 4) ** -1.25 / self._widths).take(self._indices, -1)
+        through *= (by_part.take(self.slots, -1) * self.coefficients)[..., None, :]
+        for turn in range(1, len(self._indices)):
+            through *= np.roll(factors, turn, -2)
+        return by_part[..., : self.size], through
+
+    @cached_property
+    def _to_inputs(self) -> Array:
+        return 1.0 * (self._inputs[self._indices].reshape(-1, 1) == np.arange(self.size))
+
     def pull_back(self, v: Array, weights: Array) -> Array:
         """Σ_k weights_k ∂y_k/∂v."""
         if not self.terms:
             return weights
-        factors = self._factors_at(v)
-        _, by_part = bent_with_slopes(v, factors.prod(-2) @ self._to_parts)
-        by_part = by_part * np.tile(weights, len(PARTS))
-        by_term = by_part[..., self.slots] * self.coefficients
-        slopes = (1.0 + self._arguments(v) ** 4) ** -1.25 / self._widths
-        by_input = by_part[..., : self.size]
-        for place, indices in enumerate(self._indices):
-            others = np.delete(factors, place, -2).prod(-2)
-            to_inputs = self._inputs[indices, None] == np.arange(self.size)
-            by_input = by_input + (by_term * others * slopes[..., indices]) @ to_inputs
-        return by_input
+        own, through = self._slopes(v)
+        through = through * weights.take(self.slots % self.size, -1)[..., None, :]
+        return own * weights + through.reshape(*through.shape[:-2], -1) @ self._to_inputs
+
+    def jacobian(self, v: Array) -> Array:
+        """∂y/∂v at one point."""
+        own, through = self._slopes(v) if self.terms else (np.ones(self.size), np.zeros((1, 0)))
+        jacobian = np.diag(own)
+        np.add.at(jacobian, (self.slots % self.size, self._inputs[self._indices]), through)
+        return jacobian
 
     def inverse(self, y: Array) -> Array:
         """The rows of v for rows of y, to about 1e-4: Newton's method in each input at once."""

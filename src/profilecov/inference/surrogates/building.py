@@ -1,13 +1,16 @@
 """Growing a surrogate until it agrees with fresh points of the exact profile."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from profilecov.errors import FitError, naming
 from profilecov.gaussian.arrays import Array
+from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.origin import contents_of
 from profilecov.gaussian.surrogate import Surrogate
+from profilecov.gaussian.surrogate.result import PROMISED_ACCURACY
 from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.gaussian.surrogate.triangular import Term
 from profilecov.inference.profile import Profile, as_profile
@@ -17,8 +20,9 @@ from profilecov.inference.surrogates.frame import Frame
 from profilecov.inference.surrogates.samples import LowerMinimumError, Samples, measure
 
 # In σ. Well inside what is promised, since few points decide it.
-_GOOD_ENOUGH = 0.025
+_GOOD_ENOUGH, _ADEQUATE = 0.5 * PROMISED_ACCURACY, 0.8 * PROMISED_ACCURACY
 _MOST_RESTARTS = 4
+_FEW = 12
 
 
 def surrogate(source: Any, pois: Any = None, **options: Any) -> Surrogate:
@@ -54,7 +58,7 @@ def _surrogate_of(profile: Profile) -> Surrogate:
         [rival.x[profile.pois] for rival in profile.branches.rivals], (-1, len(profile))
     )
     joint = profile.expansion.joint()
-    straightening, fresh = _grown(profile, Frame(profile.values, profile.bounds, joint.profiled))
+    straightening, fresh = _grown(profile, joint.profiled)
     if len(rivals):
         # No point drawn around the best fit need have come near another minimum.
         fresh += measure(profile, rivals)
@@ -74,45 +78,62 @@ def _surrogate_of(profile: Profile) -> Surrogate:
     )
 
 
-def _grown(profile: Profile, frame: Frame) -> tuple[Straightening, Samples]:
+def _grown(profile: Profile, gaussian: Covariance) -> tuple[Straightening, Samples]:
     """The best map, and exact points that it was not fitted to."""
     rng, size = np.random.default_rng(0), len(profile)
     count = 24 if size == 1 else min(max(20 * size, 80), 200)
-    splines, known = own_profiles(profile, frame.gaussian)
+    splines, known = own_profiles(profile, gaussian)
+    frame = Frame(profile.values, profile.bounds, gaussian, splines)
     # The splines can do harm, as where a narrow valley magnifies a kink in one profile.
     maps = [frame.uncorrected(splines), frame.uncorrected(frame.straight_splines())][:size]
-    if size > 1:
-        maps.sort(key=lambda candidate: _score(known.errors_of(candidate)))
-    earlier: list[Straightening] = []
-    stage = stalled = 0
-    while True:
-        fresh = measure(profile, frame.draw(maps[0], count * max(stage, 1), rng))
-        if np.isnan(fresh.rises).mean() > 0.5:
-            raise FitError(
-                "Most fits within 3σ of the best fit failed, so no surrogate can be checked. Give "
-                "the parameters bounds within which the likelihood is defined."
-            )
-        scores = {m: _score(fresh.errors_of(m)) for m in [*maps, *earlier]}
-        best = min(scores, key=scores.__getitem__)
-        stalled = stalled + 1 if earlier and scores[best] > 0.8 * scores[earlier[0]] else 0
-        if scores[best] <= _GOOD_ENOUGH or stalled == 2 or stage == _stage_count(size):
-            if size == 1 and scores[best] > _GOOD_ENOUGH:
-                # Only a profile that falls again is missed, and few points would understate that.
-                fresh += measure(profile, frame.draw(best, 4 * count, rng))
-            return best, fresh
-        known, earlier = known + fresh, [best]
-        maps = _improved(sorted(maps, key=scores.__getitem__), stage, frame, known, rng)
-        stage += 1
+    maps.sort(key=partial(_score, known))
+    if size <= _FEW:
+        # Intervals are read off these profiles, so their points count three times.
+        known += known + known
+    else:
+        # With many B, fitting terms is what takes the time.
+        maps, known = maps[:1], known.rows(rng.permutation(len(known.rises))[:count])
+    best, last_stage = maps[0], _stage_count(size)
+    for stage in range(last_stage + 1):
+        fresh = _fresh(profile, frame.draw(maps[0], count * max(stage, 1), rng))
+        maps.sort(key=partial(_score, fresh))
+        best = min(best, maps[0], key=partial(_score, fresh))
+        if (
+            _score(fresh, best) <= (_GOOD_ENOUGH if size <= _FEW else _ADEQUATE)
+            or stage == last_stage
+        ):
+            break
+        known += fresh
+        maps = _improved(maps, stage, frame, known, rng)
+        # Short of the promise a small gain is worth more fits. Within it, only a clear one is.
+        worthwhile = 0.85 if _score(fresh, best) < _ADEQUATE else 1.0
+        if stage >= 2 and _score(known, maps[0]) > worthwhile * _score(known, best):
+            break
+    if size == 1 and _score(fresh, best) > _GOOD_ENOUGH:
+        # Only a profile that falls again is missed, and few points would understate that.
+        fresh += _fresh(profile, frame.draw(best, 4 * count, rng))
+    return best, fresh
 
 
-def _score(errors: Array) -> float:
+def _fresh(profile: Profile, points: Array) -> Samples:
+    fresh = measure(profile, points)
+    if np.isnan(fresh.rises).mean() > 0.5:
+        raise FitError(
+            "Most fits within 3σ of the best fit failed, so no surrogate can be checked. Give the "
+            "parameters bounds within which the likelihood is defined."
+        )
+    return fresh
+
+
+def _score(samples: Samples, straightening: Straightening) -> float:
     """One figure for both promises: that for 95% of points, and that for all."""
+    errors = samples.errors_of(straightening)
     return max(np.quantile(errors, 0.95), errors.max() / 4) if len(errors) else np.inf
 
 
 def _stage_count(size: int) -> int:
     """How many times terms may be added. Their cost grows with the number of B."""
-    return 0 if size == 1 else 5 if size <= 3 else 4 if size <= 6 else 2 if size <= 12 else 1
+    return 0 if size == 1 else 5 if size <= 3 else 4 if size <= 6 else 2 if size <= _FEW else 1
 
 
 def _new_terms(stage: int, start: Straightening, frame: Frame, known: Samples) -> list[Term]:
@@ -136,7 +157,7 @@ def _improved(
     scores: dict[Straightening, float] = {}
     for start in maps:
         fitted = corrected(start, _new_terms(stage, start, frame, known), known, rng)
-        scores[fitted] = _score(known.errors_of(fitted))
+        scores[fitted] = _score(known, fitted)
         if scores[fitted] <= _GOOD_ENOUGH:
             break
     ranked = sorted(scores, key=scores.__getitem__)

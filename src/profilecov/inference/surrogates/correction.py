@@ -27,6 +27,8 @@ _RIDGE, _LEVER = 0.01, 0.3
 # A misfit beyond this many σ counts only linearly, so that one kink cannot spoil the whole.
 _OUTLIER, _NEGLIGIBLE = 0.1, 5e-4
 _HIGHEST_RISE = 36.0
+# In σ: the misfit that a part of size 1 far out is worth.
+_FAR_RIDGE = 0.3
 _STEPS_PER_INPUT = 7
 _MOST_DIRECTIONS, _MOST_ITERATIONS, _DIFFERENCE = 8, 25, 1e-6
 
@@ -90,7 +92,9 @@ class _Misfit:
         self._widths, self._offset = np.diag(start.outer), start.offset
         directions = np.broadcast_to(np.eye(size), (count, size, size))
         if size > _MOST_DIRECTIONS:
-            directions = rng.choice([-1.0, 1.0], (count, _MOST_DIRECTIONS, size)) / size**0.5
+            # On average these weigh a gradient as much as all the axes would.
+            directions = rng.choice([-1.0, 1.0], (count, _MOST_DIRECTIONS, size))
+            directions /= _MOST_DIRECTIONS**0.5
         inputs = (start.splines(samples.points) @ start.inner.T)[:, None]
         self._inputs = np.concatenate([inputs, inputs + _DIFFERENCE * directions], 1)
         self._products, self._slots = (
@@ -130,6 +134,16 @@ class _Misfit:
         return columns.reshape(-1, len(self._slots))
 
 
+def _restraint(triangular: Triangular, rng: np.random.Generator) -> Array:
+    """A quadratic penalty on the coefficients, and on the size of the parts far out.
+
+    No sample lies there, and terms that cancel within reach could otherwise fold the valleys.
+    """
+    far = triangular.products(rng.standard_normal((256, triangular.size)))
+    same_part = triangular.slots[:, None] == triangular.slots
+    return _RIDGE**2 * np.eye(len(same_part)) + _FAR_RIDGE**2 * same_part * (far.T @ far) / len(far)
+
+
 def corrected(
     start: Straightening, new_terms: list[Term], samples: Samples, rng: np.random.Generator
 ) -> Straightening:
@@ -138,20 +152,20 @@ def corrected(
     coefficients = np.concatenate([start.triangular.coefficients, np.zeros(len(new_terms))])
     start = replace(start, triangular=Triangular(size, terms, coefficients))
     usable = (samples.rises < _HIGHEST_RISE) & np.isfinite(samples.gradients).all(1)
-    misfit = _Misfit(start, samples.rows(usable), rng)
+    misfit, restraint = _Misfit(start, samples.rows(usable), rng), _restraint(start.triangular, rng)
 
     def loss_at(trial: Array) -> tuple[float, Array, Array]:
         with np.errstate(all="ignore"):
             residuals, by_part = misfit.at(trial)
             loss = 2 * _OUTLIER * (np.hypot(_OUTLIER, residuals) - _OUTLIER).sum()
-        return loss + _RIDGE**2 * (trial @ trial), residuals, by_part
+        return loss + trial @ restraint @ trial, residuals, by_part
 
     (loss, residuals, by_part), damping, slow = loss_at(coefficients), _RIDGE, 0
     for _ in range(_MOST_ITERATIONS):
         weights = np.sqrt(_OUTLIER / np.hypot(_OUTLIER, residuals))
         jacobian = misfit.jacobian(by_part, weights)
-        curvature = jacobian.T @ jacobian + _RIDGE**2 * np.eye(len(terms))
-        slope = (weights * residuals) @ jacobian + _RIDGE**2 * coefficients
+        curvature = jacobian.T @ jacobian + restraint
+        slope = (weights * residuals) @ jacobian + restraint @ coefficients
         before = loss
         while loss == before and damping < 1e6:
             trial = coefficients - np.linalg.solve(curvature + damping * np.eye(len(terms)), slope)

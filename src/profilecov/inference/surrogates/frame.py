@@ -1,6 +1,7 @@
 """The Gaussian in given splines of B: the map before any correction, and where to test a map."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -23,12 +24,14 @@ class Frame:
     """The best fit with its bounds and Gaussian, and the order in which B are whitened.
 
     B on a bound come first. The bounds that hold at the best fit then involve only the first
-    outputs, and no correction to a later output can move the minimum.
+    outputs, and no correction to a later output can move the minimum. Next come those whose own
+    profiles bend most, because the map is more flexible in earlier inputs than in an output's own.
     """
 
     values: Array
     bounds: Array
     gaussian: Covariance
+    own_splines: Splines
 
     @property
     def inwards(self) -> Array:
@@ -36,10 +39,13 @@ class Frame:
         near = np.abs(self.bounds.T - self.values) <= 1e-6 * self.gaussian.errors
         return near[0] * 1.0 - near[1]
 
-    @property
+    @cached_property
     def order(self) -> Array:
         """The B that press on a bound, those that touch one, then the rest."""
-        return np.lexsort([self.inwards == 0, self.gaussian.slope == 0])
+        splines = self.own_splines.each
+        bends = np.array([np.ptp(np.log(s.slopes[np.abs(s.heights) < REACH])) for s in splines])
+        # Rounding keeps the given order, which often has neighbours together, among similar ones.
+        return np.lexsort([-np.round(2 * bends), self.inwards == 0, self.gaussian.slope == 0])
 
     @property
     def couplings(self) -> Array:
@@ -68,13 +74,17 @@ class Frame:
         directions = self._directions(jacobian, 3 * count, rng)
         # The step along each that brings |offset + step|² − |offset|² to a chosen rise.
         radii = _MARGIN * REACH * rng.random(len(directions)) ** (1 / 3)
-        between = np.arange(len(radii)) % 4 == 1 if len(self.values) > 1 else radii > 0
+        between = np.arange(len(radii)) % 4 == 1
         radii[between] = _MARGIN * REACH
         along = directions @ straightening.offset
         steps = np.hypot(radii, along) - along
         points = straightening.inverse(straightening.offset + steps[:, None] * directions)
         points = np.clip(points, *self.bounds.T)
         # Points spread evenly in B find the flat stretches, which points spread in φ step over.
+        if len(self.values) == 1:
+            even = count - count // 6
+            shares = (np.arange(even) + rng.random(even))[:, None] / even
+            return np.vstack([points.min() + shares * np.ptp(points), points[: count - even]])
         shares = rng.random((between.sum(), 1))
         points[between] = self.values + shares * (points[between] - self.values)
         rises = straightening.rise(points)
