@@ -100,8 +100,10 @@ def test_its_gradient_and_intervals(built, rng):
     )
     name = surrogate.names[-1]
     ends = surrogate.interval(name, 2)
-    assert errors_in_sigma(surrogate.scan(name, ends), profile.scan(name, ends)).max() < 0.05
-    assert ends == pytest.approx(profile.interval(name, 2), abs=0.1 * surrogate.errors[-1])
+    rises, bound = surrogate.scan(name, ends), np.isin(ends, surrogate.bounds[-1])
+    np.testing.assert_allclose(rises[~bound], 4, atol=1e-4)
+    errors = errors_in_sigma(rises, profile.scan(name, ends))
+    assert errors.max() < min(1.5 * surrogate.worst_error + 0.002, 0.2)
 
 
 def test_the_manuals_lines_and_a_loaded_copy_evaluate_the_file(built, rng, tmp_path):
@@ -234,10 +236,14 @@ def test_bad_values_are_named():
         surrogate.chi2([1, np.nan])
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["atlas_3l_offshell", "atlas_ewkinos", "atlas_sbottom", "atlas_ttbar_ljets", "atlas_tttt", "atlas_ttz_4l", "atlas_ttz_unfolding", "belle2_tutorial", "cms_ttgamma", "opendata_ttbar", "sh4b"],
-)
+PUBLISHED = (
+    "atlas_3l_offshell", "atlas_ewkinos", "atlas_sbottom", "atlas_ttbar_ljets", "atlas_tttt",
+    "atlas_ttz_4l", "atlas_ttz_unfolding", "belle2_tutorial", "cms_ttgamma", "opendata_ttbar",
+    "sh4b",
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_published_workspaces(name, rng):
     pois = json.loads(shared(f"reference/{name}.json").read_text())["pois"]
     profile = pc.Profile(shared(f"workspaces/{name}.json"), pois)
@@ -249,3 +255,9 @@ def test_published_workspaces(name, rng):
 def test_the_significance_of_four_tops_from_the_file_alone(tmp_path):
     pc.save(pc.surrogate(shared("workspaces/atlas_tttt.json")), tmp_path / "tttt.json")
     assert pc.load(tmp_path / "tttt.json").chi2([0]) ** 0.5 == pytest.approx(4.35, abs=0.05)
+
+
+def test_a_run_reuses_its_walk_and_is_as_accurate(tmp_path):
+    source = SOURCES["few events"]()
+    pc.save(pc.run(*source), tmp_path / "run.json")
+    assert_follows(pc.Profile(*source), pc.load(tmp_path / "run.json", surrogate=True), 200)

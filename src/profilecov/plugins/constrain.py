@@ -64,7 +64,7 @@ def constrain(
             made.append(request.attachment(description, own_data))
             return made[0].applied(description)
 
-        result = transformed(model, describe, partial(_attached, made))
+        result = transformed(model, describe, partial(_attached, made))  # type: ignore[type-var]
     elif isinstance(model, pyhf.Model) and model.batch_size is None:
         description = outline(model)
         result = _attached([request.attachment(description, description.data_ids)], model)

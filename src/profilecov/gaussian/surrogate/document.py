@@ -23,7 +23,9 @@ def written(surrogate: Any) -> dict[str, Any]:
     return {
         "names": list(surrogate.names),
         "values": surrogate.values.tolist(),
-        "bounds": np.where(np.isinf(surrogate.bounds), None, surrogate.bounds).tolist(),  # type: ignore[call-overload]
+        "bounds": [
+            [None if math.isinf(end) else end for end in pair] for pair in surrogate.bounds.tolist()
+        ],
         "accuracy": surrogate.accuracy,
         "worst_error": surrogate.worst_error,
         "checked": surrogate.checked,

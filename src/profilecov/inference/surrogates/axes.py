@@ -135,7 +135,7 @@ def own_profiles(profile: Profile, gaussian: Covariance) -> tuple[Splines, Sampl
             if batch := [pair for pair in wanted if pressing[pair[0].index] == presses]:
                 samples += _explore(profile, batch, errors, pressing)
     splines = Splines(
-        _spline(*sides[2 * index : 2 * index + 2], best[index], errors[index])
+        _spline(sides[2 * index], sides[2 * index + 1], best[index], errors[index])
         for index in range(size)
     )
     return splines, samples

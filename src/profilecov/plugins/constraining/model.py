@@ -45,14 +45,15 @@ class ConstrainedModel(pyhf.Model):
     """What `constrain` makes of a `pyhf.Model`."""
 
     def __init__(self, model: Any, outline: Description) -> None:
-        vars(self).update(vars(with_own_config(model)))
+        self.__dict__.update(vars(with_own_config(model)))
         config = self.config
         config._par_order = list(config.par_order)
         for parameter in outline.parameters[config.npars :]:
             _append(config, parameter)
 
         terms = self.constraint_model = _ConstraintModel(outline)
-        order, used = [], 0
+        order: list[str] = []
+        used = 0
         for name in config.par_order:
             entry = config.par_map[name]
             members = outline.parameters[entry["slice"]]
@@ -70,7 +71,7 @@ class ConstrainedModel(pyhf.Model):
     def describe(self, description: Description) -> Description:
         """A description of this model's channels and settings, completed with its constraints."""
         own = self.constraint_model.outline
-        data = dict(zip(own.auxdata_order, self.config.auxdata, strict=True))
+        data = dict(zip(own.auxdata_order or (), self.config.auxdata, strict=True))
         constraints = {
             name: constraint and constraint._replace(datum=data[name])
             for name, constraint in constraints_by_name(own).items()
