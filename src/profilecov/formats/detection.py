@@ -11,12 +11,12 @@ import numpy as np
 from profilecov.errors import InputError
 from profilecov.formats.hepdata import submission, table_forms
 from profilecov.formats.own import opening
-from profilecov.formats.plain.cells import Row, split_rows
+from profilecov.formats.plain.sheet import Sheet, to_sheet
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.text import PathLike, decode, parse_json, read_bytes
 from profilecov.gaussian.arrays import Array, numbers
 
-Source: TypeAlias = opening.Saved | submission.Submission | Measurement | list[Row] | Array
+Source: TypeAlias = opening.Saved | submission.Submission | Measurement | Sheet | Array
 
 _JSON = re.compile(r"\s*(\{\s*[\"}]|\[\s*[\[{]|\[[-+\d\s.,eE]*\]\s*$)")
 _YAML = re.compile(r"^[ \t{'\"]*((in)?dependent_variables|data_file)['\"]?:", re.MULTILINE)
@@ -46,7 +46,7 @@ def open_source(path: PathLike, *, as_tables: bool = False) -> Source:
     if table_forms.is_csv_download(text):
         return submission.single(*table_forms.from_csv(text))
     if not _YAML.search(text):
-        return [row for row in split_rows(text) if row.filled]
+        return to_sheet(text)
     if _INDEX.search(text):
         beside = submission.files_in(os.path.dirname(path))
         return from_files({**beside, submission.INDEX: lambda: content})

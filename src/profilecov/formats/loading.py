@@ -4,20 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from profilecov.errors import InputError, naming
-from profilecov.formats.options import (
-    LoadOptions,
-    OpenQuestionsError,
-    Question,
-    is_given,
-    words,
-    words_or_numbers,
-)
+from profilecov.formats.options import LoadOptions, OpenQuestionsError, Question, is_given
 from profilecov.formats.own.opening import Saved
 from profilecov.formats.reading import Reader
 from profilecov.formats.text import PathLike, label
@@ -90,28 +84,21 @@ def load(
         What a matrix is: "covariance", "correlation", "relative" (a covariance divided by the
         values) or "inverse" (of a covariance).
     """
+    several = {"table": table, "column": column, "sources": sources, "ignore": ignore}
+    several |= {"correlated": correlated, "uncorrelated": uncorrelated}
     options = LoadOptions(
-        table=words(table),
-        column=words(column),
-        values=words_or_numbers(values),
-        errors=words_or_numbers(errors),
-        sources=words(sources),
-        correlated=words(correlated),
-        uncorrelated=words(uncorrelated),
-        ignore=words(ignore),
+        values=_words_or_numbers(values),
+        errors=_words_or_numbers(errors),
         percent=percent,
         sources_percent=sources_percent,
         kind=kind,
+        **{name: _words(given) for name, given in several.items()},
     )
     with _reading(path):
         reader = Reader(path, as_tables=bool(options.table))
         if isinstance(reader.source, Saved):
-            options.refuse("table", "this is not a HEPData submission")
             saved = reader.source.choose(joint=joint, surrogate=surrogate)
-            if isinstance(saved, Surrogate):
-                options.refuse(" ".join(vars(options)), "this is a surrogate")
-                return saved
-            return _asking(lambda given: reader.completed(saved, given), options, "load", path)
+            return _asking(partial(reader.completed, saved), options, "load", path)
         if surrogate:
             raise InputError("holds no surrogate. One comes from a file that profilecov saved.")
         result = _asking(reader.covariance, options, "load", path, joint=joint or None)
@@ -134,12 +121,10 @@ def load_values(
     The file is a column of numbers, columns `x y`, a table with a column of names, or anything
     with central values that `load` reads. `table` and `column` are as for `load`.
     """
-    options = LoadOptions(words(table), words(column))
+    options = LoadOptions(_words(table), _words(column))
     with _reading(path):
         reader = Reader(path, as_tables=bool(options.table))
-        found = _asking(
-            lambda given: reader.values(replace(given, ignore=("*",))), options, "load_values", path
-        )
+        found = _asking(reader.values, options, "load_values", path)
     if found.names is None:
         return found.values
     return dict(zip(found.names, found.values.tolist(), strict=True))
@@ -182,6 +167,25 @@ def _asking(
     listed = [f"{name}={_spelled(item)!r}" for name, item in given.items() if is_given(item)]
     call = f"pc.{function}({', '.join([repr(os.fspath(path)), *listed])})"
     raise OpenQuestionsError(summary, call, answers)
+
+
+def _words(given: Any) -> tuple[str, ...]:
+    """An option that takes one name or several, as a tuple. The number 2 becomes "#2"."""
+    if given is None:
+        return ()
+    items = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    return tuple(f"#{item}" if isinstance(item, int) else str(item) for item in items)
+
+
+def _words_or_numbers(given: Any) -> Any:
+    """Names and paths as a tuple, and numbers as anything but a tuple."""
+    if isinstance(given, str | os.PathLike):
+        return (os.fspath(given),)
+    if not isinstance(given, list | tuple):
+        return given
+    if all(isinstance(item, str | os.PathLike) for item in given):
+        return tuple(map(os.fspath, given)) or None
+    return list(given)
 
 
 def _spelled(option: Any) -> Any:

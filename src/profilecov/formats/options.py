@@ -1,6 +1,5 @@
 """What a file cannot tell: the questions, and the options that answer them."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -60,22 +59,3 @@ class LoadOptions:
 def is_given(option: Any) -> bool:
     """Whether an option is set."""
     return option is not None and not (isinstance(option, tuple) and not option)
-
-
-def words(given: Any) -> tuple[str, ...]:
-    """An option that takes one name or several, as a tuple. The number 2 becomes "#2"."""
-    if given is None:
-        return ()
-    items = given if isinstance(given, list | tuple | set | frozenset) else [given]
-    return tuple(f"#{item}" if isinstance(item, int) else str(item) for item in items)
-
-
-def words_or_numbers(given: Any) -> Any:
-    """Names and paths as a tuple, and numbers as anything but a tuple."""
-    if isinstance(given, str | os.PathLike):
-        return (os.fspath(given),)
-    if not isinstance(given, list | tuple):
-        return given
-    if all(isinstance(item, str | os.PathLike) for item in given):
-        return tuple(map(os.fspath, given)) or None
-    return list(given)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -71,9 +72,11 @@ def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOp
     errors = measurement.errors
 
     def is_independent(label: str) -> bool:
-        # An error whose sign changes from bin to bin is a shift, whatever it is called.
+        # Numbered errors whose sign changes from bin to bin are the modes of a covariance.
         signs = (errors[label], errors[label] * np.sign(measurement.values))
-        is_shift = all(shifts.min() < 0 < shifts.max() for shifts in signs)
+        is_shift = re.search(r"\d", label) and all(
+            shifts.min() < 0 < shifts.max() for shifts in signs
+        )
         is_uncorrelated = re.match(r"\W*((sys|stat)[a-z]*[\W_]*)?uncor", label, re.IGNORECASE)
         return bool(is_uncorrelated) or (is_statistical(label) and not is_shift)
 
@@ -143,7 +146,8 @@ def with_errors(
         (errors[label] ** 2 for label in labels if label not in correlated), np.zeros(count)
     )
     stat = measured(np.diag(variances) + matrix, measurement)
-    return JointCovariance.from_shifts(stat, {label: errors[label] for label in correlated})
+    joint = JointCovariance.from_shifts(stat, {label: errors[label] for label in correlated})
+    return replace(joint, sources_known=all(map(is_statistical, used)))
 
 
 def measured(matrix: Array, measurement: Measurement) -> Covariance:

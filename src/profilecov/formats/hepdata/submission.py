@@ -58,10 +58,12 @@ class Submission:
     def description(self, name: str) -> str:
         """What the index says of a table or, without that, what the table says of itself."""
         with suppress(InputError):  # A broken table matters only once it is chosen.
-            return self._descriptions[name] or self[name].text.strip() or self[name].columns[0].name
+            found = self._descriptions[name] or self.table(name).text.strip()
+            return found or self.table(name).columns[0].name
         return ""
 
-    def __getitem__(self, name: str) -> Table:
+    def table(self, name: str) -> Table:
+        """The table of an exact name."""
         return self._readers[name]()
 
 

@@ -109,12 +109,6 @@ class Row:
             found = np.array([self._number(cell) for cell in rest])
         return np.concatenate([[self._number(cell) for cell in first], found])
 
-    @property
-    def is_data(self) -> bool:
-        """Whether it cannot be a title or a note: all figures, or two among its last three."""
-        figures = [is_figure(cell) for cell in self.filled[-3:]]
-        return sum(figures) >= min(2, len(figures))
-
     def _number(self, cell: str) -> float:
         cell = self.figure(cell)
         return to_number(cell[:-1]) / 100 if cell.endswith("%") else to_number(cell)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from profilecov.formats.plain.cells import number_at, to_number, unprotected
-from profilecov.formats.tables.table import NAME_AXIS, Axis, Bin, without_units
+from profilecov.formats.tables.table import Axis, Bin, without_units
 
 # For each axis a label, or a tuple of one number or two edges.
 Key: TypeAlias = tuple[Any, ...]
 
+# An axis with this header has labels that are names as they stand.
+NAME_AXIS = "name"
 NUMBERING = re.compile(
     r"#|(bins?[ _]?)?(number|no\.?|index|id|#)|bins?|point|row|unnamed: \d+", re.IGNORECASE
 )

@@ -10,15 +10,13 @@ from profilecov.formats.tables import bins
 from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.shifts import PERCENT_MARK, labelled, up_and_down
-from profilecov.formats.tables.table import Axis, Quoted, Table, without_units
+from profilecov.formats.tables.table import Quoted, Table, without_units
 
 _WHAT = "the table of sources"
 
 
 def with_sources(measurement: Measurement, table: Table, options: LoadOptions) -> Measurement:
     """Add the errors in `table`. One that has the label of an earlier error takes its place."""
-    if any(column.has_errors for column in table.columns):
-        raise InputError("has values with errors, where a table of errors alone is expected.")
     side, rows = _by_bin(table, measurement)
     matched = measurement.matched_rows(side, "values", _WHAT)
     names = measurement.names or [f"row {row + 1}" for row in range(len(measurement.values))]
@@ -28,12 +26,11 @@ def with_sources(measurement: Measurement, table: Table, options: LoadOptions) -
     quoted = labelled([rows[row] for row in np.argsort(matched)], places)
 
     percent = options.sources_percent
-    if percent is None and (
-        options.percent or all(PERCENT_MARK.search(c.name) for c in table.columns)
-    ):
+    if percent is None and all(PERCENT_MARK.search(column.name) for column in table.columns):
         percent = True
-    found = measurement.with_errors(quoted, places, options, percent)
-    if percent is None and (unmarked := found.without_percent_sign(quoted)):
+    percent = (options.percent or None) if percent is None else percent
+    found, unmarked = measurement.with_errors(quoted, places, options.ignore, percent)
+    if percent is None and unmarked:
         is_large = np.median(found.quadrature(unmarked) > np.abs(found.values))
         raise Question(
             f"the errors {listing(unmarked)} have no % sign. Set `sources_percent` to say whether "
@@ -46,6 +43,7 @@ def with_sources(measurement: Measurement, table: Table, options: LoadOptions) -
 def _by_bin(table: Table, measurement: Measurement) -> tuple[Side, list[list[Quoted]]]:
     """The table's bins, and the errors of each."""
     known = {part for alias in measurement.aliases for key in alias for part in key}
+    known.update(measurement.names or ())
     sources = [
         axis
         for axis in table.axes
@@ -53,18 +51,13 @@ def _by_bin(table: Table, measurement: Measurement) -> tuple[Side, list[list[Quo
     ]
     axes = [axis for axis in table.axes if axis not in sources[-1:]]
     if not sources:
-        rows = [
-            [
-                Quoted(without_units(c.name) if "%" not in c.name else c.name, c.cells[row])
-                for c in table.columns
-            ]
-            for row in range(len(table))
-        ]
+        labels = [c.name if "%" in c.name else without_units(c.name) for c in table.columns]
+        by_row = zip(*(column.cells for column in table.columns), strict=True)
+        rows = [list(map(Quoted, labels, cells)) for cells in by_row]
     elif not axes:
         labels = [item.value for item in sources[-1].bins]
-        return _columns_as_bins(table, measurement), [
-            list(map(Quoted, labels, column.cells)) for column in table.columns
-        ]
+        rows = [list(map(Quoted, labels, column.cells)) for column in table.columns]
+        return _columns_as_bins(table, measurement), rows
     else:
         cells = {column.name: column.cells for column in table.columns}
         sides = next(iter(up_and_down(cells).values()), list(cells)[:1])
@@ -79,16 +72,11 @@ def _by_bin(table: Table, measurement: Measurement) -> tuple[Side, list[list[Quo
         ]
     if not axes:
         return Side.of(len(rows)), rows
-    side = _side(axes)
+    side = Side.along(axes)
     gathered: dict[bins.Key, list[Quoted]] = {key: [] for key in side.keys}
     for key, row in zip(bins.bin_keys(axes), rows, strict=True):
         gathered[key] += row
     return side, list(gathered.values())
-
-
-def _side(axes: list[Axis]) -> Side:
-    side = Side.along(axes)  # In plain text the labels of a single column may be bin numbers.
-    return side._replace(numbering=side.numbering or bins.counted(bins.name_keys(side.names or ())))
 
 
 def _columns_as_bins(table: Table, measurement: Measurement) -> Side:

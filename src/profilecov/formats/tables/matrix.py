@@ -9,6 +9,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from profilecov.errors import InputError, listing
+from profilecov.formats.options import LoadOptions
 from profilecov.formats.plain.cells import is_blank, number_at
 from profilecov.formats.tables.bins import Side, bin_keys, bin_name, name_keys
 from profilecov.formats.tables.measurement import Measurement
@@ -20,15 +21,7 @@ _MATRIX = re.compile(r"covariance|correlation (matri|coef)|^\W*correlation\W*$",
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """A square array of numbers.
-
-    Attributes
-    ----------
-    text
-        What the file says about it.
-    measurement
-        The values that came with it, in the order of its rows.
-    """
+    """A square of numbers, what the file says about it, and its values in the order of its rows."""
 
     numbers: Array
     side: Side
@@ -62,11 +55,6 @@ def is_matrix(table: Table) -> bool:
     return False
 
 
-def has_alternatives(table: Table) -> bool:
-    """Whether a table holds several matrices, of which `column` must choose one."""
-    return len(table.columns) > 1 and len(table.axes) > 1
-
-
 def _sides(table: Table, *, square: bool) -> tuple[list[Axis], list[Axis]] | None:
     """The axes of the rows and of the columns, if the table has a row for each pair of bins."""
     half, odd = divmod(len(table.axes), 2)
@@ -90,14 +78,14 @@ def _column_bins(table: Table) -> list[str] | None:
     )
 
 
-def entries(table: Table, choice: str | None) -> Entries:
+def entries(table: Table, options: LoadOptions) -> Entries:
     """Place a table's numbers by their bins. A pair of bins may be repeated."""
     if labels := _column_bins(table):
         column, rows = table.columns[0], Side.along(table.axes)
         columns, cells = rows, [cell for each in table.columns for cell in each.cells]
         pairs = [(row, key) for key in name_keys(labels) for row in bin_keys(table.axes)]
     elif sides := _sides(table, square=False):
-        column = chosen_column(table.columns, choice if has_alternatives(table) else None, ())
+        column = chosen_column(table.columns, next(iter(options.matrix_column), None), ())
         rows, columns, cells = Side.along(sides[0]), Side.along(sides[1]), column.cells
         pairs = list(zip(*map(bin_keys, sides), strict=True))
     else:

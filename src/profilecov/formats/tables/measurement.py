@@ -13,15 +13,8 @@ from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.plain.cells import is_blank, number_at
 from profilecov.formats.tables import bins
 from profilecov.formats.tables.bins import Key, Side
-from profilecov.formats.tables.shifts import PERCENT_MARK, chosen, labelled, to_shifts
-from profilecov.formats.tables.table import (
-    Axis,
-    Column,
-    Quoted,
-    Table,
-    chosen_column,
-    without_units,
-)
+from profilecov.formats.tables.shifts import PERCENT_MARK, Errors, chosen, labelled, to_shifts
+from profilecov.formats.tables.table import Axis, Column, Table, chosen_column, without_units
 from profilecov.gaussian.arrays import Array
 
 
@@ -72,41 +65,22 @@ class Measurement:
         return np.linalg.norm([0 * self.values, *(self.errors[label] for label in labels)], axis=0)
 
     def with_errors(
-        self,
-        quoted: dict[str, list[Quoted]],
-        places: Sequence[str],
-        options: LoadOptions,
-        percent: bool | None,
-    ) -> "Measurement":
-        """With more errors. A label such as "jes (%)" says by itself that it is in percent."""
-        ignored = set(self.ignored)
-        for pattern in options.ignore:
+        self, quoted: Errors, places: Sequence[str], ignore: Sequence[str], percent: bool | None
+    ) -> tuple["Measurement", list[str]]:
+        """With more errors; and those of them that neither label nor cells mark as percentages."""
+        ignored, shifts, unmarked = set(self.ignored), dict(self.errors), []
+        for pattern in ignore:
             with suppress(InputError):  # It may be meant for another table.
                 ignored.update(chosen([pattern], list(quoted)))
-        shifts = {
-            label: to_shifts(
-                errors,
-                self.values,
-                bool(PERCENT_MARK.search(label)) if percent is None else percent,
-                [f"{place}, error '{label}'" for place in places],
-            )
-            for label, errors in quoted.items()
-            if label not in ignored
-        }
-        return replace(self, errors=self.errors | shifts, ignored=frozenset(ignored))
-
-    def without_percent_sign(self, quoted: dict[str, list[Quoted]]) -> list[str]:
-        """Those of the errors in `quoted` that nothing marks as percentages."""
-        return [
-            label
-            for label, errors in quoted.items()
-            if label in self.errors
-            and not PERCENT_MARK.search(label)
-            and any(
-                shift and "%" not in f"{error.plus}{error.minus}"
-                for error, shift in zip(errors, self.errors[label], strict=True)
-            )
-        ]
+        for label in (label for label in quoted if label not in ignored):
+            is_marked = bool(PERCENT_MARK.search(label))
+            at = [f"{place}, error '{label}'" for place in places]
+            is_relative = is_marked if percent is None else percent
+            shifts[label] = to_shifts(quoted[label], self.values, is_relative, at)
+            has_sign = ["%" in f"{error.plus}{error.minus}" for error in quoted[label]]
+            if not is_marked and shifts[label][np.logical_not(has_sign)].any():
+                unmarked.append(label)
+        return replace(self, errors=shifts, ignored=frozenset(ignored)), unmarked
 
     def matched_rows(self, side: Side, option: str, what: str = "the matrix") -> list[int]:
         """For each bin of another table, the row of the same bin here. `option` named this one."""
@@ -152,9 +126,7 @@ def measurements(table: Table, options: LoadOptions) -> list[Measurement]:
     found = []
     for index, choice in enumerate(choices or [None]):  # type: ignore[list-item]
         column = chosen_column(columns, choice, (*options.matrix_column, *options.column[:index]))
-        qualifiers = {
-            without_units(name): _plainly(value) for name, value in column.qualifiers.items()
-        }
+        qualifiers = {name: _plainly(value) for name, value in column.qualifiers.items()}
         if len({other.name for other in columns}) > 1:
             qualifiers["column"] = without_units(column.name)
         part = _measurement(table, column, numbering, options)
@@ -177,19 +149,16 @@ def _measurement(
     rows = [row for row, cell in enumerate(column.cells) if not is_blank(cell)]
     if not rows:
         raise InputError(f"column '{column.name}' has no values.")
-    found = Measurement(
-        None,
-        np.array([number_at(column.cells[row], places[row]) for row in rows]),
-        correlated=table.correlated,
-    )
-    if "*" in options.ignore:
-        found = replace(found, ignored=frozenset({"*"} if column.has_errors else ()))
+    values = np.array([number_at(column.cells[row], places[row]) for row in rows])
+    found = Measurement(None, values, correlated=table.correlated)
+    if column.has_errors and "*" in options.ignore:
+        found = replace(found, ignored=frozenset("*"))
     elif column.has_errors:
-        every = labelled(column.errors, places)
+        every, at = labelled(column.errors, places), [places[row] for row in rows]
         quoted = {label: [errors[row] for row in rows] for label, errors in every.items()}
-        found = found.with_errors(quoted, [places[row] for row in rows], options, options.percent)
+        found, unmarked = found.with_errors(quoted, at, options.ignore, options.percent)
         if options.percent is None:
-            _ask_percent(found, quoted, table, column)
+            _ask_percent(found, unmarked, table.text, column.name)
     if not table.axes:
         is_named = len(table) == 1 and not table.lines and without_units(column.name)
         return replace(found, names=(is_named,) if is_named else None)
@@ -212,48 +181,35 @@ def _measurement(
         *(bins.name_keys([item.value for item in axis.bins]) for axis in axes),
     ]
     # Either the first or the last variable may be the outer one.
-    in_order = (
-        bool(table.lines)
-        or not all(map(bins.is_numeric, keys))
-        or keys in (sorted(keys), sorted(keys, key=lambda key: key[::-1]))
-    )
+    is_sorted = not all(map(bins.is_numeric, keys)) or keys == sorted(keys)
+    in_order = bool(table.lines) or is_sorted or keys == sorted(keys, key=lambda key: key[::-1])
+    if len(axes) == 2 and all(map(bins.is_numeric, keys)):  # They may be the low and high edge.
+        aliases.append([(sum(key, ()),) for key in keys])
     return replace(found, names=names, aliases=aliases, in_order=in_order)
 
 
-def _ask_percent(
-    found: Measurement, quoted: dict[str, list[Quoted]], table: Table, column: Column
-) -> None:
-    if "%" in column.name and (marked := list(filter(PERCENT_MARK.search, found.errors))):
-        raise Question(
-            f"both the values and the errors {listing(marked)} are in percent. Set `percent` to "
-            "say whether the errors are percentages of the values.",
-            percent=False,
-        )
-    if not (labels := found.without_percent_sign(quoted)):
-        return
-    text = f"{table.text} {without_units(column.name)}"
-    sizes, values = np.abs([found.errors[label] for label in labels]).max(0), np.abs(found.values)
-    dwarfed = len(values) > 1 and values.all() and np.all(sizes > 10 * values)
-    if dwarfed or PERCENT_MARK.search(text):
+def _ask_percent(found: Measurement, unmarked: list[str], text: str, header: str) -> None:
+    sizes = np.abs([0 * found.values, *(found.errors[label] for label in unmarked)]).max(axis=0)
+    dwarfed = len(sizes) > 1 and found.values.all() and np.all(sizes > 10 * np.abs(found.values))
+    is_mentioned = unmarked and PERCENT_MARK.search(f"{text} {without_units(header)}")
+    # Beside values in percent, "stat (%)" may only give the unit.
+    is_unit = "%" in header and any(map(PERCENT_MARK.search, found.errors))
+    if dwarfed or is_mentioned or is_unit:
         reason = "they dwarf the values" if dwarfed else "the table speaks of percent"
         raise Question(
-            f"the errors {listing(labels)} have no % sign, but {reason}. "
+            f"the errors {listing(unmarked or found.errors)} have no % sign, but {reason}. "
             "Set `percent` to say whether they are percentages of the values.",
-            percent=bool(dwarfed or "%" not in column.name),
+            percent=bool(dwarfed or "%" not in header),
         )
 
 
 def _gives_centres(axis: Axis, axes: Sequence[Axis]) -> bool:
     """Whether an axis only gives a point inside each bin of another."""
-    points = bins.bin_keys([axis])
     for other in axes:
-        edges = bins.bin_keys([other])
-        pairs = [(point[0], edge[0]) for point, edge in zip(points, edges, strict=True)]
-        if len(set(pairs)) == len(set(edges)) > 1 and all(
-            bins.is_numeric((point, edge))
-            and len(point) < len(edge)
-            and edge[0] <= point[0] <= edge[1]
-            for point, edge in pairs
+        pairs = set(bins.bin_keys([axis, other]))
+        if len(pairs) == len({edges for _, edges in pairs}) > 1 and all(
+            bins.is_numeric((x, edges)) and len(x) < len(edges) and edges[0] <= x[0] <= edges[1]
+            for x, edges in pairs
         ):
             return True
     return False
@@ -267,23 +223,14 @@ def stacked(parts: Sequence[Measurement], titles: Sequence[str]) -> Measurement:
         raise InputError("only some of the tables or columns to be stacked have errors.")
     own = [part.qualifiers[0] if part.qualifiers else {} for part in parts]
     differing = [name for name in own[0] if len({each.get(name) for each in own}) > 1]
-    slices = [", ".join(f"{name}: {each.get(name)}" for name in differing) for each in own]
-    spellings = (
-        [name for part in parts for name in part.names or ()],
-        [
-            f"{name} ({s})"
-            for s, part in zip(slices, parts, strict=True)
-            for name in part.names or ()
-        ],
-        [
-            f"{t}: {name}"
-            for t, part in zip(titles, parts, strict=True)
-            for name in part.names or ()
-        ],
-    )
-    names = next((names for names in spellings if len(set(names)) == len(names)), None)
-    if names is None:
-        raise InputError("a table or column is given twice, which would count its data twice.")
+    slices = ["".join(f", {name} {each.get(name)}" for name in differing) for each in own]
+    rows = [(name, index) for index, part in enumerate(parts) for name in part.names or ()]
+    for form in ("{0}", "{0}{1}", "{2}: {0}"):
+        names = [form.format(name, slices[index], titles[index]) for name, index in rows]
+        if len(set(names)) == len(names):
+            break
+    else:
+        raise InputError("a table or column is given twice, or nothing tells it from another.")
     values = np.concatenate([part.values for part in parts])
     aliases = [
         [key for keys in alias for key in keys]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from profilecov.formats.plain.cells import is_blank, number_at
 from profilecov.formats.tables.table import Quoted
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.names import matching
+
+Errors: TypeAlias = dict[str, list[Quoted]]
 
 UNLABELLED = "error"
 PERCENT_MARK = re.compile(
@@ -34,14 +37,14 @@ _OPPOSITES = [
 ]
 
 
-def labelled(rows: Sequence[Sequence[Quoted]], places: Sequence[str]) -> dict[str, list[Quoted]]:
+def labelled(rows: Sequence[Sequence[Quoted]], places: Sequence[str]) -> Errors:
     """Each source's error in each bin. Errors that share a label become sys[0], sys[1]."""
     # HEPData pads short lists of errors with blank ones.
     rows = [[e for e in row if e.label or not is_blank(e.plus + (e.minus or ""))] for row in rows]
     counts = [Counter(error.label or UNLABELLED for error in row) for row in rows]
     repeated = {label: times for count in counts for label, times in count.items() if times > 1}
     require_memory(len(set().union(*counts)) * len(rows), "The table of errors", "Split it.")
-    found: dict[str, list[Quoted]] = {}
+    found: Errors = {}
     absent = Quoted("", "")
     for index, (row, count) in enumerate(zip(rows, counts, strict=True)):
         seen: Counter[str] = Counter()
@@ -122,9 +125,5 @@ def to_shifts(
     size = np.where(is_symmetric, np.abs(plus), (np.abs(plus) + np.abs(minus)) / 2)
     smaller = np.minimum(written_plus, written_minus)
     are_magnitudes = smaller.min() >= 0 and smaller.max() > 0
-    return (
-        np.copysign(
-            size, plus + minus if are_magnitudes else np.where(plus == minus, plus, plus - minus)
-        )
-        + 0.0
-    )
+    sign = np.where(are_magnitudes | (plus == minus), plus + minus, plus - minus)
+    return np.copysign(size, sign) + 0.0

@@ -11,9 +11,6 @@ from profilecov.formats.options import Question
 from profilecov.formats.plain.cells import is_blank, to_number
 from profilecov.gaussian.names import matching
 
-# An axis with this header has labels that are names as they stand.
-NAME_AXIS = "name"
-
 
 class Bin(NamedTuple):
     """A value, two edges, or all three, as written."""
