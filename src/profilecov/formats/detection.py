@@ -46,6 +46,8 @@ def open_source(path: PathLike, *, as_tables: bool = False) -> Source:
     if table_forms.is_csv_download(text):
         return submission.single(*table_forms.from_csv(text))
     if not _YAML.search(text):
+        if re.search(r'^\{\s*"', text, re.MULTILINE):
+            raise InputError("has a comment or other text before its JSON. Remove that.")
         return to_sheet(text)
     if _INDEX.search(text):
         beside = submission.files_in(os.path.dirname(path))

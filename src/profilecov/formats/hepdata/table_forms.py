@@ -191,9 +191,9 @@ def _column(qualifiers: dict[str, str], header: Row, *body: Row) -> tuple[list[A
     axes, index = [], 0
     while index < value:
         name = heads[index].removesuffix("LOW").strip()
-        edges = [f"{name} {edge}".strip() for edge in ("LOW", "HIGH")]
-        parts = ["value"] if heads[index] != edges[0] else []  # Older downloads have no centres.
-        if list(heads[index + len(parts) : value][:2]) == edges:
+        edges = [f"{name} {edge}".strip().lower() for edge in ("low", "high")]
+        parts = ["value"] * (name == heads[index])  # Older downloads have no centres.
+        if [head.lower() for head in heads[index + len(parts) : value][:2]] == edges:
             parts += ["low", "high"]
         rows = zip(*cells[index : index + (len(parts) or 1)], strict=True)
         axes.append(

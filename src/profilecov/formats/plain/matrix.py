@@ -58,7 +58,7 @@ def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
                 f"be the same, and in one order. {_NO_DIAGONAL}"
             )
     numbers = mirrored(square, options, certain=shape != "square")
-    if shape != "square" and not (is_headed and starts[0]) and not options.kind:
+    if shape != "square" and not (is_headed and starts[0] and size > 2) and not options.kind:
         _check_diagonal(numbers, labels)
     measurement = None
     if extras:
@@ -93,6 +93,8 @@ def _shape(body: Sequence[Row], above: Sequence[str], extras: int) -> tuple[str,
             f"is not a square or triangular matrix: it has {size} rows, and line "
             f"{body[index].line} has {counts[index]} numbers. Start any title or note with #. If "
             "it is a table of uncertainties, head its values 'value' or name them in `column`."
+            + f" {_NO_DIAGONAL}"
+            * bool(counts.max() == size - 1)
         )
     return shape, starts + more
 

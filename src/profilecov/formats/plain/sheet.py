@@ -65,8 +65,9 @@ def to_sheet(text: str) -> Sheet:
     while end < len(content) and _is_like(content[end - 1], content[end]):
         end += 1
     for index, row in enumerate(content[:start]):
-        if _is_like(row, content[index + 1]) and any(map(VALUE.fullmatch, row.filled)):
-            start = index + 1
+        is_as_wide = len(row.filled) == len(content[data[0]].filled)
+        if is_as_wide and row.line + 1 == content[index + 1].line:
+            start = index + 1 if any(map(VALUE.fullmatch, row.filled)) else start
 
     body, above = content[start:end], [row for row in rows if row.line < content[start].line]
     # Of comments, only one that names values or errors is a header.
@@ -92,14 +93,15 @@ def _fits(header: Row, body: Sequence[Row]) -> bool:
 
 
 def _is_data(row: Row) -> bool:
-    """A title is one cell; between spaces, it has at most one figure in its last three words."""
-    if row.delimiter != " " or len(row.filled) == 1:
-        return any(map(is_figure, row.filled[1:] or row.filled))
-    return sum(map(is_figure, row.filled[-3:])) > 1
+    """A title is one cell; between spaces, it starts with a word and has few figures."""
+    if row.delimiter != " ":
+        return any(map(is_figure, row.filled))
+    return is_figure(row.filled[0]) or sum(map(is_figure, row.filled[-3:])) > 1
 
 
 def _is_like(row: Row, below: Row) -> bool:
-    return below.line == row.line + 1 and len(below.filled) == len(row.filled)
+    is_name = len(below.cells) == len(row.cells) and below.text.isidentifier()
+    return below.line == row.line + 1 and (len(below.filled) == len(row.filled) or is_name)
 
 
 def _is_header(row: Row, below: Sequence[Row]) -> bool:

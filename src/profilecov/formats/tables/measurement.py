@@ -127,7 +127,7 @@ def measurements(table: Table, options: LoadOptions) -> list[Measurement]:
     for index, choice in enumerate(choices or [None]):  # type: ignore[list-item]
         column = chosen_column(columns, choice, (*options.matrix_column, *options.column[:index]))
         qualifiers = {name: _plainly(value) for name, value in column.qualifiers.items()}
-        if len({other.name for other in columns}) > 1:
+        if len({without_units(other.name) for other in columns}) > 1:
             qualifiers["column"] = without_units(column.name)
         part = _measurement(table, column, numbering, options)
         found.append(replace(part, qualifiers=[qualifiers] * len(part.values)))

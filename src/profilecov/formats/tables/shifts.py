@@ -123,7 +123,9 @@ def to_shifts(
     is_symmetric = np.array([error.minus is None for error in errors])
     # The mean size, unlike half the difference, does not cancel when both go the same way.
     size = np.where(is_symmetric, np.abs(plus), (np.abs(plus) + np.abs(minus)) / 2)
-    smaller = np.minimum(written_plus, written_minus)
+    # Sides without a minus sign are sizes. Symmetric errors have one only in the CSV download.
+    is_mirrored = (written_plus == -written_minus) & (written_plus > 0)
+    smaller = np.where(is_mirrored, 0, np.minimum(written_plus, written_minus))
     are_magnitudes = smaller.min() >= 0 and smaller.max() > 0
-    sign = np.where(are_magnitudes | (plus == minus), plus + minus, plus - minus)
+    sign = np.where((are_magnitudes & ~is_mirrored) | (plus == minus), plus + minus, plus - minus)
     return np.copysign(size, sign) + 0.0
