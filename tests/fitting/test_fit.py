@@ -96,7 +96,8 @@ def test_poi_on_a_bound_keeps_slope_and_curvature():
     assert pc.from_pyhf(case("poi-at-bound")).fit.at_bound == ("mu",)
     joint = pc.from_pyhf(case("poi-deficit"))
     assert (joint.fit["mu"], joint.fit.at_bound, joint.fit.held) == (0.0, ("mu",), ())
-    assert (joint.values[0], joint.profiled.errors[0]) == pytest.approx((-0.6293, 0.6460), abs=6e-5)
+    assert joint.values[0] == 0
+    assert (joint.centre[0], joint.profiled.errors[0]) == pytest.approx((-0.6293, 0.6460), abs=6e-5)
     rise = joint.chi2([0.2]) - joint.chi2([0.0])
     assert rise == pytest.approx(pc.ProfiledCost(case("poi-deficit"))(0.2), rel=5e-3)
 

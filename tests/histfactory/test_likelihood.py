@@ -180,7 +180,7 @@ def test_a_model_that_no_longer_follows_its_spec_is_refused():
     model, data = built(rich())
     pc.Likelihood(model, data=data)
     model.main_model.nominal_rates[0, 0, 0, 0] *= 1.01
-    with pytest.raises(pc.InputError, match="changed after the model was built"):
+    with pytest.raises(pc.InputError, match="changed after it was built"):
         pc.Likelihood(model, data=data)
     with pytest.raises(pc.InputError, match="batched"):
         pc.Likelihood(built(rich(), batch_size=2)[0], data=data)

@@ -258,3 +258,9 @@ def test_a_true_prior_may_be_narrower_than_a_nonlinear_fit():
     minuit = Minuit(lambda x, t: x**2 + (0.3 - 0.2 * t**2) ** 2 + t**2, 1, 1)
     joint = pc.from_minuit(minuit, "x", priors={"t": (0, 1)})
     assert joint.ranking().kappas[0] == pytest.approx(0.88**-0.5, 1e-4)
+
+
+def test_the_same_events_are_recognised_in_a_custom_model():
+    model, data = custom_model()
+    with pytest.raises(pc.InputError, match="same data"):
+        pc.combine([pc.from_pyhf(model, data=data), pc.from_pyhf(rich())])

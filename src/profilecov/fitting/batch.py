@@ -141,7 +141,17 @@ def _descend(
             kept = np.flatnonzero(running)
             objective, settings = objective.of_fits(kept), settings.of_fits(kept)
             history.keep(kept)
-            state = x, values, gradients, scales, held, step, lengths, fits, running
+            state: tuple[Array, ...] = (
+                x,
+                values,
+                gradients,
+                scales,
+                held,
+                step,
+                lengths,
+                fits,
+                running,
+            )
             x, values, gradients, scales, held, step, lengths, fits, running = (
                 array.take(kept, -1) for array in state
             )

@@ -175,7 +175,7 @@ def _templates(
     A sample is one template, unless a bin factor of it also acts elsewhere: then each cell is one.
     """
     placed = list(_placed_samples(description))
-    runs = [(names, *firsts) for sample, *firsts in placed for names in sample.bin_factors]
+    runs = [(names, first, cell) for sample, first, cell in placed for names in sample.bin_factors]
     run, quantities = _listed([names for names, _, _ in runs], index)
     bins, cells = np.array([firsts for _, *firsts in runs], dtype=int).reshape(-1, 2)[
         run

@@ -113,15 +113,14 @@ class Model:
         return sizes[:, None]
 
     @cached_property
-    def largest_samples(self) -> list[Array]:
-        """For each channel, the nominal yields of its largest sample."""
+    def nominal_yields(self) -> list[Array]:
+        """For each channel, the nominal yields by sample and bin."""
         sizes = [len(bins) * len(self.samples[name]) for name, bins in self.channels.items()]
         parts = np.split(self.rates.nominal, np.cumsum(sizes)[:-1])
-        tables = [
+        return [
             part.reshape(-1, len(bins))
             for part, bins in zip(parts, self.channels.values(), strict=True)
         ]
-        return [table[table.sum(axis=1).argmax()] for table in tables]
 
     def describe(self, position: int) -> str:
         """The bin or constraint that a position in the data belongs to."""

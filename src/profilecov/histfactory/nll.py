@@ -300,6 +300,7 @@ class NllPoint(NllPoints, Point):
 
     def sinking(self) -> Array:
         """The unguarded terms whose rate is negative."""
+        assert self.objective.unguarded is not None
         return (self.rates < self.objective.floors) & self.objective.unguarded
 
     def escaped(self) -> bool:

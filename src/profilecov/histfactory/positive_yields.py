@@ -61,7 +61,7 @@ def above_zero(objective: "Nll", descend: Callable[["Nll", Array], Minimum], x: 
         elif loan > _LAST_LOAN:
             previous_rates, loan = point.rates, loan / _REPAYMENT
         else:
-            pressed = np.flatnonzero(lent & (point.rates < previous_rates / 3))
+            pressed = np.flatnonzero(lent & (point.rates < previous_rates / 3)).tolist()
             nll = objective.at(x).value + float(objective.constant[0])
             return replace(minimum, nll=nll, edges=tuple(map(objective.describe, pressed)))
     raise FitError("The fit did not converge: yields keep falling below zero. Check the bounds.")

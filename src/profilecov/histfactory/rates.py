@@ -160,7 +160,8 @@ class Yields:
         self.total: Array = total
 
     def _floored(self, chosen_cells: Array | None) -> Array:
-        rates, cells, counts = self._rates, self._cells, np.True_
+        rates, cells = self._rates, self._cells
+        counts: Array = np.ones(cells.shape, dtype=bool)
         if rates.sample_floor is not None:
             counts, cells = cells > rates.sample_floor, np.maximum(cells, rates.sample_floor)
         total = rates.sum_by_bin @ (
@@ -240,10 +241,10 @@ class Yields:
     def _group_jacobian(self) -> tuple[Array, Array]:
         """∂(group's yield)/∂(shared x) by bin and group, and ∂ ln(template's factors)/∂x."""
         rates, shifts, width = self._rates, self._rates.shifts, len(self._rates.layout.shared)
-        log_slopes = np.zeros(rates.template_count * width + 1)
+        padded = np.zeros(rates.template_count * width + 1)
         if self._factors:
-            log_slopes[rates.factor_place] = self._factors.log_slopes()
-        log_slopes = log_slopes[:-1].reshape(rates.template_count, width)
+            padded[rates.factor_place] = self._factors.log_slopes()
+        log_slopes = padded[:-1].reshape(rates.template_count, width)
         summed = copy.copy(rates.cells_by_group)
         summed.data = self._cells.ravel()
         jacobian = summed @ log_slopes

@@ -43,14 +43,14 @@ def in_range() -> Iterator[None]:
         ) from error
 
 
-def channel_id(name: str, counts: Array, largest_sample: Array) -> str:
-    """A digest of a channel's name, its counts and the nominal yields of its largest sample.
+def channel_id(name: str, counts: Array, nominal: Array) -> str:
+    """A digest of a channel's name, its counts and the largest row of `nominal`, its samples.
 
     So another signal on the same events is recognised, but not another experiment that happens to
     count as many. The number that a combination adds to a name is left out.
     """
     content = re.sub(r"(@\d+)+$", "", name).encode(errors="replace")
-    content += counts.tobytes() + largest_sample.tobytes()
+    content += counts.tobytes() + nominal[nominal.sum(axis=1).argmax()].tobytes()
     return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
@@ -126,10 +126,10 @@ class CompiledLikelihood:
     @cached_property
     def channel_ids(self) -> dict[str, str]:
         """The `channel_id` of each channel."""
-        channels = zip(self.model.channels.items(), self.model.largest_samples, strict=True)
+        channels = zip(self.model.channels.items(), self.model.nominal_yields, strict=True)
         return {
-            name: channel_id(name, self.data[bins.start : bins.stop], largest)
-            for (name, bins), largest in channels
+            name: channel_id(name, self.data[bins.start : bins.stop], nominal)
+            for (name, bins), nominal in channels
         }
 
     @cached_property

@@ -1,5 +1,6 @@
 """A pyhf model taken through its own `logpdf`, with none of our likelihood."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from profilecov.gaussian.arrays import Array, numbers
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.nll import WALL
 from profilecov.inference.blackbox.function import BlackBox, function_id
+from profilecov.inference.compiled import channel_id
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 
@@ -54,8 +56,20 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
                 per_bin[config.par_slice(name)] = True
         constraints = (terms, data[config.nmaindata :], per_bin)
     names, pois = tuple(config.par_names), (config.poi_name,) * bool(config.poi_name)
-    identity = function_id(names, settings, nll)
+    is_binned = isinstance(model, pyhf.Model)
+    identity = _channel_ids(model, data) if is_binned else function_id(names, settings, nll)
     return BlackBox(names, settings, nll, identity, pois, constraints, edges)
+
+
+def _channel_ids(model: Any, data: Array) -> frozenset[str]:
+    """The identifiers that the same events have in a compiled model."""
+    digests = set()
+    for channel in model.spec["channels"]:
+        samples = sorted(channel["samples"], key=itemgetter("name"))
+        nominal = np.array([as_array(sample["data"]) for sample in samples])
+        counts = data[model.config.channel_slices[channel["name"]]]
+        digests.add(channel_id(channel["name"], counts, nominal))
+    return frozenset(digests)
 
 
 def _constraints(model: Any, data: Array) -> Constraints | None:
