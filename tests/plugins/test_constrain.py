@@ -180,8 +180,8 @@ def test_a_shared_systematic_cancels_as_in_the_fit_of_both(form, tmp_path):
 
 
 def test_a_systematic_can_be_declared_separate():
-    found = fit_of(search(), pc.from_pyhf(control()).profiled, separate="lumi*")
-    assert found.profiled.errors[0] > 1.4
+    found = fit_of(search(), pc.from_pyhf(control()).profiled, separate="*")
+    assert found.profiled.errors[0] == pytest.approx(1.44, abs=0.05)
 
 
 def test_a_systematic_with_another_prior_is_a_question():
@@ -361,3 +361,12 @@ def test_cabinetry_gives_no_wrong_goodness_of_fit_for_a_surrogate(curved):
     _, model, data = curved
     with pytest.raises(pc.InputError, match=r"profilecov.cabinetry.fit"):
         cabinetry.fit._goodness_of_fit(model, data, 0.0)
+
+
+def test_a_quantity_that_a_formula_defines():
+    likelihood = pc.Likelihood(silent("a"), define={"a": "exp(c)"})
+    joint = pc.from_pyhf(pc.constrain(likelihood, pc.Covariance([[0.01]], [2.0], ["a"])), "c")
+    assert (*joint.values, *joint.profiled.errors) == pytest.approx((np.log(2), 0.05), rel=1e-5)
+    pressed = pc.from_pyhf(case("poi-deficit")).profiled
+    with pytest.raises(pc.InputError, match=r"presses 'a' on a bound, but the model derives"):
+        pc.constrain(likelihood, pressed, rename={"mu": "a"})

@@ -131,7 +131,7 @@ class Surrogate(Tabular):
 
         The covariance C at the best fit is regularised as by `JointCovariance.regularize`, and φ
         is multiplied by the constant matrix that turns C into the result. So the valleys keep
-        their shape, the minimum stays, and χ² rises nowhere. `accuracy` still describes the
+        their shape, the minimum stays, and no χ² grows. `accuracy` still describes the
         surrogate before this change.
         """
         report = self._regularization_at(threshold)

@@ -63,8 +63,10 @@ class _Match:
         )
         self.nuisances = everything[len(self.given) :]
         positions(request.rename, everything, "the names to replace")
+        # Of the covariance of a whole fit, some of the quantities are nuisance parameters.
+        optional = sorted({*nuisances, *self.nuisances, *self.per_bin})
         self.shared, self.separate = (
-            {everything[index] for index in matching(patterns, everything, "parameter")}
+            {optional[index] for index in matching(patterns, optional, "nuisance parameter")}
             for patterns in (request.shared, request.separate)
         )
         if both := self.shared & self.separate:
