@@ -367,6 +367,11 @@ def test_a_quantity_that_a_formula_defines():
     likelihood = pc.Likelihood(silent("a"), define={"a": "exp(c)"})
     joint = pc.from_pyhf(pc.constrain(likelihood, pc.Covariance([[0.01]], [2.0], ["a"])), "c")
     assert (*joint.values, *joint.profiled.errors) == pytest.approx((np.log(2), 0.05), rel=1e-5)
+    surrogate = pc.surrogate(control())
+    profile = pc.Profile(pc.constrain(likelihood, surrogate, rename={"k": "a"}), "c")
+    assert profile([0.2]) == pytest.approx(surrogate.chi2([np.exp(0.2)]), abs=1e-6)
+    errors = profile.expansion.joint().profiled.errors
+    assert errors == pytest.approx(surrogate.errors, rel=1e-3)
     pressed = pc.from_pyhf(case("poi-deficit")).profiled
-    with pytest.raises(pc.InputError, match=r"presses 'a' on a bound, but the model derives"):
+    with pytest.raises(pc.InputError, match=r"has 'a' on a bound, but the model derives"):
         pc.constrain(likelihood, pressed, rename={"mu": "a"})

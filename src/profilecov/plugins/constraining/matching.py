@@ -52,11 +52,9 @@ class _Match:
         if isinstance(self.given, Surrogate):
             self.joint, self.per_bin = None, frozenset[str]()
             self.contents = Contents(self.given.data_ids, self.given.nuisances)
-            self.known = list(self.parameters)
         else:
             self.joint, self.per_bin = self.given.joint, per_bin_names(self.given)
             self.contents = contents_of(self.given)
-            self.known = list(self.constraints)
         nuisances = [*(self.joint.nuisance_names if self.joint else ())]
         everything = list(
             dict.fromkeys([*self.given.names, *nuisances, *sorted(self.contents.nuisances or ())])
@@ -105,12 +103,12 @@ class _Match:
                 f"{listing(self.given.names)} are all kept apart from the model's, as staterror "
                 "and shapesys parameters are. List those that are the model's in shared (--shared)."
             )
-        known = set(self.known)
+        known = self.constraints
         missing = [self.in_model(name) for name in wanted if self.in_model(name) not in known]
         if missing and (not self.request.drop_missing or len(missing) == len(wanted)):
             raise InputError(
                 f"The model has no parameter {listing(missing)}. "
-                f"{suggestion(missing[0], self.known)} Map names with rename (--rename), or drop "
+                f"{suggestion(missing[0], known)} Map names with rename (--rename), or drop "
                 "them with drop_missing (--drop-missing)."
             )
         return [name for name in wanted if self.in_model(name) in known]

@@ -81,7 +81,8 @@ class Attachment:
         """The model with this constraint in place of its own on the same quantities."""
         measurement, names = self.measurement, self.measurement.names
         parameters = {parameter.name: parameter for parameter in model.parameters}
-        derived = dict(model.function_constraints)
+        derived = {n: c for n, c in model.function_constraints.items() if n not in names}
+        known = constraints_by_name(model)
         constraints: list[Constraint | None] = [None] * len(names)
         if isinstance(measurement, Surrogate):
             functions = Straightened(measurement)
@@ -89,7 +90,8 @@ class Attachment:
             model = replace(model, functions=[*model.functions, functions])
             # The parameters that the model lacks are profiled by fitting them along with its own.
             for name, value in zip(names, measurement.values.tolist(), strict=True):
-                parameters.setdefault(name, Parameter(name, value, -np.inf, np.inf))
+                if name not in known:
+                    parameters[name] = Parameter(name, value, -np.inf, np.inf)
         else:
             constraints = list(map(Datum, measurement.require_constraint().tolist()))
             term = MultivariateNormal("", names, measurement.cholesky())
@@ -100,9 +102,9 @@ class Attachment:
                 parameters[name] = _within(parameters[name], bounds, value)._replace(
                     constraint=constraint
                 )
-            elif isinstance(measurement, Covariance) and name in measurement.pressing:
+            elif value in bounds:
                 raise InputError(
-                    f"The constraint presses '{name}' on a bound, but the model derives it from "
+                    f"The constraint has '{name}' on a bound, but the model derives it from "
                     "other parameters, so that no bound can hold it. Constrain a model in which it "
                     "is a parameter."
                 )
