@@ -17,6 +17,7 @@ from profilecov.inference.profile.branches import LOWER_BY
 JUDGED_SHELLS, _OUTER_SHELLS = (1.0, 2.0), (3.0, 5.0)
 REACH_GAP, LONGEST_REACH = 0.1, _OUTER_SHELLS[-1]
 _RANDOM_DIRECTIONS = 8
+_MOST_DIRECTIONS = 40
 _CLIMBERS = 4
 _MOST_CLIMBS = 10
 _RUNGS = 6
@@ -75,12 +76,18 @@ class Probing:
         # The survey comes first, so that the branches it finds are followed here too.
         branches = profile.survey.branches
         self._sunken: list[tuple[float, Array]] = []
-        probes = self._search(JUDGED_SHELLS)
+        directions = self._directions()
+        if len(directions) > _MOST_DIRECTIONS:
+            # With many B, one shell picks the directions that are followed on all of them.
+            shell = JUDGED_SHELLS[-1]
+            screened = self._probe(directions * shell, np.full(len(directions), shell))
+            directions = directions[screened.worst_apart(shell, _MOST_DIRECTIONS // 2)]
+        probes = self._search(JUDGED_SHELLS, directions)
         self.failed = int(np.isnan(probes.exact).sum())
         row = probes.gaps.argmax()
         on_shells = self._deviation(probes.points[row], probes.exact[row], probes.gaussian[row])
         if probes.gaps[row] <= REACH_GAP:
-            probes += self._search(_OUTER_SHELLS)
+            probes += self._search(_OUTER_SHELLS, directions)
         self.reach = self._reach(probes)
 
         branches.descend_from(x for _, x in sorted(self._sunken, key=lambda pair: pair[0])[:2])
@@ -139,8 +146,7 @@ class Probing:
         half = np.vstack([parabola.root, parabola.whitening.T, axes, random])
         return np.vstack([half, -half]) / np.tile(np.linalg.norm(half, axis=1), 2)[:, None]
 
-    def _search(self, shells: tuple[float, ...]) -> _Probes:
-        directions = self._directions()
+    def _search(self, shells: tuple[float, ...], directions: Array) -> _Probes:
         radii = np.repeat(shells, len(directions))
         probes = self._probe(np.tile(directions, (len(shells), 1)) * radii[:, None], radii)
         rows = np.array([row for shell in shells for row in probes.worst_apart(shell, _CLIMBERS)])

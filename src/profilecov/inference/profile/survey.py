@@ -16,7 +16,7 @@ from profilecov.inference.profile.crossings import FARTHEST
 _NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0])
 _FAR = ((5.0,), (8.0,), (13.0, 20.0), (32.0, 50.0), (80.0, 130.0), (200.0, 400.0, 1000.0))
 _UNFITTED = np.geomspace(5.0, FARTHEST, 20)
-# The rise at which a walk ends. A compiled fit has searched for rivals itself; others have not.
+# The rise at which a walk ends.
 _CEILING, _CEILING_OF_BLACK_BOX = 16.0, 1000.0
 _MOST_DESCENTS = 12
 _WORTH_MAPPING = 25.0
@@ -63,6 +63,8 @@ class Survey:
         settings, best = branches.fittable.settings, branches.best
         self.bounds = np.column_stack([settings.lower, settings.upper])[self.pois]
         self.values = best.x[self.pois]
+        # A compiled fit has tried the far minima that its model allows. No other fit knows them.
+        self._has_searched = branches.fittable.engine == "compiled"
         centres = [
             Samples(best.x[[index]], np.zeros(1), 2 * best.gradient[[index]], best.x[None])
             for index in pois
@@ -75,7 +77,9 @@ class Survey:
             walks = self._far_walks()
             dips = [dip for column, walk in enumerate(walks) for dip in self._dips(column, walk)]
             starts = [x for _, x in sorted(dips, key=lambda dip: dip[0])][:_MOST_DESCENTS]
-            branches.descend_from([*starts, *self._axis_dips()[:_MOST_DESCENTS]])
+            branches.descend_from(starts)
+            if not self._has_searched:
+                branches.descend_from(self._axis_dips()[:_MOST_DESCENTS])
         if branches.rivals != known:
             self.samples = self.extended(centres, near)
         self._map_rivals()
@@ -103,8 +107,7 @@ class Survey:
 
     def _far_walks(self) -> list[Samples]:
         """Go on outwards for as long as the rise is moderate."""
-        compiled = self.branches.fittable.engine == "compiled"
-        ceiling, walks = _CEILING if compiled else _CEILING_OF_BLACK_BOX, self.samples
+        ceiling, walks = _CEILING if self._has_searched else _CEILING_OF_BLACK_BOX, self.samples
         for stage in _FAR:
             sides = [np.array([-1, 1])[walk.rises[[0, -1]] < ceiling] for walk in walks]
             wanted = [
