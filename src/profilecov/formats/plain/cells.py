@@ -20,7 +20,7 @@ _EXPONENT = r"(?:[eEdD][+\-−]?\d+)?"
 _NUMBER = re.compile(rf"[+\-−–]?(?:\d+(?:\.\d*)?|\.\d+){_EXPONENT}")
 _WITH_COMMA = re.compile(rf"[+\-−–]?\d+,\d+{_EXPONENT}\s*%?")
 _THOUSANDS = re.compile(r"[+\-−–]?[1-9]\d{0,2},\d{3}")
-_OUTRANKS_COMMA = re.compile(r'^[^"]*[^,\s"][;\t] ?[+\-−]?\d')
+_OUTRANKS_COMMA = re.compile(r'^[^"]*[^,\s"][;\t] ?[+\-−]?\d|^[^,]*\d,\d+ +-?\d+,\d')
 _FAILED = re.compile(
     r"[+\-−]?(nan|inf(inity)?|#?n/?a|null|none|#[a-z/0]+[!?]|[-+−($€]*\.?\d[-+−\d\s.,'%)eE]*)",
     re.IGNORECASE,
@@ -45,7 +45,8 @@ def is_blank(cell: str) -> bool:
 
 def is_figure(cell: str) -> bool:
     """Whether a cell is a number, or was meant as one, as NaN and 1,234.5 are."""
-    return bool(_FAILED.fullmatch(cell) or _NUMBER.fullmatch(cell))
+    is_range = re.fullmatch(r"[-\d.]+ ?- ?[-\d.]+", cell)
+    return bool(_NUMBER.fullmatch(cell) or (_FAILED.fullmatch(cell) and not is_range))
 
 
 def number_at(cell: str, place: str) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.plain.cells import Row, is_figure, number_at, unprotected
-from profilecov.formats.plain.sheet import ERROR, VALUE, Sheet
+from profilecov.formats.plain.sheet import ERROR, TITLE, VALUE, Sheet
 from profilecov.formats.plain.table import table_of_values
 from profilecov.formats.tables.bins import Side, counted, name_keys
 from profilecov.formats.tables.matrix import Matrix, entries, to_matrix
@@ -23,7 +23,7 @@ _NO_DIAGONAL = "If it is a triangle of correlations without its diagonal, add th
 def find_matrix(sheet: Sheet, options: LoadOptions) -> Matrix | None:
     """The matrix, or None if the header is that of a table of values."""
     rows = [[row.figure(cell) for cell in row.filled[:4]] for row in sheet.body]
-    if set(map(len, rows)) == {3} and not any(map(ERROR.match, sheet.heads[:2])):
+    if set(map(len, rows)) == {3} and not any(map(VALUE.fullmatch, sheet.heads[:2])):
         one, other, cells = map(list, zip(*rows, strict=True))
         is_symmetric = len(rows) == 3 and one == rows[0]
         if set(name_keys(one)) == set(name_keys(other)) and len(rows) > 2 and not is_symmetric:
@@ -44,7 +44,10 @@ def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
         found = row.numbers[start + len(extras) :]
         square[index, index * (shape == "upper") :][: len(found)] = found
     labels = [unprotected(" ".join(r.filled[:n])) for r, n in zip(body, starts, strict=True)]
-    names = labels if starts[0] else above if len(heads) == size > 1 else None
+    is_title = TITLE.search(" ".join(heads)) or any(
+        r.text.endswith(" ".join(heads)) for r in sheet.prose
+    )
+    names = labels if starts[0] else above if len(heads) == size > 1 and not is_title else None
 
     keys, keys_above = name_keys(names or ()), name_keys(above)
     is_headed = bool(names) and set(keys) == set(keys_above) and len(set(keys)) == size

@@ -11,7 +11,7 @@ from profilecov.formats.tables.bins import NUMBERING, counted, is_numeric, name_
 VALUE = re.compile(r"(values?|central([ _]values?)?|measure(d|ment))(\s*[(\[].*[)\]])?", re.I)
 ERROR = re.compile(r"\W*(total )?(stat|sys|unc|err|lumi|cor(r|related)?(?![a-z]))", re.I)
 NAME = re.compile(r"(bin[ _])?names?|labels?|parameters?|quantity|observable|sources?", re.I)
-_TITLE = re.compile(r"covariance|correlation|matrix", re.I)
+TITLE = re.compile(r"covariance|correlation|matrix", re.I)
 
 
 class Sheet(NamedTuple):
@@ -24,14 +24,17 @@ class Sheet(NamedTuple):
     @property
     def text(self) -> str:
         """What the file says about its data."""
-        corner = self.heads[:1] if len(self.heads) > len(self.body) else []
+        corner = [head for head in self.heads[:1] if TITLE.search(head)]
         return " ".join([*(row.text for row in self.prose), *corner])
 
     @property
     def is_table(self) -> bool:
         """Whether the header names values or errors, and not the rows as that of a matrix does."""
         heads, labels = list(filter(None, self.heads)), {row.filled[0] for row in self.body}
-        return _names_columns(heads) and not labels.issuperset(heads[-len(self.body) :])
+        square = [row.filled for row in self.body[:2]]
+        is_symmetric = len(self.body) == len(square[0]) > 1 and square[0][1] == square[1][0]
+        is_named = any(map(VALUE.fullmatch, heads)) or (_names_columns(heads) and not is_symmetric)
+        return is_named and not labels.issuperset(heads[-len(self.body) :])
 
     def columns(self) -> tuple[list[str], list[list[str]]]:
         """The head and the cells of each column that is not empty."""
@@ -70,12 +73,13 @@ def to_sheet(text: str) -> Sheet:
             start = index + 1 if any(map(VALUE.fullmatch, row.filled)) else start
 
     body, above = content[start:end], [row for row in rows if row.line < content[start].line]
-    # Of comments, only one that names values or errors is a header.
-    above = [row for row in above if not row.is_comment or _names_columns(_uncommented(row))]
-    header = above[-1] if above and _fits(above[-1], body) else None
-    if not (header and _is_like(header, body[0])) and body[1:] and _is_header(body[0], body[1:]):
+    nearest = [*content[:start][-1:], *above[-1:]]  # The second may be a comment.
+    headers = [row for row in nearest if _fits(row, body)]
+    header = max(headers, key=lambda row: _names_columns(_uncommented(row)), default=None)
+    is_headed = header and not header.is_comment and len(header.filled) == len(body[0].filled)
+    if not is_headed and body[1:] and _is_header(body[0], body[1:]):
         header = body.pop(0)
-    inside = {header, *body}
+    inside = {*body, None if header and header.is_comment else header}
     heads = list(map(unprotected, _uncommented(header))) if header else []
     return Sheet(heads, body, [row for row in rows if row not in inside])
 
@@ -87,7 +91,7 @@ def _names_columns(heads: Sequence[str]) -> bool:
 def _fits(header: Row, body: Sequence[Row]) -> bool:
     """Whether a row of words has a head for each column, or for all but that of the labels."""
     heads, width = list(filter(None, _uncommented(header))), max(len(row.filled) for row in body)
-    if len(heads) == 1 < width or (header.delimiter == " " and _TITLE.search(" ".join(heads[1:]))):
+    if len(heads) == 1 < width or (header.delimiter == " " and TITLE.search(" ".join(heads[1:]))):
         return not header.cells[0] and width == 2
     return width - len(heads) in (0, 1) or len(header.cells) == len(body[0].cells)
 
@@ -101,7 +105,9 @@ def _is_data(row: Row) -> bool:
 
 def _is_like(row: Row, below: Row) -> bool:
     is_name = len(below.cells) == len(row.cells) and below.text.isidentifier()
-    return below.line == row.line + 1 and (len(below.filled) == len(row.filled) or is_name)
+    is_cells = row.delimiter != " " or (len(row.filled) == 2 and not is_figure(row.filled[0]))
+    is_as_wide = is_cells and len(below.filled) == len(row.filled)
+    return below.line == row.line + 1 and (is_as_wide or (is_name and len(row.cells) > 1))
 
 
 def _is_header(row: Row, below: Sequence[Row]) -> bool:

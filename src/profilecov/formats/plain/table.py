@@ -77,7 +77,8 @@ def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
 def table_of_errors(sheet: Sheet) -> Table:
     """Columns of errors, after those that name the bins or the sources."""
     heads, columns = sheet.columns()
-    axes, errors = [], []
+    axes: list[Axis] = []
+    errors: list[Column] = []
     for head, cells in zip(heads, columns, strict=True):
         if _is_label(head) or _is_text(cells) or (not errors and _EDGE.fullmatch(head)):
             axes.append(Axis("", list(map(Bin, cells))))

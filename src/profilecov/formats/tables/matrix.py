@@ -85,7 +85,8 @@ def entries(table: Table, options: LoadOptions) -> Entries:
         columns, cells = rows, [cell for each in table.columns for cell in each.cells]
         pairs = [(row, key) for key in name_keys(labels) for row in bin_keys(table.axes)]
     elif sides := _sides(table, square=False):
-        column = chosen_column(table.columns, next(iter(options.matrix_column), None), ())
+        choice = next(iter(options.matrix_column), None) if table.columns[1:] else None
+        column = chosen_column(table.columns, choice, ())
         rows, columns, cells = Side.along(sides[0]), Side.along(sides[1]), column.cells
         pairs = list(zip(*map(bin_keys, sides), strict=True))
     else:
@@ -126,7 +127,7 @@ def _whole(numbers: Array, names: Sequence[str]) -> Array:
 
 def to_matrix(found: Entries) -> Matrix:
     """A table that holds a whole matrix."""
-    order = list(map({key: i for i, key in enumerate(found.columns.keys)}.get, found.rows.keys))
+    order = list(map(found.columns.keys.index, found.rows.keys))
     return Matrix(_whole(found.numbers[:, order], found.rows.names or ()), found.rows, found.text)
 
 

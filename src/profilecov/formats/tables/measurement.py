@@ -124,7 +124,7 @@ def measurements(table: Table, options: LoadOptions) -> list[Measurement]:
     if table.lines or (len(columns) == 1 and options.values is not None):
         choices = ()
     found = []
-    for index, choice in enumerate(choices or [None]):  # type: ignore[list-item]
+    for index, choice in enumerate(choices or [None]):
         column = chosen_column(columns, choice, (*options.matrix_column, *options.column[:index]))
         qualifiers = {name: _plainly(value) for name, value in column.qualifiers.items()}
         if len({without_units(other.name) for other in columns}) > 1:
