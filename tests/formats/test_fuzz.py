@@ -7,6 +7,7 @@ import copy
 import json
 import os
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -52,12 +53,16 @@ OPTIONS = [
     {"values": {"a": 1, "b": 2, "c": 3}, "errors": [1, 2, 3]},
     {"errors": "stat", "correlated": "*"},
     {"kind": "inverse"},
+    {"column": [1, 2], "correlated": "*"},
+    {"table": ["Matrix", "Matrix"], "values": ["Values", "Values"]},
     {"table": "Values", "uncorrelated": "*"},
 ]
 TEXTS = {
     "triangle.txt": "Title\n1\n0.5 1\n0.1 0.2 1\n",
     "table.csv": "name,value,uncorrelated,s_up,s_down\na,1,2,3%,-1\nb,2,1,1,-1\n",
     "triples.csv": "i;j;c\n1;1;2,5\n1;2;1\n2;2;3\n",
+    "labelled.txt": "name value error a b\na 1 2 1 0.5\nb 2 1 0.5 1\n",
+    "keys.txt": "# bin x y value stat\n1 2 0.5 3 1\n2 2 1.5 4 1\n",
     "download.csv": CSV_DOWNLOAD,
     "download.json": json_download(),
     "tables.yaml": yaml.safe_dump_all([values_table(), matrix_table(TOTAL)]),
@@ -135,6 +140,21 @@ def test_only_our_errors_come_out(tmp_path, name, random):
         elif options is not None:
             covariance = result.stat if isinstance(result, JointCovariance) else result
             assert np.isfinite(covariance.matrix).all()
+
+
+@given(random=st.randoms(use_true_random=True))
+def test_only_our_errors_come_out_of_a_table_of_sources(tmp_path, random):
+    layouts = [
+        b"bin,jes,lumi\nb,-2,4\na,1,3\n",
+        b"source,1,2\njes,1,-2\nlumi,3,4\n",
+        b"bin,source,up,down\n1,jes,1,-1\n2,jes,-2,2\n",
+        yaml.safe_dump(matrix_table(TOTAL)).encode(),
+    ]
+    (tmp_path / "values").write_text("name,value,stat\na,10,1\nb,20,1\n")
+    (tmp_path / "sources").write_bytes(with_damaged_tokens(random.choice(layouts), random))
+    options = {"sources": tmp_path / "sources", "sources_percent": True, "correlated": "*"}
+    with suppress(ProfileCovError):
+        assert np.isfinite(load(tmp_path / "values", **options).shifts).all()
 
 
 @settings(max_examples=5 * EXAMPLES)

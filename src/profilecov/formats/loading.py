@@ -191,9 +191,10 @@ def _words_or_numbers(given: Any) -> Any:
 def _spelled(option: Any) -> Any:
     """An option as a user would write it."""
     if hasattr(option, "keys"):
-        return {str(name): float(option[name]) for name in option.keys()}  # noqa: SIM118
+        return {str(name): _spelled(option[name]) for name in option.keys()}  # noqa: SIM118
     if not isinstance(option, tuple):
-        return option if isinstance(option, str | bool) else np.asarray(option).tolist()
+        plain = option.tolist() if hasattr(option, "tolist") else option
+        return list(map(_spelled, plain)) if isinstance(plain, list) else plain
     items = [int(item[1:]) if item[:1] == "#" and item[1:].isdecimal() else item for item in option]
     return items[0] if len(items) == 1 else items
 

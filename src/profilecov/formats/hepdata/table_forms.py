@@ -86,7 +86,7 @@ def _as_submitted(errors: list[Quoted]) -> list[Quoted]:
     def renamed(label: str) -> str:
         stem, _, number = label.rpartition("_")
         is_run = re.fullmatch(r"[1-9]\d{0,3}", number) and stem not in labels
-        if is_run and labels >= {f"{stem}_{n + 1}" for n in range(max(int(number), 2))}:
+        if is_run and labels >= {f"{stem}_{n}" for n in (1, 2, max(int(number) - 1, 1))}:
             return f"{stem}[{int(number) - 1}]"
         return label
 

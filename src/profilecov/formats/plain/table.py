@@ -80,7 +80,8 @@ def table_of_errors(sheet: Sheet) -> Table:
     axes: list[Axis] = []
     errors: list[Column] = []
     for head, cells in zip(heads, columns, strict=True):
-        if _is_label(head) or _is_text(cells) or (not errors and _EDGE.fullmatch(head)):
+        is_edge = _EDGE.fullmatch(head) and not errors and not _is_text(columns[0])
+        if is_edge or _is_label(head) or _is_text(cells):
             axes.append(Axis("", list(map(Bin, cells))))
         else:
             errors.append(Column(head, cells))
