@@ -1,5 +1,6 @@
 """Our results in the form that cabinetry's plots take."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,11 @@ import numpy as np
 from profilecov.errors import InputError, import_extra
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
+
+
+def cabinetry_fit() -> ModuleType:
+    """The module `cabinetry.fit`, which has the classes of results. It imports matplotlib."""
+    return import_extra("cabinetry.fit", "cabinetry")
 
 
 def to_cabinetry(joint: JointCovariance) -> Any:
@@ -21,5 +27,5 @@ def to_cabinetry(joint: JointCovariance) -> Any:
     rows = positions(joint.full.names, fit.names)
     errors, correlation = np.zeros(len(fit.names)), np.zeros((len(fit.names),) * 2)
     errors[rows], correlation[np.ix_(rows, rows)] = joint.full.errors, joint.full.correlation
-    results = import_extra("cabinetry.fit", "cabinetry").FitResults
+    results = cabinetry_fit().FitResults
     return results(fit.values.copy(), errors, list(fit.names), correlation, fit.twice_nll)
