@@ -1,6 +1,6 @@
 """From any source and the options to a compiled likelihood."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,8 @@ class Adjustments:
     def __post_init__(self) -> None:
         if self.asimov and self.data is not None:
             raise InputError("Give either data or asimov, not both.")
+        if isinstance(self.mask, Iterator):  # It is read again for each patch of a patchset.
+            object.__setattr__(self, "mask", tuple(self.mask))
 
     @property
     def observed(self) -> bool:
@@ -49,6 +51,8 @@ class Adjustments:
 
     def apply(self, start: Source | CompiledLikelihood) -> CompiledLikelihood:
         """Compile what is not yet compiled, with the options."""
+        if not isinstance(start, Source) and not any(map(is_given, vars(self).values())):
+            return start
         with naming(start.label):
             conflicts = start.conflicts if isinstance(start, Source) else ()
             if self.data is not None:
