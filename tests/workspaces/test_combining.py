@@ -50,7 +50,10 @@ def test_any_order_and_grouping():
         part["observations"][0]["data"] = [count]
     expected = pc.from_pyhf(parts)
     for a, b, c, d in itertools.islice(itertools.permutations(parts), 0, None, 7):
-        for grouped in ([pc.Likelihood([a, b]), pc.Likelihood([c, d])], [pc.Likelihood([a, b]), c, d]):
+        for grouped in (
+            [pc.Likelihood([a, b]), pc.Likelihood([c, d])],
+            [pc.Likelihood([a, b]), c, d],
+        ):
             joint = pc.from_pyhf(grouped)
             assert joint.values == pytest.approx(expected.values)
             assert joint.profiled.errors == pytest.approx(expected.profiled.errors)

@@ -57,7 +57,7 @@ def test_options_equal_an_edited_workspace():
 def test_to_pyhf_has_the_options_and_the_source_keeps_its_own():
     for source, data in sources():
         likelihood = pc.Likelihood(source, **data, **OPTIONS)
-        model = likelihood.to_pyhf()
+        model = pickle.loads(pickle.dumps(likelihood)).to_pyhf()
         assert np.array_equal(model.config.suggested_bounds(), likelihood.bounds)
         twice_nll = pyhf_minuit(model, likelihood.data).fval
         assert likelihood.fit().twice_nll == pytest.approx(twice_nll, abs=1e-5)

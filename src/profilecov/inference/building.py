@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -192,10 +193,15 @@ def _adopted(model: Any) -> CompiledLikelihood:
         read_only(compiled.checked_data(np.zeros(compiled.bin_count), auxdata)),
         settings_of(model),
         pois=(poi,) * bool(poi),
-        pyhf_model=lambda: model,
+        pyhf_model=partial(_itself, model),
         constraint_ids=description.data_ids,
         description=description,
     )
+
+
+def _itself(model: Any) -> Any:
+    """Unlike a lambda, this can be pickled."""
+    return model
 
 
 def _compiled(start: Source | CompiledLikelihood, data: Any) -> CompiledLikelihood:

@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Iterator
-from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -117,27 +116,24 @@ def _require_own_methods(part: Any, kind: type) -> None:
         replaced += [
             name
             for name, member in vars(kind).items()
-            if callable(member) and not _is_pyhfs(getattr(member, "__code__", None))
+            if callable(member) and not _is_pyhfs(member)
         ]
     if replaced:
         raise refusal(f"In this model, {listing(replaced)} of {kind.__name__} has been replaced")
 
 
-def _is_pyhfs(code: Any) -> bool:
+def _is_pyhfs(method: Any) -> bool:
+    code = getattr(getattr(method, "__func__", method), "__code__", None)
     return code is not None and code.co_filename.startswith(_PYHF_FOLDER)
-
-
-@cache
-def _package(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
 
 
 def _state(part: Any) -> Iterator[Any]:
     kind = type(part)
-    if _package(kind) == "profilecov":  # A constrained model's terms, which cannot be edited.
+    package = kind.__module__.partition(".")[0]
+    if package == "profilecov":  # A constrained model's terms, which cannot be edited.
         yield id(part)
         return
-    if _package(kind) != "pyhf":
+    if package != "pyhf":
         raise refusal(f"This model has a part of its own, of the class {kind.__name__}")
     _require_own_methods(part, kind)
     yield kind, vars(kind).get("__call__")

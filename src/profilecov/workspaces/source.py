@@ -21,7 +21,8 @@ class Conflict(NamedTuple):
     message: str
 
 
-class Builder(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Builder:
     """Builds the `pyhf.Model` of a specification, when it is called."""
 
     specification: Specification

@@ -22,7 +22,9 @@ _EPSILON = float(np.finfo(float).eps)
 
 
 def _bin_counts(axes: Sequence[Json]) -> list[int]:
-    return [len(axis["edges"]) - 1 if "edges" in axis else int(axis.get("nbins", 0)) for axis in axes]
+    return [
+        len(axis["edges"]) - 1 if "edges" in axis else int(axis.get("nbins", 0)) for axis in axes
+    ]
 
 
 def _kind(entry: Json) -> str | None:

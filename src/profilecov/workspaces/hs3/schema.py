@@ -39,7 +39,7 @@ def _named(required: Json, **optional: Json) -> Json:
 
 
 def _modifier(required: Json, **optional: Json) -> Json:
-    common = {"name": _NAME, "constraint": _KIND, "constraint_type": _KIND}
+    common: Json = {"name": _NAME, "constraint": _KIND, "constraint_type": _KIND}
     return _object({"type": _ANY, **required}, **common, **optional)
 
 
@@ -91,6 +91,8 @@ _SCHEMAS = {
         domains=_ANY,
         domain=_ANY,
         init=_ANY,
+        nuisance_parameters=_ANY,
+        global_observables=_ANY,
     ),
     "likelihood": _object(
         {"name": _NAME, "distributions": _list(_NAME, 1), "data": _NAMES}, aux_distributions=_NAMES
@@ -109,7 +111,9 @@ _SCHEMAS = {
         }
     ),
     "product_domain": _named({}, axes=_list(_AXIS)),
-    "binned": _named({"contents": _list({**_NUMBER, "minimum": 0}, 1)}, axes=_list(_AXIS)),
+    "binned": _named(
+        {"contents": _list({**_NUMBER, "minimum": 0}, 1)}, axes=_list(_AXIS), errors=_ANY
+    ),
     "histfactory_dist": _named(
         {
             "axes": _list(_AXIS, 1),
