@@ -1,11 +1,12 @@
 """Joint covariances from pyhf models and iminuit fits."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from profilecov.errors import InputError, UnsupportedModelError, listing
+from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
@@ -41,8 +42,7 @@ def as_fittable(source: Any, **options: Any) -> Fittable:
         model = source[0] if isinstance(source, list | tuple) else source
         data, asimov = options.pop("data", None), options.pop("asimov", False)
         if asimov:
-            chosen = {key: options.get(key) for key in _SETTINGS}
-            start = adjusted_settings(model.config.par_names, settings_of(model), **chosen).inits
+            start = _settings(model.config.par_names, settings_of(model), options).inits
             data = model.expected_data(start.tolist())
         what = f"this model. {str(error).split(', so it cannot be compiled')[0].rstrip('.')}"
         return _adjusted(pyhf_black_box(model, data), options, what)
@@ -51,8 +51,14 @@ def as_fittable(source: Any, **options: Any) -> Fittable:
 def _adjusted(box: BlackBox, options: Mapping[str, Any], what: str) -> BlackBox:
     if given := [key for key, value in options.items() if key not in _SETTINGS and is_given(value)]:
         raise InputError(f"{listing(given)} cannot be applied to {what}.")
-    settings = adjusted_settings(box.names, box.settings, **{k: options.get(k) for k in _SETTINGS})
+    settings = _settings(box.names, box.settings, options)
     return box if settings is box.settings else replace(box, settings=settings)
+
+
+def _settings(names: Sequence[str], own: Settings, options: Mapping[str, Any]) -> Settings:
+    return adjusted_settings(
+        names, own, **{key: options[key] for key in options.keys() & _SETTINGS}
+    )
 
 
 def _is_minuit(source: Any) -> bool:
