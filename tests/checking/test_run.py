@@ -48,7 +48,8 @@ def test_the_check_travels_with_the_covariance(tmp_path):
 
 
 def test_the_surrogate_is_recommended_only_where_it_is_needed():
-    assert "surrogate=True" in text(pc.run(case("two-branches")))
+    assert "Use it as the constraint" in text(pc.run(case("high-stat")))
+    assert "too rough" in text(pc.run(case("two-branches")))
     fine = pc.run(case("empty-bin"))
     assert (fine.check.verdict, "urrogate" in text(fine)) == ("gaussian", False)
     assert fine.surrogate.accuracy < 0.01

@@ -18,6 +18,8 @@ from profilecov.inference.defined import DependentQuantitiesError
 from profilecov.inference.fittable import Patterns
 from profilecov.workspaces.documents import is_path
 
+# In σ, as much as the Gaussian may be off.
+_USABLE = 0.1
 _NOT_ASKED = "it was not asked for"
 _SHAPING_OPTIONS = ("bounds", "inits", "fixed", "mask", "define")
 
@@ -71,10 +73,12 @@ class Analysis(Record, Tabular):
             why = self.settings.get("no_surrogate")
             shown = is_needed or why != _NOT_ASKED
             return [Table("Surrogate", notes=[f"Not built: {why}."])] * shown
-        advice = (
-            "Use it as the constraint: it is .surrogate of this result, and "
-            "load(path, surrogate=True) reads it from a run saved as JSON."
+        where = (
+            "It is .surrogate of this result, and load(path, surrogate=True) of one saved as JSON."
         )
+        advice = f"Use it as the constraint. {where}"
+        if self.surrogate.accuracy > _USABLE or self.surrogate.worst_error > 5 * _USABLE:
+            advice = f"That is too rough to rely on: where you can, use ProfiledCost. {where}"
         return [Table("Surrogate", notes=[self.surrogate.notes()[0], advice])] * is_needed
 
 

@@ -5,7 +5,7 @@ directions are tried, and the worst few then climb along their shell by the exac
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,11 +25,15 @@ _RUNGS = 6
 
 @dataclass(frozen=True, eq=False)
 class Deviation:
-    """A point of B, with the rise of −2 ln L there: the `exact` one, and the `gaussian` one."""
+    """A point of B, with the rise of −2 ln L there: the `exact` one, and the `gaussian` one.
+
+    `is_minimum` says that the point is a rival minimum.
+    """
 
     values: Mapping[str, float]
     exact: float
     gaussian: float
+    is_minimum: bool = False
 
     @property
     def gap(self) -> float:
@@ -102,7 +106,7 @@ class Probing:
                 if hollow.gap > REACH_GAP:
                     self.reach = min(self.reach, float(np.sqrt(max(hollow.exact, 0.0))))
                 if hollow.exact < JUDGED_SHELLS[-1] ** 2 and not hollow.gap <= self.worst.gap:
-                    self.worst = hollow
+                    self.worst = replace(hollow, is_minimum=True)
 
     def _deviation(self, point: Array, exact: float, gaussian: Array | float) -> Deviation:
         values = dict(zip(self._profile.names, point.tolist(), strict=True))

@@ -22,7 +22,7 @@ from profilecov.inference.profile.findings import Piece, Rival, piece_around, pl
 
 # How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's.
 END_TOLERANCE = 0.02
-_INSTEAD = "In fits, use the surrogate or ProfiledCost, not the covariance."
+_INSTEAD = "In fits, use {}, not the covariance."
 _ADVICE = {
     "gaussian": "You can use the covariance in place of the likelihood.",
     "non-gaussian": f"Quote the profile's intervals. {_INSTEAD}",
@@ -142,9 +142,12 @@ class CrossCheck(Tabular):
     @property
     def advice(self) -> str:
         """What to do next."""
-        found_lower = self.lower_minimum is not None and self.verdict == "non-gaussian"
-        advice = _ADVICE["lower" if found_lower else self.verdict]
-        return advice.replace(" or ProfiledCost", "") if self.engine == "minuit" else advice
+        if self.lower_minimum is not None and self.verdict == "non-gaussian":
+            return _ADVICE["lower"]
+        exact = "the cost itself" if self.engine == "minuit" else "ProfiledCost"
+        # A surrogate has one minimum, so it cannot stand in for two.
+        has_two = self.worst.is_minimum and self.worst.gap > self.tolerance
+        return _ADVICE[self.verdict].format(exact if has_two else f"the surrogate or {exact}")
 
     @cached_property
     def summary(self) -> CheckSummary:
@@ -203,6 +206,11 @@ class CrossCheck(Tabular):
             rows = sorted(np.argsort(-moves / self.analytic.errors)[:3])
             shown = {self.joint.names[row]: worst.values[self.joint.names[row]] for row in rows}
             place = place_text(shown) + (" and so on" if len(shown) < len(moves) else "")
+            if worst.is_minimum:
+                return (
+                    f"The likelihood has another minimum at {place}, which the Gaussian puts "
+                    f"{worst.gaussian**0.5:.1f}σ away."
+                )
             if np.isinf(worst.exact):
                 return f"The likelihood is zero at {place}, within 2σ of the best fit."
             return (

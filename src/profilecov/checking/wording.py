@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from profilecov.checking.probing import LONGEST_REACH, REACH_GAP
-from profilecov.display import Table, rounded
+from profilecov.display import WIDTH, Table, rounded
 from profilecov.errors import listing
 from profilecov.inference.profile.findings import Piece, interval_notes, pieces_text
 
@@ -19,13 +20,7 @@ HESSE_TOLERANCE = 0.05
 
 def verdict_table(check: CrossCheck) -> Table:
     """The profile's intervals beside the Gaussian's, with the verdict and who confirmed what."""
-    rows, every = [], []
-    for (name, scan), error in zip(check.profiles.items(), check.analytic.errors, strict=True):
-        cells = [name]
-        for _, pieces, gaussian in scan.levels:
-            cells += [pieces_text(pieces, error), pieces_text([Piece(*gaussian)], error)]
-            every += pieces
-        rows.append(cells)
+    every = [p for scan in check.profiles.values() for p in scan.pieces68 + scan.pieces95]
     reach = "at least " * (check.reach >= LONGEST_REACH) + f"{check.reach:.1f}σ"
     named = check.lower_minimum is not None and check.verdict == "non-gaussian"
     notes = [
@@ -34,8 +29,26 @@ def verdict_table(check: CrossCheck) -> Table:
         f"The Gaussian stays within {REACH_GAP}σ of the profile out to {reach}.",
         f"Verdict: {check.verdict}. {check.reason} {check.advice}",
     ]
-    columns = ("name", "68% profile", "68% Gaussian", "95% profile", "95% Gaussian")
-    return Table("Cross-check against the profile likelihood", columns, rows, notes)
+    return Table("Cross-check against the profile likelihood", *_intervals(check), notes)
+
+
+def _intervals(check: CrossCheck) -> tuple[Sequence[str], list[Sequence[str]]]:
+    """Columns and rows: a row for each B if that fits a line, else one for each piece."""
+    wide: list[Sequence[str]] = [
+        ("name", "68% profile", "68% Gaussian", "95% profile", "95% Gaussian")
+    ]
+    long: list[Sequence[str]] = []
+    for (name, scan), error in zip(check.profiles.items(), check.analytic.errors, strict=True):
+        cells = [name]
+        for level, pieces, ends in scan.levels:
+            gaussian = pieces_text([Piece(*ends)], error)
+            cells += [pieces_text(pieces, error), gaussian]
+            long += [(name, f"{level}%", pieces_text([p], error), gaussian) for p in pieces]
+        wide.append(cells)
+    width = sum(max(map(len, column)) + 2 for column in zip(*wide, strict=True)) - 2
+    if width <= WIDTH and len(long) == 2 * len(check.profiles):
+        return wide[0], wide[1:]
+    return ("name", "level", "profile", "Gaussian"), long
 
 
 def confirmation(check: CrossCheck) -> list[str]:

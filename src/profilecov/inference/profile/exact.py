@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -304,8 +305,9 @@ class Profile(Tabular):
     def tables(self) -> list[Table]:
         found = self.intervals()
         rows = [
-            (name, rounded(value, error), *(pieces_text(pieces, error) for pieces in found[name]))
+            (name, rounded(value, error), *(pieces_text([p] if p else [], error) for p in pair))
             for name, value, error in zip(self.names, self.values, self.scales, strict=True)
+            for pair in zip_longest(*found[name])
         ]
         every = [piece for both in found.values() for pieces in both for piece in pieces]
         columns = ("name", "best fit", "68% interval", "95% interval")
