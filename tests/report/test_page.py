@@ -38,7 +38,7 @@ class Page(HTMLParser):
 def unchecked(stat, shifts, source=None, **options):
     joint = pc.JointCovariance.from_shifts(stat, shifts, **options)
     settings = {"source": source, "unchecked": "it was not asked for"}
-    return Analysis(joint, joint.profiled.regularize(), None, settings)
+    return Analysis(joint, joint.regularize(), None, settings)
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +51,20 @@ def test_page_stands_alone_with_the_verdict_first(tmp_path):
     write_report(analysis, tmp_path / "out.html", WORKSPACE)
     html = (tmp_path / "out.html").read_text(encoding="utf-8")
     page = Page(html)
-    assert html.index("Verdict: gaussian") < html.index("<table") < html.index("<img")
+    assert (
+        html.index(f"Verdict: {analysis.check.verdict}") < html.index("<table") < html.index("<img")
+    )
     assert not any(word in html for word in ("<script", "<link", "href=", "url(", "@import", "://"))
     assert f"{analysis.joint.values[1]:.4f}" in page.text
     assert "left out" not in page.pictures("correlated pair")[0]["alt"]
-    assert len(page.images) == 9
+    verdict = Page(html[: html.index("<table")]).text
+    assert f"is {analysis.check.reach:.1f}σ" in verdict
+    assert analysis.surrogate.notes()[0] in verdict
+    assert f"error {analysis.covariance.regularization.worst_growth:.3g} times" in verdict
+    assert "68% profile" in page.text
+    assert "95% Gaussian" in page.text
+    assert len(page.pictures("by refits")) == 2
+    assert len(page.images) == 11
     for image in page.images:
         data = image["src"].removeprefix("data:image/png;base64,")
         assert base64.b64decode(data).startswith(b"\x89PNG")
@@ -63,19 +72,31 @@ def test_page_stands_alone_with_the_verdict_first(tmp_path):
 
 def test_failed_migrad_is_reported(single):
     scan = single.check.profiles["mu_bin1"]
-    failed = replace(scan, rises=scan.rises * np.nan, interval=(np.nan, np.nan))
-    check = replace(single.check, numeric=None, profiles={"mu_bin1": failed})
-    page = Page(report_html(replace(single, check=check)))
-    assert "Verdict: mismatch" in page.text
+    failed = replace(scan, confirmed=scan.confirmed * [1, np.nan, 1])
+    check = replace(single.check, numeric=None, profiles={"mu_bin1": failed}, tolerance=1.0)
+    html = report_html(replace(single, check=check))
+    page = Page(html)
+    assert "Verdict: unconfirmed" in page.text
+    assert "#verdict.unconfirmed" in html
     assert page.pictures("profile of mu_bin1")
+    assert page.pictures("estimated linearly")
     assert not page.pictures("correlated pair")
 
 
+def test_rivals_and_bounds_are_named():
+    cases = ROOT / "tests" / "data" / "cases"
+    html = report_html(pc.run(cases / "two-branches.json", surrogate=False))
+    assert "Another minimum" in html[: html.index("<table")]
+    assert "There is no surrogate: it was not asked for." in html
+    page = Page(report_html(pc.run(cases / "two-pois-one-on-bound.json", "mu*", surrogate=False)))
+    assert "* This end is set by a bound of 'mu1'" in page.text
+
+
 def test_stable_matrix_without_nuisances_check_or_usable_source(tmp_path):
-    analysis = unchecked(np.eye(2), np.zeros((2, 0)))
+    analysis = unchecked(pc.Covariance(np.eye(2), [1, 1]), np.zeros((2, 0)))
     page = Page(report_html(analysis, tmp_path / "absent.json"))
     assert "There is no cross-check: it was not asked for." in page.text
-    assert "regularising left it unchanged" in page.text
+    assert page.text.count("Regularisation changed nothing") == 1
     assert "no such file" in page.pictures("left out")[0]["alt"]
     assert len(page.images) == 3
 
@@ -101,11 +122,15 @@ def test_large_result_stays_small(rng):
 
 def test_many_profiles_are_cut_to_the_least_parabolic(single):
     names, scan = [f"x{row}" for row in range(8)], single.check.profiles["mu_bin1"]
-    analysis = unchecked(np.eye(8), np.zeros((8, 0)))
+    analysis = unchecked(pc.Covariance(np.eye(8), np.zeros(8), names), np.zeros((8, 0)))
     fit = replace(single.joint.fit, names=tuple(names), values=np.zeros(8))
     profiles = {name: replace(scan, rises=scan.parabola + row) for row, name in enumerate(names)}
     check = replace(
-        single.check, joint=replace(analysis.joint, fit=fit), numeric=None, profiles=profiles
+        single.check,
+        joint=replace(analysis.joint, fit=fit),
+        numeric=None,
+        profiles=profiles,
+        tolerance=1.0,
     )
     page = Page(report_html(replace(analysis, check=check)))
     assert [image["alt"][-3:-1] for image in page.pictures("The profile of")] == names[:1:-1]

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from html import escape
 from importlib.metadata import version
@@ -13,24 +14,55 @@ from typing import Any
 import numpy as np
 
 from profilecov.checking.analysis import Analysis
+from profilecov.checking.probing import LONGEST_REACH, REACH_GAP
 from profilecov.checking.scans import Scan
+from profilecov.checking.wording import errors_table
 from profilecov.display import MOST_ROWS, Table
 from profilecov.errors import InputError, ProfileCovError, import_extra
+from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.text import PathLike, write_atomically
-from profilecov.report.plots.contours import contours
+from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.ranking import Ranking
+from profilecov.inference.impacts import Impacts
+from profilecov.inference.profile.findings import interval_notes
+from profilecov.report import gathering
+from profilecov.report.plots.bins import draw_breakdown, draw_measurement
+from profilecov.report.plots.contours import DEFAULT_RISES, draw_regions
+from profilecov.report.plots.labels import labelled
 from profilecov.report.plots.matrices import correlation, matrix_inches, ratio
-from profilecov.report.plots.profile import profile
-from profilecov.report.plots.ranking import DEFAULT_TOP, ranking, ranking_inches
+from profilecov.report.plots.profile import draw_curves
+from profilecov.report.plots.ranking import DEFAULT_TOP, draw_ranking, ranking_inches
 from profilecov.report.plots.stability import spectrum, threshold_scan
-from profilecov.report.plots.style import CURVE_INCHES
 from profilecov.stability.directions import unstable_directions
 from profilecov.stability.thresholds import DEFAULT_THRESHOLDS, scan_thresholds
 
 _MOST_QUANTITIES = 100
 _MOST_PROFILES = 6
 _MOST_RANKINGS = 3
+_MOST_GROUPS = 6
+# Each nuisance parameter costs four refits, and each refit more as they grow in number.
+_MOST_REFITTED = 2000
 # Twice as many dots as CSS pixels keep a picture sharp on dense screens and on paper.
 _PIXELS_PER_INCH = 90
+# The page has its own look. The colours are Okabe and Ito's, which suit the colour-blind too.
+_STYLE = {
+    "figure.figsize": (5.6, 4.3),
+    "legend.fontsize": 9,
+    "axes.prop_cycle": "cycler(color=['#0072B2', '#D55E00', '#009E73', '#CC79A7', '#E69F00', "
+    "'#56B4E9', '#882255'])",
+}
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """A finished result, and how to draw it. `inches` is called once the style is set."""
+
+    draw: Callable[..., object]
+    caption: str
+    inches: Callable[[], tuple[float, float]] | None = None
+
+
+_Part = Table | _Picture | str
 
 
 def write_report(analysis: Analysis, path: PathLike, source: Any = None) -> None:
@@ -41,21 +73,22 @@ def write_report(analysis: Analysis, path: PathLike, source: Any = None) -> None
 def report_html(analysis: Analysis, source: Any = None) -> str:
     """The page for the result of `run`. It has no scripts, and refers to no other file.
 
-    `source` is the `Likelihood` or workspace that was fitted. It adds the numeric contour; if it
-    cannot be used, the caption says why.
+    `source` is the `Likelihood` or workspace that was fitted. It adds the exact contours and the
+    impacts by refits; if it cannot be used, the page says why.
     """
     if not isinstance(analysis, Analysis):
         raise InputError(f"A report needs the result of run(), not {type(analysis).__name__}.")
     origin = analysis.settings.get("source")
     title = escape(f"Covariance from {PurePath(origin).name}" if origin else "Covariance")
-    sections = {
-        "Result": _result(analysis, source),
-        "Cross-check": _cross_check(analysis),
-        "Stability": _stability(analysis),
-        "Nuisance parameters": _nuisances(analysis),
-        "Settings": _settings(analysis),
+    sections: dict[str, list[_Part]] = {
+        "Result": list(_result(analysis, source)),
+        "Cross-check": list(_cross_check(analysis)),
+        "Stability": list(_stability(analysis)),
+        "Nuisance parameters": list(_nuisances(analysis.joint, source)),
+        "Settings": [_settings(analysis)],
     }
-    bodies = {heading: "\n".join(parts) for heading, parts in sections.items()}
+    with import_extra("matplotlib.style", "plot").context(["default", _STYLE]):
+        bodies = {heading: "\n".join(map(_html, parts)) for heading, parts in sections.items()}
     style = files("profilecov.report").joinpath("page.css").read_text(encoding="utf-8")
     lines = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -75,46 +108,56 @@ def _verdict(analysis: Analysis) -> str:
         sentences = [f"There is no cross-check: {analysis.settings.get('unchecked')}."]
     else:
         verdict, sentences = check.verdict, [check.reason, check.advice]
-    if report and report.modes_raised:
+        reach = "at least " * (check.reach >= LONGEST_REACH) + f"{check.reach:.1f}σ"
         sentences.append(
-            f"Regularising at threshold {report.threshold:g} took the stability number Z from "
-            f"{report.stability_before:.3g} to {report.stability_after:.3g}, and raised variances "
-            f"by up to {report.max_variance_change:.2%}."
+            f"The reach, out to which the Gaussian is good to {REACH_GAP}σ, is {reach}."
         )
-    elif report:
-        sentences.append(
-            f"The matrix is stable at threshold {report.threshold:g} "
-            f"(Z = {report.stability_before:.3g}), so regularising left it unchanged."
-        )
+        sentences += interval_notes((), check.rivals)
+    if analysis.surrogate is not None:
+        sentences.append(" ".join(analysis.surrogate.notes()))
+    elif why := analysis.settings.get("no_surrogate"):
+        sentences.append(f"There is no surrogate: {why}.")
+    if report:
+        sentences.append(report.headline())
     text = "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
     return f'<section id="verdict" class="{verdict}"><h2>Verdict: {verdict}</h2>{text}</section>'
 
 
-def _result(analysis: Analysis, source: Any) -> Iterator[str]:
+def _result(analysis: Analysis, source: Any) -> Iterator[_Part]:
     joint = analysis.joint
-    yield _tables(joint.tables(), _MOST_QUANTITIES)
+    yield from _shortened(joint.tables(), _MOST_QUANTITIES)
     if len(joint.names) < 2:
         return
+    if joint.values is not None:
+        values = gathering.measured(joint)
+        draw = partial(draw_measurement, values, {}, Presentation(), ratio=False, log=False)
+        yield _Picture(draw, "The best fit, with its 68% intervals.")
     caption = "With the nuisance parameters profiled, before regularising."
-    yield _figure(partial(correlation, joint), caption, matrix_inches(joint.names))
+    yield _Picture(partial(correlation, joint), caption, _matrix_size(joint))
     caption = "The most strongly correlated pair."
     try:
-        yield _figure(partial(contours, analysis, source=source), caption)
+        regions = gathering.regions(analysis, None, source, DEFAULT_RISES)
     except ProfileCovError as error:
-        caption += f" The contour of the profile likelihood is left out. {error}"
-        yield _figure(partial(contours, analysis), caption)
+        caption += f" The contours of the profile likelihood are left out. {error}"
+        regions = gathering.regions(analysis, None, None, DEFAULT_RISES)
+    yield _Picture(partial(draw_regions, regions), caption)
 
 
-def _cross_check(analysis: Analysis) -> Iterator[str]:
+def _matrix_size(joint: JointCovariance) -> Callable[[], tuple[float, float]]:
+    return partial(matrix_inches, labelled(joint.names, None))
+
+
+def _cross_check(analysis: Analysis) -> Iterator[_Part]:
     if (check := analysis.check) is None:
         return
-    yield _tables([check.table()], _MOST_QUANTITIES)
+    yield from _shortened([check.table(), errors_table(check)], _MOST_QUANTITIES)
     names = list(check.profiles)
     if len(names) > _MOST_PROFILES:
-        yield f"<p>The {_MOST_PROFILES} least parabolic of the {len(names)} profiles:</p>"
+        yield f"The {_MOST_PROFILES} least parabolic of the {len(names)} profiles:"
         names.sort(key=lambda name: -_departure(check.profiles[name]))
     for name in names[:_MOST_PROFILES]:
-        yield _figure(partial(profile, check, name), f"The profile of {name}.")
+        curves = gathering.curves(analysis, name)
+        yield _Picture(partial(draw_curves, curves), f"The profile of {name}.")
 
 
 def _departure(scan: Scan) -> float:
@@ -124,60 +167,78 @@ def _departure(scan: Scan) -> float:
     return float(np.abs(scan.rises - scan.parabola).max())
 
 
-def _stability(analysis: Analysis) -> Iterator[str]:
+def _stability(analysis: Analysis) -> Iterator[_Part]:
     covariance = analysis.covariance
     report = covariance.regularization
-    if report is None or len(covariance) < 2:
+    if report is None or not report.modes_raised:
         return
-    yield _tables(report.tables())
-    if report.modes_raised:
-        yield _tables(unstable_directions(covariance, report.threshold).tables())
-    yield _figure(partial(spectrum, covariance), "Regularising raises the modes below the line.")
+    yield from report.tables()
+    yield from _shortened(unstable_directions(covariance, report.threshold).tables())
+    yield _Picture(partial(spectrum, covariance), "Regularising raises the modes below the line.")
     scan = scan_thresholds(covariance, (*DEFAULT_THRESHOLDS, report.threshold))
-    if scan.modes_raised.any():
-        yield _figure(partial(threshold_scan, scan), "What other thresholds would change.")
-    if report.modes_raised:
-        caption = "Each entry of the covariance, after regularising over before."
-        yield _figure(partial(ratio, covariance), caption, matrix_inches(covariance.names))
+    yield _Picture(partial(threshold_scan, scan), "What other thresholds would change.")
+    caption = "Each entry of the covariance, after regularising over before."
+    yield _Picture(partial(ratio, covariance), caption, _matrix_size(analysis.joint))
 
 
-def _nuisances(analysis: Analysis) -> Iterator[str]:
-    joint = analysis.joint
-    if not joint.nuisance_names:
+def _nuisances(joint: JointCovariance, source: Any) -> Iterator[_Part]:
+    count = len(joint.nuisance_names)
+    if not count:
         return
-    ranked = joint.ranking()
-    yield _tables(ranked.tables())
-    inches = ranking_inches(min(len(ranked.names), DEFAULT_TOP))
+    ranked: Ranking | Impacts = joint.ranking()
+    if source is not None and count > _MOST_REFITTED:
+        yield f"Impacts are linear, as refitting {count} parameters is slow. impacts() does it."
+    elif source is not None:
+        try:
+            ranked = gathering.refitted(joint, source)
+        except ProfileCovError as error:
+            yield f"Impacts are linear, as the model could not be refitted. {error}"
+    yield from _shortened(ranked.tables())
+    inches = partial(ranking_inches, min(count, DEFAULT_TOP))
+    method = "by refits" if isinstance(ranked, Impacts) else "estimated linearly"
     for name in joint.names[:_MOST_RANKINGS]:
-        yield _figure(partial(ranking, ranked, name), f"The largest impacts on {name}.", inches)
-    if joint.priors is not None:
-        yield _tables(joint.breakdown().tables())
+        caption = f"The largest impacts on {name}, {method}."
+        yield _Picture(partial(draw_ranking, ranked, name), caption, inches)
+    if joint.priors is None:
+        return
+    split = joint.breakdown()
+    yield from _shortened(split.tables())
+    if len(joint.names) > 1:
+        draw = partial(draw_breakdown, split, Presentation(), relative=None, top=_MOST_GROUPS)
+        yield _Picture(draw, "The errors by source, which add in quadrature.")
 
 
-def _settings(analysis: Analysis) -> Iterator[str]:
+def _settings(analysis: Analysis) -> Table:
     rows = [
         (key, str(value))
         for key, value in analysis.settings.items()
-        if value is not None and key not in ("pois", "unchecked")
+        if value is not None and key not in ("pois", "unchecked", "no_surrogate")
     ]
-    yield _tables([Table("Options of the run", ("option", "value"), rows)])
+    return Table("Options of the run", ("option", "value"), rows)
 
 
-def _tables(tables: Iterable[Table], most: int = MOST_ROWS) -> str:
-    return "".join(table.shortened(most).html() for table in tables if table.rows)
+def _shortened(tables: Iterable[Table], most: int = MOST_ROWS) -> list[Table]:
+    return [table.shortened(most) for table in tables]
 
 
-def _figure(
-    draw: Callable[..., object], caption: str, inches: tuple[float, float] = CURVE_INCHES
-) -> str:
+def _html(part: _Part) -> str:
+    if isinstance(part, _Picture):
+        return _figure(part)
+    if isinstance(part, Table):
+        return part.html() if part.rows else ""
+    return f"<p>{escape(part)}</p>"
+
+
+def _figure(part: _Picture) -> str:
     """A plot as an embedded PNG. A bare Figure leaves pyplot and the backend alone."""
+    inches = part.inches() if part.inches else None
     figure = import_extra("matplotlib.figure", "plot").Figure(inches, layout="constrained")
     import_extra("matplotlib.backends.backend_agg", "plot").FigureCanvasAgg(figure)
-    draw(ax=figure.add_subplot())
+    part.draw(ax=figure.add_subplot())
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=2 * _PIXELS_PER_INCH, metadata={"Software": None})
-    data, text = base64.b64encode(picture.getvalue()).decode(), escape(caption)
+    data, text = base64.b64encode(picture.getvalue()).decode(), escape(part.caption)
     return (
-        f'<figure><img width="{round(_PIXELS_PER_INCH * inches[0])}" alt="{text}" '
+        f'<figure><img width="{round(_PIXELS_PER_INCH * figure.get_figwidth())}" alt="{text}" '
         f'src="data:image/png;base64,{data}"><figcaption>{text}</figcaption></figure>'
     )

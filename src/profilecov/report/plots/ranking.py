@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from profilecov.errors import InputError
-from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.ranking import Ranking
+from profilecov.inference.impacts import Impacts
+from profilecov.report.plots.labels import Labels, labelled, name_ticks
 from profilecov.report.plots.style import (
-    BLUE,
     GREY,
-    LITERAL,
-    NAME_POINTS,
-    SKY,
     add_legend,
     axes_for,
-    short_names,
+    colour,
+    em,
+    ink,
+    line_width,
+    marker_size,
+    tint,
 )
 
 if TYPE_CHECKING:
@@ -27,66 +30,95 @@ if TYPE_CHECKING:
 DEFAULT_TOP = 15
 
 
-def ranking(
-    result: JointCovariance | Ranking,
+def draw_ranking(
+    ranked: Ranking | Impacts,
     poi: str | None = None,
     top: int = DEFAULT_TOP,
+    labels: Labels = None,
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """The `top` nuisance parameters by impact on `poi`, by default the first B.
-
-    Impacts are bars on `ax`. Pulls ± κ are points on a twin of it, whose scale is at the top.
-    """
-    ranked = result.ranking() if isinstance(result, JointCovariance) else result
-    if not isinstance(ranked, Ranking):
-        raise InputError(
-            f"A ranking is drawn from a JointCovariance or its .ranking(), not from "
-            f"{type(result).__name__}. Of a run() or crosscheck(), pass .joint."
-        )
+    """Impacts as bars on `ax`, and pulls ± κ as points on a twin with its scale at the top."""
     if not isinstance(top, Integral) or top < 1:
         raise InputError(f"top counts the parameters to show. Give 1 or more, not {top!r}.")
     if not ranked.names:
         raise InputError("There are no nuisance parameters to rank. Draw correlation() instead.")
-    measured = ranked.measured.names
+    measured = ranked.pois if isinstance(ranked, Impacts) else ranked.measured.names
     poi = measured[0] if poi is None else poi
-    shown, row = ranked.order(poi)[:top], measured.index(poi)
+    shown = ranked.order(poi)[:top]
+    moves, stopped = _moves(ranked, measured.index(poi), shown)
+    names = labelled([ranked.names[index] for index in shown], labels, 38)
+    (quantity,) = labelled([poi], labels, 24)
     ax = axes_for(ax, ranking_inches(len(shown)))
 
-    rows = np.arange(len(shown))
-    after, before = ranked.impacts[row, shown], ranked.prefit_impacts[row, shown]
-    pulls, kappas = ranked.pulls[shown], ranked.kappas[shown]
-    free = np.isnan(pulls)
-    ax.barh(rows, after, 0.7, color=SKY, label="post-fit impact")
-    if not free.all():
-        ax.barh(rows[~free], before[~free], 0.7, fill=False, edgecolor=BLUE, label="pre-fit impact")
-    reach = 1.1 * np.nanmax(np.abs([after, before])) or 1.0
+    rows, free = np.arange(len(shown)), np.isnan(ranked.pulls[shown])
+    _draw_bars(ax, moves)
+    reach = 1.1 * np.nanmax(np.abs(moves), initial=0.0) or 1.0
     ax.set(xlim=(-reach, reach), ylim=(len(rows) - 0.4, -0.6))
-    labels = short_names([ranked.names[index] for index in shown], 38)
-    ax.set_yticks(rows, labels, fontsize=NAME_POINTS, **LITERAL)
-    ax.set_xlabel(f"shift of {short_names(measured, 24)[row]} for +1σ", **LITERAL)
+    starred = [
+        name.within("{}*" if cut else "{}") for name, cut in zip(names, stopped, strict=True)
+    ]
+    name_ticks(ax.yaxis, rows, starred)
+    ax.tick_params(axis="y", length=0)
+    method = "by refits" if isinstance(ranked, Impacts) else "linear estimate"
+    quantity.within(f"shift of {{}} ({method})").name_axis(ax.xaxis)
     ax.locator_params(axis="x", nbins=5, symmetric=True)
-    for index in rows[free]:
-        side = -1 if after[index] > 0 else 1
-        ax.text(
-            0.03 * side * reach,
-            index,
-            "unconstrained",
-            color=GREY,
-            fontsize=NAME_POINTS,
-            ha="left" if side > 0 else "right",
-            va="center",
-        )
+    failed = np.isnan(moves[:2]).any(axis=0) | np.isnan(moves[2:]).any(axis=0) & ~free
+    for row in rows[free | failed]:
+        note = "a refit failed" if failed[row] else "unconstrained"
+        ax.text(0.02 * reach, row, note, color=ink(), fontsize="x-small", va="center")
+    if stopped.any():
+        ax.plot([], [], " ", label="* stops at a bound")
 
     twin = ax.twiny()
-    twin.vlines((-1, 0, 1), -0.6, len(rows) - 0.4, color=GREY, linewidth=0.7, linestyle=":")
-    twin.errorbar(pulls, rows, xerr=kappas, fmt="ko", markersize=4, label="pull ± κ")
+    pulls, kappas = ranked.pulls[shown], ranked.kappas[shown]
+    twin.vlines((-1, 0, 1), -0.6, len(rows) - 0.4, GREY, ":", linewidth=line_width(0.5))
+    twin.errorbar(
+        pulls,
+        rows,
+        xerr=kappas,
+        fmt="o",
+        color=ink(),
+        markersize=marker_size(0.7),
+        linewidth=line_width(0.8),
+        label="pull ± κ",
+    )
     reach = 1.1 * np.max((np.abs(pulls) + kappas)[~free], initial=2.0)
     twin.set(xlim=(-reach, reach), xlabel="pull, in prior widths")
+    twin.grid(False)
     add_legend(ax, twin, columns=3)
     return ax
 
 
+def _moves(ranked: Ranking | Impacts, poi: int, shown: Array) -> tuple[Array, Array]:
+    """Rows for up and down, then any pre-fit ones; and which parameters stopped at a bound."""
+    kinds = [ranked.up, ranked.down, ranked.prefit_up, ranked.prefit_down]
+    moves = np.array([kind for kind in kinds if kind is not None])
+    if isinstance(ranked, Impacts):
+        return moves[:, shown, poi], np.isin(np.array(ranked.names)[shown], ranked.stopped)
+    stopped = np.abs(ranked.room).min(axis=1) < np.fmax(1, 1 / ranked.kappas)
+    return moves[:, poi, shown], stopped[shown]
+
+
+def _draw_bars(ax: Axes, moves: Array) -> None:
+    # Where up and down go the same way they share the row, so that neither hides the other.
+    shared = (moves[::2, None] * moves[None, 1::2] > 0).any(axis=(0, 1))
+    heights = np.where(shared, 0.36, 0.72)
+    for kind, widths in enumerate(moves):
+        is_prefit, is_down = divmod(kind, 2)
+        middles = np.arange(len(widths)) + shared * (0.18 if is_down else -0.18)
+        if (known := np.isfinite(widths)).any():
+            ax.barh(
+                middles[known],
+                widths[known],
+                heights[known],
+                facecolor="none" if is_prefit else tint(colour(is_down), 0.6),
+                edgecolor=colour(is_down) if is_prefit else "none",
+                linewidth=line_width(0.7),
+                label=f"{'pre' if is_prefit else 'post'}-fit {'−' if is_down else '+'}1σ",
+            )
+
+
 def ranking_inches(rows: int) -> tuple[float, float]:
     """The size of a figure that suits a ranking of this many parameters."""
-    return 7.4, 1.8 + 0.23 * rows
+    return 53 * em(), (14 + 1.7 * rows) * em()

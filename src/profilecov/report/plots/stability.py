@@ -13,21 +13,32 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD
 from profilecov.gaussian.spectrum import Spectrum, require_variances
-from profilecov.report.plots.style import BLUE, GREEN, GREY, RED, add_legend, axes_for
-from profilecov.stability.arguments import Subject, covariance_of
+from profilecov.report.plots.style import (
+    GREY,
+    add_legend,
+    axes_for,
+    colour,
+    line_width,
+    marker_size,
+    padded,
+)
+from profilecov.stability.arguments import Subject, covariance_of, scales_of
 from profilecov.stability.thresholds import ThresholdScan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_TICKS = 8
+# Modes with next to no systematic error would stretch the scale without limit.
+_HIGHEST = 100.0
 
 
 def spectrum(cov: Subject, threshold: float | None = None, *, ax: Axes | None = None) -> Axes:
     """The singular values √λ, for the eigenvalues λ of the correlation matrix, and 1/threshold.
 
-    A regularised covariance is shown before and after. The threshold is by default the one that
-    it was regularised at, or else 4.
+    Where the sources are known, the covariance is divided by its systematic errors instead of its
+    total ones, as in `JointCovariance.regularize`. A regularised covariance is shown before and
+    after. The threshold is by default the one that it was regularised at, or else 4.
     """
     covariance = covariance_of(cov)
     report = covariance.regularization
@@ -35,37 +46,51 @@ def spectrum(cov: Subject, threshold: float | None = None, *, ax: Axes | None = 
         threshold = report.threshold if report else DEFAULT_THRESHOLD
     floor = 1 / checked_threshold(threshold)
     require_variances(covariance.matrix, covariance.names, "has no singular values to draw")
-    values = _singular_values(covariance.unregularized)
-    modes, size = np.arange(1, len(values) + 1), 6 if len(values) <= 40 else 3
+    scales = scales_of(cov)
+    values = _singular_values(covariance.unregularized, scales)
+    modes, size = np.arange(1, len(values) + 1), marker_size(1 if len(values) <= 40 else 0.5)
     ax = axes_for(ax)
 
     ax.set_yscale("log")
-    zero = values == 0
-    bottom = min(floor, values[~zero].min()) / 3
+    zero, high = values == 0, values > _HIGHEST
+    bottom = min(floor or 1.0, values[~zero].min()) / 3
+    heights = np.where(zero, bottom, values.clip(max=_HIGHEST))
     kinds = (
-        (values >= floor, values, "o", BLUE, "stable"),
-        ((values < floor) & ~zero, values, "s", RED, "below the threshold"),
-        (zero, np.full(len(values), bottom), "v", RED, "λ ≤ 0 (off the scale)"),
+        ((values >= floor) & ~zero & ~high, "o", 0, "stable"),
+        (high, "^", 0, "stable (off the scale)"),
+        ((values < floor) & ~zero, "s", 1, "below the threshold"),
+        (zero, "v", 1, "λ ≤ 0 (off the scale)"),
     )
-    for chosen, heights, marker, colour, label in kinds:
+    for chosen, marker, index, label in kinds:
         if chosen.any():
-            ax.plot(modes[chosen], heights[chosen], marker, color=colour, ms=size, label=label)
+            ax.plot(modes[chosen], heights[chosen], marker, c=colour(index), ms=size, label=label)
     if report and report.modes_raised:
-        after = _singular_values(covariance)
+        after = _singular_values(covariance, scales).clip(max=_HIGHEST)
         after[after == 0] = bottom
-        ax.plot(modes, after, "D", c=GREEN, ms=size + 2, mfc="none", zorder=1, label="regularised")
-    ax.axhline(floor, color=GREY, linestyle="--", linewidth=1, label=f"threshold 1/{threshold:g}")
-    ax.set(xlabel="mode", ylabel="singular value √λ of the correlations")
+        heights = np.append(heights, after)
+        style = {"color": colour(2), "ms": 1.4 * size, "mfc": "none", "zorder": 1}
+        ax.plot(modes, after, "D", label="regularised", **style)
+    if floor:
+        label = f"threshold 1/{threshold:g}"
+        ax.axhline(floor, color=GREY, linestyle="--", linewidth=line_width(0.7), label=label)
+    ax.set_ylim(*np.exp(padded(np.log([*heights, floor or 1.0, 1.0]), 0.07)))
+    ax.set(xlabel="mode", ylabel="singular value √λ")
+    divisor = "total" if scales is None else "systematic"
+    ax.set_title(f"Modes in units of the {divisor} errors", fontsize="medium")
+    ax.tick_params(axis="x", which="minor", length=0)
     margin = max(0.5, 0.03 * len(values))
     ax.set_xlim(1 - margin, len(values) + margin)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1, nbins=_MOST_TICKS)
-    add_legend(ax)
     _plain_decades(ax)
+    add_legend(ax)
     return ax
 
 
-def _singular_values(covariance: Covariance) -> Array:
+def _singular_values(covariance: Covariance, scales: Array | None) -> Array:
     """Falling, with zero for an eigenvalue that is negative or only noise."""
+    if scales is not None:
+        inverses = np.linalg.svd(covariance.whiten(np.diag(scales)), compute_uv=False)
+        return 1 / inverses[::-1].clip(min=0.1 / _HIGHEST)
     found = Spectrum.of(covariance.matrix)
     return np.sqrt(np.where(found.eigenvalues > found.noise, found.eigenvalues, 0.0))[::-1]
 
@@ -89,19 +114,20 @@ def threshold_scan(scan: ThresholdScan, *, ax: Axes | None = None) -> Axes:
         )
     ax = axes_for(ax)
     steps = np.arange(len(scan.thresholds))
-    ax.plot(steps, scan.max_variance_change, "o-", color=BLUE, label="variance (relative)")
-    ax.plot(steps, scan.max_correlation_change, "s--", color=GREEN, label="correlation")
+    ax.plot(steps, scan.max_variance_change, "o-", color=colour(0), label="variance (relative)")
+    ax.plot(steps, scan.max_correlation_change, "s--", color=colour(2), label="correlation")
     labels = ["none", *(f"{threshold:.3g}" for threshold in scan.thresholds[1:])]
     stride = math.ceil(len(steps) / _MOST_TICKS)
     ax.set_xticks(steps[::stride], labels[::stride])
-    ax.set(xlabel="threshold z", ylabel="largest change")
+    ax.set_xticks([], minor=True)
+    ax.set(xlabel="threshold z", ylabel="largest change", xlim=padded(steps))
     if not scan.modes_raised.any():
         ax.set_ylim(-0.0005, 0.01)
     if scan.chi2 is None:
         add_legend(ax)
         return ax
     twin = ax.twinx()
-    twin.plot(steps, scan.chi2 / scan.ndf, "^-.", color=RED, label="χ²/N (right)")
+    twin.plot(steps, scan.chi2 / scan.ndf, "^-.", color=colour(1), label="χ²/N (right)")
     twin.set_ylabel(f"χ²/N, with N = {scan.ndf}")
     add_legend(ax, twin)
     return ax
