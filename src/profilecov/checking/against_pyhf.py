@@ -60,4 +60,4 @@ def _quicker(builder: Builder) -> Builder:
         samples = sorted(channel["samples"], key=lambda sample: sample["name"])
         numbered = [{**sample, "name": f"{row:06}"} for row, sample in enumerate(samples)]
         channels.append({**channel, "samples": numbered})
-    return builder._replace(specification=replace(builder.specification, channels=channels))
+    return Builder(replace(builder.specification, channels=channels), builder.poi)
