@@ -79,7 +79,8 @@ def _shape(body: Sequence[Row], above: Sequence[str], extras: int) -> tuple[str,
     size, rising = len(body), np.arange(1, len(body) + 1)
     shapes = {"square": np.full(size, size), "lower": rising, "upper": rising[::-1]}
     starts = np.zeros(size, int)
-    if 2 * sum(np.isnan(row.numbers[0]) for row in body) > size:
+    is_headed = [unprotected(row.filled[0]) for row in body] == above
+    if is_headed or 2 * sum(np.isnan(row.numbers[0]) for row in body) > size:
         words = ([*map(is_figure, row.filled[1:9]), True].index(True) for row in body)
         starts += [1 + count for count in words]
     for row, start in zip(body, starts, strict=True):

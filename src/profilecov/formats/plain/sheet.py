@@ -30,7 +30,8 @@ class Sheet(NamedTuple):
     @property
     def is_table(self) -> bool:
         """Whether the header names values or errors, and not the rows as that of a matrix does."""
-        heads, labels = list(filter(None, self.heads)), {row.filled[0] for row in self.body}
+        heads = list(filter(None, self.heads))
+        labels = {unprotected(row.filled[0]) for row in self.body}
         square = [row.filled for row in self.body[:2]]
         is_symmetric = len(self.body) == len(square[0]) > 1 and square[0][1] == square[1][0]
         is_named = any(map(VALUE.fullmatch, heads)) or (_names_columns(heads) and not is_symmetric)
