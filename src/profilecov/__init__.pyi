@@ -40,7 +40,7 @@ from .inference.limits import upper_limits as upper_limits
 from .inference.many.fits import fit_many as fit_many
 from .inference.many.jobs import Interrupted as Interrupted
 from .inference.many.table import FitTable as FitTable
-from .inference.profile import Interval as Interval
+from .inference.profile import Piece as Piece
 from .inference.profile import Profile as Profile
 from .inference.profile import Rival as Rival
 from .inference.surrogates import surrogate as surrogate
