@@ -10,6 +10,7 @@ from .errors import FitError as FitError
 from .errors import InputError as InputError
 from .errors import NonGaussianWarning as NonGaussianWarning
 from .errors import ProfileCovError as ProfileCovError
+from .errors import UnsupportedModelError as UnsupportedModelError
 from .formats.loading import load as load
 from .formats.loading import load_values as load_values
 from .formats.own.presentation import Presentation as Presentation

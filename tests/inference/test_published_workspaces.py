@@ -49,15 +49,15 @@ def test_the_covariance_is_the_reference_and_migrad_agrees(published):
     spec, reference = published
     check = pc.crosscheck(spec, reference["pois"], verify=False)
     joint = check.joint
-    assert joint.fit.twice_nll == pytest.approx(reference["twice_nll"], abs=1e-6)
+    assert joint.fit.twice_nll == pytest.approx(reference["twice_nll"], abs=1e-8)
     assert list(joint.fit.at_bound) == reference["at_bound"]
     assert sorted(joint.full.names) == sorted(reference["names"])
     np.testing.assert_allclose(
-        joint.full.select(reference["names"]).errors, reference["errors"], 1e-4
+        joint.full.select(reference["names"]).errors, reference["errors"], 1e-7
     )
-    np.testing.assert_allclose(joint.profiled, reference["profiled"], rtol=1e-4)
-    np.testing.assert_allclose(joint.stat, reference["stat"], rtol=1e-4, atol=1e-15)
-    np.testing.assert_allclose(check.numeric.errors, joint.profiled.errors, rtol=2e-3)
+    np.testing.assert_allclose(joint.profiled, reference["profiled"], rtol=1e-7)
+    np.testing.assert_allclose(joint.stat, reference["stat"], rtol=1e-7, atol=1e-15)
+    np.testing.assert_allclose(check.numeric.errors, joint.profiled.errors, rtol=1e-4)
     assert not any(np.isnan(profile.rises).any() for profile in check.profiles.values())
     assert check.lower_minimum is None
     total = sum(joint.breakdown().components.values())
