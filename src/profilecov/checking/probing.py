@@ -14,8 +14,8 @@ from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.branches import LOWER_BY
 
-JUDGED_SHELLS, _OUTER_SHELLS = (1.0, 2.0), (3.0, 5.0)
-REACH_GAP, LONGEST_REACH = 0.1, _OUTER_SHELLS[-1]
+JUDGED_SHELLS = (1.0, 2.0)
+REACH_GAP, LONGEST_REACH = 0.1, 5.0
 _RANDOM_DIRECTIONS = 8
 _MOST_DIRECTIONS = 40
 _CLIMBERS = 4
@@ -90,8 +90,11 @@ class Probing:
         self.failed = int(np.isnan(probes.exact).sum())
         row = probes.gaps.argmax()
         on_shells = self._deviation(probes.points[row], probes.exact[row], probes.gaussian[row])
-        if probes.gaps[row] <= REACH_GAP:
-            probes += self._search(_OUTER_SHELLS, directions)
+        shell = JUDGED_SHELLS[-1]
+        while (gap := probes.gaps.max()) <= REACH_GAP and shell < LONGEST_REACH:
+            # Aim a little beyond the reach, as the gap grows about as the square of the distance.
+            shell = min(1.15 * shell * (REACH_GAP / max(gap, 1e-6)) ** 0.5, LONGEST_REACH)
+            probes += self._search((shell,), directions)
         self.reach = self._reach(probes)
 
         branches.descend_from(x for _, x in sorted(self._sunken, key=lambda pair: pair[0])[:2])

@@ -91,9 +91,11 @@ class Branches:
         between = value(0.618 * one.x + 0.382 * other.x)
         return not 2 * (between - max(value(one.x), value(other.x))) < LOWER_BY
 
-    def evaluate(self, parameters: Array, values: Array, *, search: bool = True) -> Points:
+    def evaluate(
+        self, parameters: Array, values: Array, *, search: bool = True, starts: Array | None = None
+    ) -> Points:
         """Hold `parameters`, the same for all rows or a row of them for each, at `values`."""
-        found = self.fittable.refit(self.best, parameters, values, search=search)
+        found = self.fittable.refit(self.best, parameters, values, starts=starts, search=search)
         x, nll, gradient = found.x.copy(), found.nll.copy(), found.gradient.copy()
         for rival in self.rivals:
             other = self.fittable.refit(rival, parameters, values, search=False)

@@ -53,6 +53,9 @@ class Plane:
         for _ in range(_MOST_ROUNDS):
             edges = np.roll(points, -1, axis=0) - points
             lengths = np.hypot(*edges.T)
+            # Where the outline meets a bound it has a corner, however straight the edge looks.
+            walls = self._on_bounds(points)
+            bent |= (walls != np.roll(walls, -1, axis=0)).any(axis=1)
             rows = np.flatnonzero(bent & (lengths > tolerance))
             if not len(rows) or len(points) > _MOST_POINTS:
                 break
@@ -63,9 +66,16 @@ class Plane:
             bent[rows] = np.abs(moves) > tolerance
             found = ~np.isnan(moves)
             added = (middles + moves[:, None] * normals)[found]
+            if not found.any():
+                break
             points = np.insert(points, rows[found] + 1, added, axis=0)
             bent = np.insert(bent, rows[found] + 1, bent[rows[found]])
         return points
+
+    def _on_bounds(self, points: Array) -> Array:
+        """For each point, whether it lies on each of the four bounds."""
+        gaps = np.abs((points @ self._root.T)[:, :, None] - self._bounds)
+        return (gaps < 1e-9 * np.abs(self._root).max(axis=1)[:, None]).reshape(len(points), -1)
 
     def _meet(
         self, origins: Array, directions: Array, level: float, start: float, least: Array

@@ -181,9 +181,14 @@ class Profile(Tabular):
         strict
             Raise a `FitError` if a fit fails, in place of giving NaN.
         """
-        parameters = np.array(self.pois)[slice(None) if held is None else np.asarray(held)]
+        columns = np.arange(len(self)) if held is None else np.asarray(held)
         rows = np.asarray(values, dtype=float)
-        points = self.branches.evaluate(parameters, rows, search=search)
+        # Only a run's own profile starts from its survey: a user's must not depend on having one.
+        if self._pinned and self._survey and columns.shape[-1] == 1:
+            each = np.broadcast_to(columns, rows.shape)[:, 0]
+            points = self._survey.evaluate(each, rows[:, 0], search=search)
+        else:
+            points = self.branches.evaluate(np.array(self.pois)[columns], rows, search=search)
         for row, problem in points.problems.items() if strict else ():
             place = ", ".join(f"{value:.6g}" for value in rows[row])
             with naming(self.fittable.label):

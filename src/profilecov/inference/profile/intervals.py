@@ -64,7 +64,7 @@ def find_intervals(survey: Survey, levels: Sequence[float]) -> list[list[Interva
     def probe(rows: Array, positions: Array) -> tuple[Array, Array]:
         steps = (sides * units)[rows]
         places = (origins[rows] + positions * steps).clip(lower[rows], upper[rows])
-        points = survey.branches.evaluate(held[rows, None], places[:, None])
+        points = survey.evaluate(columns[rows], places)
         found = np.isfinite(points.rises)
         kept = rows[found]
         tried[kept], rises[kept], x[kept] = places[found], points.rises[found], points.x[found]

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import CubicHermiteSpline
+from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.profile.branches import LOWER_BY, Branches
+from profilecov.inference.profile.branches import LOWER_BY, Branches, Points
 from profilecov.inference.profile.crossings import FARTHEST
 
 # Distances in σ. Each stage of the far ones is one batch of fits.
@@ -45,6 +45,17 @@ class Samples:
             return None
         points = self.values[known], self.rises[known], self.slopes[known]
         return CubicHermiteSpline(*points, extrapolate=False)
+
+    def path(self, values: Array) -> Array:
+        """Every parameter at other values: along a spline, and straight on beyond its ends."""
+        known = np.isfinite(self.rises)
+        if known.sum() < 2:
+            return self.x[known].repeat(len(values), axis=0)
+        spline, within = (
+            CubicSpline(self.values[known], self.x[known]),
+            values.clip(*self.values[known][[0, -1]]),
+        )
+        return spline(within) + (values - within)[:, None] * spline(within, 1)
 
     def curve(self, low: float, high: float) -> tuple[Array, Array]:
         """Evenly spaced values with interpolated rises, for a plot."""
@@ -100,6 +111,16 @@ class Survey:
         columns = values, points.rises, points.slopes[:, 0], points.x
         parts = zip(*(np.split(column, np.cumsum(counts)[:-1]) for column in columns), strict=True)
         return [known.merged(Samples(*part)) for known, part in zip(samples, parts, strict=True)]
+
+    def evaluate(self, columns: Array, values: Array, *, search: bool = True) -> Points:
+        """The profile with one B held in each row. The fits start on the path that is known."""
+        starts = None
+        if not self.branches.rivals:
+            starts = np.empty((len(values), len(self.branches.best.x)))
+            for column in np.unique(columns):
+                starts[columns == column] = self.samples[column].path(values[columns == column])
+        held = self.pois[columns, None]
+        return self.branches.evaluate(held, values[:, None], search=search, starts=starts)
 
     def around(self, centres: Array, distances: Array) -> list[Array]:
         """For each B, the values at these distances in σ on both sides of its centre."""
