@@ -92,7 +92,9 @@ def main():
     for job, seconds in ours.items():
         print(f"| {job} | {seconds:.3g} | {theirs.get(job, np.nan):.3g} |")
     if ratios := [ours[job] / theirs[job] for job in theirs if job.startswith("run")]:
-        print(f"\nrun takes {statistics.geometric_mean(ratios):.2f} times as long (geometric mean).")
+        print(
+            f"\nrun takes {statistics.geometric_mean(ratios):.2f} times as long (geometric mean)."
+        )
 
 
 if __name__ == "__main__":

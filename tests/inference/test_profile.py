@@ -99,6 +99,20 @@ def test_a_profile_rises_from_the_lowest_minimum():
     assert profile(minuit.values["c"]) == pytest.approx(minuit.fval - minuit.fcn(profile.values))
 
 
+def test_a_lower_minimum_that_the_fit_missed_is_announced(monkeypatch):
+    spec = case("two-branches")
+    spec["channels"][0]["samples"][0]["modifiers"][0]["data"]["lo_data"] = [135.0, 0.0]
+    lowest, honest = pc.Profile(spec, inits={"n": 1}), CompiledLikelihood.minimize
+    monkeypatch.setattr(
+        CompiledLikelihood, "minimize", lambda *given, **_: honest(*given, search=False)
+    )
+    profile = pc.Profile(spec, inits={"n": 1})
+    assert profile.best_fit["mu"] < 1 < lowest.best_fit["mu"]
+    with pytest.warns(UserWarning, match="lower than the fit's"):
+        assert profile.interval("mu") == pytest.approx(lowest.interval("mu"), abs=1e-5)
+    assert profile.best_fit == pytest.approx(lowest.best_fit, abs=1e-5)
+
+
 def test_ends_that_a_bound_sets_are_marked():
     profile = pc.Profile(case("two-pois-one-on-bound"), "mu*")
     (first,), (second,) = profile.pieces("mu1"), profile.pieces("mu2")
@@ -181,6 +195,7 @@ def test_a_scan_is_one_batch_of_fits(monkeypatch):
     monkeypatch.setattr(CompiledLikelihood, "refit", counted)
     pc.Profile(rich()).scan("mu", np.linspace(0, 2, 21))
     assert calls == [21]
+    assert pc.Profile(rich()).scan("mu", []).shape == (0,)
 
 
 @pytest.mark.parametrize("name", ["atlas_sbottom", "opendata_ttbar"])

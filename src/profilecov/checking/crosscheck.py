@@ -184,6 +184,7 @@ def _hesse_errors(judge: Fittable, expansion: Expansion) -> Array:
         def nll(x: Array) -> float:
             if isinstance(judge, BlackBox):
                 return judge.nll(x)
+            assert isinstance(judge, CompiledLikelihood)
             return judge.objective.exact.at(x).nll_as_pyhf_rounds_it()
 
         minuit = plain_minuit(nll, None, expansion.roles.x, expansion.settings, free, labels)

@@ -156,7 +156,8 @@ def profile(workspace: str, **given: Any) -> None:
         exact.intervals()
         grids = {name: np.linspace(*grid) for name, grid in given["scan"].items()}
         scans = {name: np.column_stack([at, exact.scan(name, at)]) for name, at in grids.items()}
-        contours = {(*pair, sigma): exact.contour(*pair, sigma) for sigma in sigmas} if pair else {}
+        levels = [(pair[0], pair[1], sigma) for sigma in sigmas if pair]
+        contours = {level: exact.contour(*level) for level in levels}
     result = ProfileTable(exact, scans, contours)
     outputs.save(result, given)
     outputs.show(given, profile=result)

@@ -27,7 +27,8 @@ class Plane:
 
     def contour(self, level: float) -> Array:
         """The closed outline around each minimum below the level, parted by rows of NaN."""
-        branches, outlines = self._branches, []
+        branches = self._branches
+        outlines: list[Array] = []
         for minimum in (branches.best, *branches.rivals):
             centre = np.linalg.solve(self._root, minimum.x[self._pair])
             if branches.rise(minimum) < level and not any(_holds(o, centre) for o in outlines):

@@ -50,6 +50,8 @@ class Profile(Tabular):
         As for `from_pyhf`. The source may also be an `iminuit.Minuit`, which is not changed.
     """
 
+    _survey: Survey | None
+
     def __init__(self, source: Any, pois: Patterns = None, **options: Any) -> None:
         fittable = as_fittable(source, **options).measuring(pois)
         self._begin(fittable.choose(pois), Branches(fittable, fittable.minimize()), pinned=False)
@@ -77,7 +79,7 @@ class Profile(Tabular):
     def _begin(self, pois: Sequence[int], branches: Branches, *, pinned: bool) -> None:
         vars(self).clear()
         self.pois, self.branches, self._pinned = list(pois), branches, pinned
-        self._survey: Survey | None = None
+        self._survey = None
         self._intervals: dict[float, list[Interval]] = {}
 
     def _settled_survey(self) -> Survey:

@@ -104,7 +104,7 @@ def _brackets(samples: Samples, levels: Sequence[float]) -> list[list[tuple[floa
     for level in levels:
         within = np.array([False, *(samples.rises[known] < level), False])
         roots = np.zeros(0) if spline is None else spline.solve(level)
-        brackets = []
+        brackets: list[tuple[float, ...]] = []
         for left in np.flatnonzero(within[:-1] != within[1:]):
             side, origin = (1, values[left]) if within[left] else (-1, values[left + 1])
             width = values[left + 1] - values[left]

@@ -157,7 +157,8 @@ class Survey:
 
     def _axis_dips(self) -> list[Array]:
         """Much further out, where the likelihood dips when one B alone moves. It takes no fits."""
-        value, best, dips = self.branches.fittable.surface().value, self.branches.best.x, []
+        value, best = self.branches.fittable.surface().value, self.branches.best.x
+        dips: list[tuple[float, Array]] = []
         for index, error, bounds in zip(self.pois, self.errors, self.bounds, strict=True):
             for side in (-1, 1):
                 places = np.unique((best[index] + side * error * _UNFITTED).clip(*bounds))[::side]
