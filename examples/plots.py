@@ -21,7 +21,7 @@ def save(ax, name):
     picture = io.BytesIO()
     ax.figure.savefig(picture, dpi=100)
     plt.close(ax.figure)
-    small = Image.open(picture).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+    small = Image.open(picture).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     small.save(folder / f"{name}.png", optimize=True)
     print(f"Wrote {folder / name}.png")
 

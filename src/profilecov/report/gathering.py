@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.checking.crosscheck import fitted_profile
 from profilecov.checking.parabola import Parabola
 from profilecov.checking.verdict import CrossCheck
 from profilecov.errors import InputError, listing, naming
@@ -16,8 +17,10 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import matching, positions
 from profilecov.gaussian.surrogate import Surrogate
+from profilecov.inference.adapters import as_fittable
+from profilecov.inference.fittable import Fittable
 from profilecov.inference.impacts import Impacts, impacts
-from profilecov.inference.profile import Profile, as_profile
+from profilecov.inference.profile import Profile
 from profilecov.report.plots.contours import Regions
 from profilecov.report.plots.estimates import Estimates
 from profilecov.report.plots.profile import Curves
@@ -60,9 +63,14 @@ def regions(result: Any, pair: Sequence[str] | None, source: Any, delta_chi2: An
     found = Regions(names, fitted.values, fitted.bounds, rises, gaussians)
     if source is None:
         return found
-    profile = as_profile(source, names)
+    # Like the run's own, this profile rises from the fit even where a lower minimum exists.
+    profile = fitted_profile(_fittable(source), names)
     _require_same_fit(fitted, profile.values, profile.expansion.joint().profiled.errors)
     return replace(found, bounds=profile.bounds, outlines=profile.contour(*names, np.sqrt(rises)))
+
+
+def _fittable(source: Any) -> Fittable:
+    return source.fittable if isinstance(source, Profile) else as_fittable(source)
 
 
 def _most_correlated(covariance: Covariance) -> list[str]:
@@ -94,7 +102,7 @@ def _require_same_fit(result: Covariance, values: Array, errors: Array) -> None:
 
 def refitted(joint: JointCovariance, source: Any) -> Impacts:
     """The impacts by refits of the model that `joint` came from."""
-    found = impacts(source.fittable if isinstance(source, Profile) else source, joint.names)
+    found = impacts(_fittable(source), joint.names)
     _require_same_fit(joint.profiled, found.values, found.errors)
     return found
 

@@ -92,7 +92,8 @@ def exclusion(
         raise InputError("Every patch failed, so there is nothing to draw. See .problems.")
     ax = axes_for(ax)
     titles[0].name_axis(ax.xaxis)
-    if np.linalg.matrix_rank(points[fitted] - points[fitted].mean(axis=0)) < 2:
+    spread = (points[fitted] - points[fitted].mean(axis=0)) / np.ptp(points, axis=0)
+    if np.linalg.matrix_rank(spread, tol=1e-9) < 2:
         _draw_limits(ax, table, rows, points[:, 0], titles[-1])
         return ax
     _draw_contours(ax, points[fitted], table.sigmas[rows[fitted]], table.threshold)

@@ -11,7 +11,7 @@ from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.ranking import Ranking
 from profilecov.inference.impacts import Impacts
-from profilecov.report.plots.labels import Labels, labelled, name_ticks
+from profilecov.report.plots.labels import Label, Labels, labelled, name_ticks
 from profilecov.report.plots.style import (
     GREY,
     add_legend,
@@ -67,8 +67,7 @@ def draw_ranking(
     for row in rows[free | failed]:
         note = "a refit failed" if failed[row] else "unconstrained"
         ax.text(0.02 * reach, row, note, color=ink(), fontsize="x-small", va="center")
-    if stopped.any():
-        ax.plot([], [], " ", label="* stops at a bound")
+    notes = [(ax.plot([], [], " ")[0], Label("* stops at a bound"))] if stopped.any() else []
 
     twin = ax.twiny()
     pulls, kappas = ranked.pulls[shown], ranked.kappas[shown]
@@ -86,7 +85,7 @@ def draw_ranking(
     reach = 1.1 * np.max((np.abs(pulls) + kappas)[~free], initial=2.0)
     twin.set(xlim=(-reach, reach), xlabel="pull, in prior widths")
     twin.grid(False)
-    add_legend(ax, twin, columns=3)
+    add_legend(ax, twin, columns=3, named=notes)
     return ax
 
 
