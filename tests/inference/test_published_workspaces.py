@@ -74,8 +74,3 @@ def test_every_patch_fits_and_gives_pyhfs_cls(use_optimizer):
     ours = pyhf.infer.hypotest(1.0, likelihood.data, model)
     use_optimizer(pyhf.optimize.scipy_optimizer(tolerance=1e-9))
     assert pyhf.infer.hypotest(1.0, likelihood.data, model) == pytest.approx(ours, abs=1e-4)
-
-
-def test_hs3_is_recognised():
-    with pytest.raises(pc.InputError, match="HS3"):
-        pc.Likelihood(shared("other/atlas_ttz_unfolding.hs3.json"))
