@@ -1,3 +1,5 @@
+"""Fixtures, and the environment variables that docs/architecture.md lists."""
+
 import os
 
 import numpy as np
@@ -17,6 +19,31 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+BACKEND = os.environ.get("PROFILECOV_TEST_BACKEND", "numpy")
+pyhf.set_backend(BACKEND)
+
+
+def pytest_report_header():
+    return f"pyhf {pyhf.__version__} on {pyhf.tensorlib.name}"
+
+
+def failed_if_skipped(report):
+    """With all data and extras present, a skip is a test that has silently stopped checking."""
+    if os.environ.get("PROFILECOV_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]}, but PROFILECOV_NO_SKIPS is set."
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return failed_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return failed_if_skipped((yield))
+
 
 @pytest.fixture
 def rng():
@@ -27,5 +54,5 @@ def rng():
 def use_optimizer():
     """Sets pyhf's optimizer for one test; by default ours."""
     before = pyhf.get_backend()
-    yield lambda optimizer=None: pyhf.set_backend("numpy", optimizer or pc.Optimizer())
+    yield lambda optimizer=None: pyhf.set_backend(BACKEND, optimizer or pc.Optimizer())
     pyhf.set_backend(*before)
