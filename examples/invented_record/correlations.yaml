@@ -1,0 +1,71 @@
+independent_variables:
+- header: {name: PT, units: GeV}
+  values:
+  - {low: 100, high: 150}
+  - {low: 150, high: 200}
+  - {low: 150, high: 200}
+  - {low: 200, high: 250}
+  - {low: 200, high: 250}
+  - {low: 200, high: 250}
+  - {low: 250, high: 300}
+  - {low: 250, high: 300}
+  - {low: 250, high: 300}
+  - {low: 250, high: 300}
+  - {low: 300, high: 350}
+  - {low: 300, high: 350}
+  - {low: 300, high: 350}
+  - {low: 300, high: 350}
+  - {low: 300, high: 350}
+  - {low: 350, high: 400}
+  - {low: 350, high: 400}
+  - {low: 350, high: 400}
+  - {low: 350, high: 400}
+  - {low: 350, high: 400}
+  - {low: 350, high: 400}
+- header: {name: PT, units: GeV}
+  values:
+  - {low: 100, high: 150}
+  - {low: 100, high: 150}
+  - {low: 150, high: 200}
+  - {low: 100, high: 150}
+  - {low: 150, high: 200}
+  - {low: 200, high: 250}
+  - {low: 100, high: 150}
+  - {low: 150, high: 200}
+  - {low: 200, high: 250}
+  - {low: 250, high: 300}
+  - {low: 100, high: 150}
+  - {low: 150, high: 200}
+  - {low: 200, high: 250}
+  - {low: 250, high: 300}
+  - {low: 300, high: 350}
+  - {low: 100, high: 150}
+  - {low: 150, high: 200}
+  - {low: 200, high: 250}
+  - {low: 250, high: 300}
+  - {low: 300, high: 350}
+  - {low: 350, high: 400}
+dependent_variables:
+- header: {name: Correlation}
+  values:
+  - value: 1
+  - value: -0.25
+  - value: 1
+  - value: 0.05
+  - value: -0.25
+  - value: 1
+  - value: 0
+  - value: 0.05
+  - value: -0.25
+  - value: 1
+  - value: 0
+  - value: 0
+  - value: 0.05
+  - value: -0.25
+  - value: 1
+  - value: 0
+  - value: 0
+  - value: 0
+  - value: 0.05
+  - value: -0.25
+  - value: 1
