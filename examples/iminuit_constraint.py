@@ -1,4 +1,4 @@
-"""A measured covariance as a term of an iminuit fit, and MINOS on the workspace itself."""
+"""A measurement as a term of an iminuit fit, and MINOS on the workspace itself."""
 
 from pathlib import Path
 
@@ -8,12 +8,13 @@ from iminuit.cost import NormalConstraint
 import profilecov as pc
 
 likelihood = pc.Likelihood(Path(__file__).with_name("workspace.json"))
-covariance = pc.from_pyhf(likelihood, "mu_bin*").profiled.regularize()
+# This likelihood is not quite Gaussian, so its surrogate stands in for it, not its covariance.
+measured = pc.surrogate(likelihood, "mu_bin*")
 
 # Another measurement of one bin improves all six, through their correlations.
-cost = NormalConstraint("mu_bin1", 0.98, 0.02) + pc.Constraint(covariance)
-minuit = Minuit(cost, **dict(zip(covariance.names, covariance.values, strict=True))).migrad()
-print(f"Error of mu_bin6: {covariance.errors[-1]:.3f} alone, {minuit.errors['mu_bin6']:.3f} now")
+cost = NormalConstraint("mu_bin1", 0.98, 0.02) + pc.Constraint(measured)
+minuit = Minuit(cost, **dict(zip(measured.names, measured.values, strict=True))).migrad()
+print(f"Error of mu_bin6: {measured.errors[-1]:.3f} alone, {minuit.errors['mu_bin6']:.3f} now")
 
 interval = likelihood.minuit().minos("mu_bin6").merrors["mu_bin6"]
 print(f"MINOS on the workspace: {interval.lower:+.4f} {interval.upper:+.4f}")

@@ -9,6 +9,63 @@ from models import rich
 
 import profilecov as pc
 
+# Other programs are written against these. Removing one needs an upgrade step in the changelog.
+PUBLIC_NAMES = [
+    "Analysis",
+    "Breakdown",
+    "Comparison",
+    "Constraint",
+    "Covariance",
+    "CrossCheck",
+    "FallbackWarning",
+    "Fit",
+    "FitError",
+    "FitTable",
+    "HypoTest",
+    "Impacts",
+    "InputError",
+    "Interrupted",
+    "JointCovariance",
+    "Likelihood",
+    "LimitTable",
+    "NonGaussianWarning",
+    "Optimizer",
+    "Piece",
+    "Presentation",
+    "Profile",
+    "ProfileCovError",
+    "ProfiledCost",
+    "Ranking",
+    "Regularization",
+    "Rival",
+    "Significance",
+    "Surrogate",
+    "UnsupportedModelError",
+    "UpperLimit",
+    "cabinetry",
+    "combine",
+    "constrain",
+    "crosscheck",
+    "fit_many",
+    "from_minuit",
+    "from_pyhf",
+    "from_pyhf_bins",
+    "hypotest",
+    "impacts",
+    "load",
+    "load_values",
+    "plot",
+    "run",
+    "save",
+    "significance",
+    "stability",
+    "surrogate",
+    "to_cabinetry",
+    "upper_limit",
+    "upper_limits",
+    "write_report",
+]
+
 QUIET_IMPORT = """
 import gc, logging, warnings
 import iminuit, numpy, pyhf, scipy.linalg, scipy.sparse.linalg, threadpoolctl
@@ -31,6 +88,7 @@ def test_importing_prints_nothing_and_changes_nothing():
 
 
 def test_the_public_names():
+    assert sorted(pc.__all__) == PUBLIC_NAMES
     assert issubclass(pc.InputError, pc.ProfileCovError)
     assert files("profilecov").joinpath("py.typed").is_file()
 
