@@ -6,9 +6,7 @@ import profilecov as pc
 
 pyhf.set_backend("numpy", pc.Optimizer())
 
-model = pyhf.simplemodels.uncorrelated_background(
-    [12.0, 11.0], [50.0, 52.0], [3.0, 7.0], poi_name="mu"
-)
+model = pyhf.simplemodels.uncorrelated_background([12.0, 11.0], [50.0, 52.0], [3.0, 7.0])
 data = [60, 58, *model.config.auxdata]
 value, error = pyhf.infer.mle.fit(data, model, return_uncertainties=True)[model.config.poi_index]
 print(f"mu = {value:.3f} +- {error:.3f}")
