@@ -12,13 +12,18 @@ markdown_extensions:
 plugins:
   - search
   - mkdocstrings:
+      custom_templates: docs/.templates
       handlers:
         python:
           paths: [src]
           options:
             docstring_style: numpy
-            docstring_section_style: list
-            filters: ["!^_"]
+            # Besides private members, those that only other parts of the package call.
+            filters:
+              - "!^(_|require_)"
+              - "!^with_(check|joint|matrix|origin)$"
+              - "!^(at_lowest|ends|expansion|fittable|minimum|of_fit|survey|surveyed)$"
+              - "!^(covers|doubt|joined|restricted|sentence|table)$"
             heading_level: 3
             members_order: source
             merge_init_into_class: true
