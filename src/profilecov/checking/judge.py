@@ -46,7 +46,7 @@ class Judge:
         roles, settings = expansion.roles, expansion.settings
         is_kept = np.ones(len(roles.x), dtype=bool)
         if surface.gradient is not None and roles.movable.sum() > MOST_FOR_MIGRAD:
-            is_kept[:] = False
+            is_kept = ~roles.movable
             is_kept[expansion.hessian.layout.shared] = is_kept[expansion.pois] = True
         self._kept = kept = np.flatnonzero(is_kept)
         require_memory(
