@@ -39,6 +39,17 @@ def test_the_output_is_checked_before_the_workspace_is_read(options, message):
     assert message in result.output
 
 
+@pytest.mark.parametrize("command", ["breakdown"])
+@pytest.mark.parametrize("shown", ["edges: [0, 1, 2]", "scale: [1, 2]"])
+def test_a_presentation_is_checked_before_the_fit(command, shown):
+    Path("shown.yaml").write_text(shown)
+    unfittable = str(CASES / "degenerate-normfactors.json")
+    arguments = [command, unfittable, "-o", "r.zip", "--presentation", "shown.yaml"]
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == 2
+    assert f"shown.yaml: '{shown[:5]}'" in result.output
+
+
 def test_a_folder_that_cannot_be_written(monkeypatch):
     def refuse(**_):  # Permissions would not stop a test that runs as root.
         raise PermissionError(13, "Permission denied")

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -320,3 +322,14 @@ def test_any_result_can_be_saved(tmp_path, joint):
     assert (tmp_path / "l.csv").read_text().split() == ["fit,limit,problem", "'=a,-1.5,", "b,,"]
     with pytest.raises(InputError, match=r"Use \.json\.$"):
         save(joint.fit, tmp_path / "f.csv")
+
+
+@pytest.mark.parametrize("suffix", [".json", ".csv", ".zip", ".yaml"])
+def test_a_program_always_saves_the_same_file(suffix, tmp_path, monkeypatch):
+    def saved_at(now):
+        monkeypatch.setattr("profilecov.gaussian.origin._repeats", defaultdict(count))
+        monkeypatch.setattr("time.time", lambda: now)
+        save(Covariance([[1, 0.5], [0.5, 2]], [1, 2]), tmp_path / f"c{suffix}")
+        return (tmp_path / f"c{suffix}").read_bytes()
+
+    assert saved_at(1e9) == saved_at(2e9)

@@ -155,3 +155,33 @@ def test_version_1_had_the_centre_for_values():
 def test_bad_bounds(options, message):
     with pytest.raises(pc.InputError, match=message):
         pc.Covariance(np.eye(2), **options)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_added_uncertainty_loosens_a_limit(joint, side):
+    joint = joint.propagate(side * np.eye(3), joint.names)
+    for subject in (joint, joint.profiled):
+        widened = subject + pc.Covariance([[9.0]], names=["a"])
+        variance = joint.profiled["a", "a"] + 9
+        expected = (side - joint.centre[0]) ** 2 / variance
+        assert widened.select("a").chi2([side]) == pytest.approx(expected)
+        assert_array_equal(widened.values, joint.values)
+
+
+def test_added_uncertainty_can_ease_a_quantity_off_its_bound():
+    both = pc.Covariance(np.eye(2), [0, 0], centre=[-3, -0.1], bounds=[(0, 5)] * 2)
+    widened = both + np.ones((2, 2))
+    assert widened.pressing == ("x0",)
+    assert_allclose(minimum_of(widened), [0, 0], atol=1e-12)
+
+
+def test_chi2_keeps_its_distribution_at_a_bound(rng):
+    """The rise from the best fit would have the mean 1.5, and overstate every p-value."""
+    matrix, bounds = np.array([[1, 0.6], [0.6, 1]]), np.array([[0, np.inf], [-np.inf, np.inf]])
+    chi2 = [
+        pc.Covariance(matrix, bounded_minimum(matrix, c, bounds)[0], centre=c, bounds=bounds).chi2(
+            [0, 1]
+        )
+        for c in rng.multivariate_normal([0, 1], matrix, 1000)
+    ]
+    assert np.mean(chi2) == pytest.approx(2, abs=0.2)

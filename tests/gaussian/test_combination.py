@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from iminuit import Minuit
-from models import built, case, rich
+from models import built, case, factor, rich, sample, workspace
 from scipy import linalg
 
 import profilecov as pc
@@ -287,3 +287,71 @@ def test_a_fit_contains_the_data_of_its_constraint(copies):
     second = pc.from_pyhf(constrained, "mu", data=[1300, *constrained.config.auxdata])
     with pytest.raises(pc.InputError, match="the same data"):
         pc.combine([copies[0], second])
+
+
+PRIOR = pc.Covariance([[0.25, 0.1], [0.1, 0.16]], [0.2, -0.1], ["p", "q"])
+
+
+def search(name, observed):
+    factors = [
+        {"name": "p", "type": "histosys", "data": {"hi_data": [10100], "lo_data": [9900]}},
+        {"name": "q", "type": "histosys", "data": {"hi_data": [10200], "lo_data": [9800]}},
+    ]
+    samples = [sample("s", [200], factor("mu")), sample("b", [10000], *factors)]
+    return pc.Likelihood(workspace({name: ([observed], samples)}))
+
+
+def constrained_fit(observed, prior=PRIOR, **options):
+    return pc.from_pyhf(pc.constrain(search(f"c{observed}", observed), prior, **options))
+
+
+def test_a_measurement_that_is_the_prior_of_several_fits_counts_once(tmp_path):
+    counts = (10150, 10250, 10300)
+    fits = [through_file(tmp_path)(constrained_fit(count)) for count in counts]
+    together = pc.Likelihood([search(f"c{count}", count) for count in counts])
+    exact = pc.from_pyhf(pc.constrain(together, PRIOR))
+    for combined in (pc.combine(fits), pc.combine([fits[2], pc.combine(fits[:2])])):
+        np.testing.assert_allclose(combined.values, exact.values, atol=2e-3)
+        np.testing.assert_allclose(combined.profiled.errors, exact.profiled.errors, rtol=1e-4)
+        with pytest.raises(pc.InputError, match="the same data"):
+            pc.combine([combined, PRIOR])
+
+
+def test_a_prior_that_does_not_merge_would_count_twice():
+    first, second = constrained_fit(10150), constrained_fit(10250)
+    halves = constrained_fit(10150, PRIOR.select("p")), constrained_fit(10250, PRIOR.select("q"))
+    for pair, options in (
+        ([first, first], {}),
+        ([first, second], {"separate": ["p", "q"]}),
+        ([first, second.rename({"p": "r", "q": "s"})], {}),
+        ([first.stat, second.stat], {}),
+        (halves, {}),
+    ):
+        with pytest.raises(pc.InputError, match="the same data"):
+            pc.combine(pair, **options)
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_minuit_fits_share_a_prior_and_contain_its_data(is_listed):
+    def fit(seen):
+        def data(x, p, q):
+            return (x + p + q - seen) ** 2
+
+        if is_listed:
+            minuit = Minuit(lambda x, p, q: data(x, p, q) + PRIOR.chi2([p, q]), 0, 0, 0)
+            return pc.from_minuit(minuit, "x", priors=PRIOR)
+        return pc.from_minuit(Minuit(pc.Constraint(PRIOR) + data, x=0, p=0, q=0), "x")
+
+    combined = pc.combine([fit(1), fit(2)])
+    assert combined.values[0] == pytest.approx(1.5 - PRIOR.values.sum(), abs=1e-4)
+    assert combined.profiled["x", "x"] == pytest.approx(0.5 + PRIOR.matrix.sum(), rel=1e-4)
+    with pytest.raises(pc.InputError, match="the same data"):
+        pc.combine([fit(1), PRIOR])
+
+
+def test_a_custom_model_contains_the_data_of_its_constraint(copies):
+    model = pc.constrain(built(observing(1300))[0], copies[0])
+    plain = model.logpdf
+    model.logpdf = lambda pars, data: plain(pars, data) + 1
+    with pytest.raises(pc.InputError, match="the same data"):
+        pc.combine([copies[0], pc.from_pyhf(model, "mu", data=[1300, *model.config.auxdata])])

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pyhf
 import pytest
 from click.testing import CliRunner
 from locations import shared
@@ -150,7 +151,14 @@ def test_a_simplified_likelihood_of_a_published_search():
         joint = pc.from_pyhf_bins(likelihood, channels="SR*", samples=backgrounds, **options)
         return simplified_limit(joint.profiled, signal, [30, 51])
 
-    # The full likelihood also has the signal's uncertainties, and its share of the control regions.
+    # The simplified likelihood lacks the signal's uncertainties, and that is all the difference.
+    exact_signal = json.loads(shared("patchset/BkgOnly.json").read_text())
+    patchset = pyhf.PatchSet(json.loads(shared("patchset/patchset.json").read_text()))
+    exact_signal = dict(patchset.apply(exact_signal, "ERJR_300p0_150p0"))
+    for entry in (entry for channel in exact_signal["channels"] for entry in channel["samples"]):
+        if entry["name"].startswith("MGPy"):
+            entry["modifiers"] = [factor("mu_SIG")]
+    assert limit() == pytest.approx(pc.upper_limit(exact_signal).observed, rel=0.01)
     assert pc.upper_limit(likelihood).observed == pytest.approx(1.10, abs=0.005)
     assert limit() == pytest.approx(0.976, abs=0.005)
     assert limit(fixed={"mu_WZ*": None}) == pytest.approx(0.72, abs=0.005)

@@ -11,6 +11,7 @@ from click.core import ParameterSource
 
 import profilecov as pc
 from profilecov.cli.model import CONSTRAINT_OPTIONS, MODEL_OPTIONS, likelihood
+from profilecov.cli.outputs import check_presentation
 from profilecov.cli.reading import READING_OPTIONS, covariance
 from profilecov.errors import InputError
 
@@ -27,8 +28,9 @@ def joint(paths: Sequence[str], options: dict[str, Any], *, required: bool = Tru
     others = [path for path in paths if "pois" not in options or not _is_workspace(path)]
     if not others:
         _refuse(READING_OPTIONS, f"{paths[0]} is a workspace")
-        source = paths[0] if len(paths) == 1 else list(paths)
-        return pc.from_pyhf(likelihood(source, options), options["pois"] or None)
+        fitted = likelihood(paths[0] if len(paths) == 1 else list(paths), options)
+        check_presentation(fitted, options)
+        return pc.from_pyhf(fitted, options["pois"] or None)
     if len(paths) > 1:
         raise InputError(
             f"{others[0]} is no workspace, and only workspaces can be fitted together. Join "

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from profilecov.errors import InputError
+from profilecov.errors import InputError, naming
 
 _INPUT_KEYS = (
     "patches", "patchset", "constraints", "values", "errors", "sources", "prediction",
@@ -62,6 +62,19 @@ def _check_format(options: Mapping[str, Any], suffixes: Sequence[str] | None) ->
         if not os.path.isfile(options["presentation"]):  # It is read again after the work.
             raise InputError(f"{options['presentation']}: no such file. Check the name.")
         Presentation.of(options["presentation"])
+
+
+def check_presentation(likelihood: Any, options: Mapping[str, Any]) -> None:
+    """Refuse, before the fit, edges or scales that are not for its parameters of interest."""
+    if options.get("presentation") is not None:
+        from profilecov.formats.own.presentation import Presentation
+        from profilecov.inference.adapters import as_compiled
+
+        compiled, shown = as_compiled(likelihood), Presentation.of(options["presentation"])
+        names = compiled.wanted(options["pois"] or None)
+        with naming(options["presentation"]):
+            shown.bins(names)
+            shown.factors(names)
 
 
 def _check_writable(target: str) -> None:

@@ -18,7 +18,7 @@ from profilecov.gaussian.changes import covariance as changes
 from profilecov.gaussian.changes.propagation import Transform
 from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.names import labels, positions
-from profilecov.gaussian.origin import Origin
+from profilecov.gaussian.origin import Origin, new_ids
 from profilecov.gaussian.regularization import eigenvalues
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.report import Regularization
@@ -97,13 +97,10 @@ class Covariance(Tabular):
             names = labels(names, len(square))
             state = _State(symmetric(square, names), None, names)
         if values is not None:
-            state = state._replace(
-                values=vector(values, state.names, "The values"),
-                centre=None,
-                check=None,
-                origin=replace(state.origin, data_ids=Origin.fresh().data_ids),
-                joint=None,
-            )
+            best = vector(values, state.names, "The values")
+            if origin is None:
+                origin = replace(state.origin, data_ids=new_ids(state.names, best, state.matrix))
+            state = state._replace(values=best, centre=None, check=None, joint=None)
         if centre is not None:
             if state.values is None:
                 raise InputError("A centre needs values beside it: the best fit.")
@@ -335,7 +332,11 @@ class Covariance(Tabular):
         return linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
 
     def chi2(self, prediction: ArrayLike | Mapping[str, float]) -> float:
-        """(c − p)ᵀ C⁻¹ (c − p), for the `centre` c and a prediction p in order or by name."""
+        """(c − p)ᵀ C⁻¹ (c − p), for the `centre` c and a prediction p in order or by name.
+
+        For the true p it follows the χ² distribution, also where the best fit presses on a bound.
+        There it is not zero at `values`: subtract `chi2(values)` to get the rise of −2 ln L.
+        """
         self.require_values("a χ²")
         whitened = self.whiten(self.centre - vector(prediction, self.names, "The prediction"))
         return float(whitened @ whitened)
@@ -370,7 +371,10 @@ class Covariance(Tabular):
         return changes.propagated(self, transform, names)
 
     def __add__(self, other: object) -> "Covariance":
-        """This measurement with the uncertainty of `other` added, matched by name."""
+        """This measurement with the uncertainty of `other` added, matched by name.
+
+        The values are kept, and so is the centre of a quantity that presses on its bound.
+        """
         return changes.widened(self, other)
 
     def regularize(

@@ -420,9 +420,7 @@ class JointCovariance(Tabular):
 
     def __add__(self, other: object) -> "JointCovariance":
         """This measurement with the uncertainty of the covariance `other` added to `stat`."""
-        note = "stat includes a covariance that was added."
-        notes = tuple(dict.fromkeys([*self.notes, note]))
-        return replace(self, stat=self.stat + other, notes=notes, check=None, sources_known=False)
+        return changes.widened(self, other)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures for B, for JSON. `save` keeps θ too."""

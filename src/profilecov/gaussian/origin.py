@@ -1,16 +1,23 @@
 """What a measurement was made from, so that nothing in it is counted twice."""
 
 import hashlib
-import os
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any, NamedTuple, TypeVar
 
 from profilecov.errors import InputError, listing
+from profilecov.gaussian.arrays import Array
 
 # A Covariance or a JointCovariance. Both are built on this module.
 Measurement = TypeVar("Measurement", bound=Any)
+
+_PRIOR = "prior "
+# How often numbers were typed in, by the start of their digest, which limits the table's size.
+_repeats: dict[str, Iterator[int]] = defaultdict(count)
 
 
 @dataclass(frozen=True)
@@ -33,11 +40,6 @@ class Origin:
     had_nuisances: bool = False
     per_bin: frozenset[str] = frozenset()
     qualifiers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-
-    @classmethod
-    def fresh(cls) -> "Origin":
-        """The origin of a new measurement. Two that give equal numbers are still two."""
-        return cls(frozenset([os.urandom(8).hex()]))
 
     def restricted(self, names: Mapping[str, str]) -> "Origin":
         """The origin of the quantities in {old name: new name}."""
@@ -74,6 +76,33 @@ class Origin:
             raise InputError(
                 "The record of the result's origin is damaged. Save the result again."
             ) from error
+
+
+def new_ids(names: Sequence[str], values: Array, matrix: Array) -> frozenset[str]:
+    """An identifier for a new measurement. Two that give equal numbers are still two.
+
+    They are told apart by counting, not by chance, so that a program always saves the same files.
+    """
+    content = repr(names).encode() + values.tobytes() + matrix.diagonal().tobytes()
+    digest = hashlib.sha256(content).hexdigest()[:16]
+    return frozenset([f"{digest}-{next(_repeats[digest[:4]])}"])
+
+
+def as_prior(data_ids: frozenset[str], names: Iterable[str]) -> frozenset[str]:
+    """The identifiers, and one more that says they enter a fit only as the prior of `names`."""
+    data = sorted(each for each in data_ids if not each.startswith(_PRIOR))
+    return frozenset([*data, _PRIOR + json.dumps([data, sorted(names)])] if data else [])
+
+
+def prior_ids(data_ids: frozenset[str], parameters: Collection[str]) -> dict[str, frozenset[str]]:
+    """For each mark of `as_prior` that is on these parameters, the identifiers it accounts for."""
+    found = {}
+    for mark in data_ids:
+        with suppress(TypeError, ValueError):
+            data, names = json.loads(mark.partition(_PRIOR)[2])
+            if all(name in parameters for name in names):
+                found[mark] = frozenset([mark, *data])
+    return found
 
 
 def content_ids(measurement: Any) -> frozenset[str]:

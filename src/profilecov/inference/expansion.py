@@ -15,7 +15,6 @@ from profilecov.gaussian.bounds import NO_SLOPE, pressing_rows
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.origin import Origin
 from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.square_root import SquareRoot
 
@@ -80,7 +79,7 @@ class Expansion:
     ) -> JointCovariance:
         """The joint covariance of some quantities with the marked parameters of this fit."""
         return JointCovariance(
-            stat._changed(origin=Origin(self.data_ids) if self.data_ids else Origin.fresh()),
+            stat.with_origin(data_ids=self.data_ids),
             shifts,
             chosen(self.fit.names, is_nuisance),
             self.roles.x[is_nuisance],

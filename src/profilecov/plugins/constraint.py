@@ -26,7 +26,8 @@ class Constraint(Term):
     """The iminuit cost (x − x₀)ᵀ C⁻¹ (x − x₀), or a surrogate's χ².
 
     x₀ is the covariance's `.centre` and its bounds are the cost's limits, so the minimum is at its
-    `.values`. In a sum, the cost shares parameters by name.
+    `.values`. On a bound that minimum is above zero, as in any χ² fit with an active limit. In a
+    sum, the cost shares parameters by name.
 
     Parameters
     ----------
@@ -37,7 +38,8 @@ class Constraint(Term):
         Names to use in the fit, as {name in the covariance: name in the fit}.
     model
         A function that predicts x: in the covariance's order, by name, or as one number for all.
-        The cost then has that function's parameters, and the limits in its annotations.
+        The cost then has that function's parameters, and the limits in its annotations. Those
+        replace the covariance's bounds: beyond them, the Gaussian is continued.
     multiplicative
         Names or patterns of the sources of uncertainty that scale with the prediction. They are
         taken at a fixed prediction t₀, and each minimisation is iterated until t₀ is its result.

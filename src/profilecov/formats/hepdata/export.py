@@ -62,9 +62,12 @@ class Export:
         files[INDEX] = "---\n".join([lines(head), *index])
         content = io.BytesIO()
         # Digits hardly compress, so a higher level would only cost time.
-        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(content, "w") as archive:
             for name, text in files.items():
-                archive.writestr(name, text)
+                # An entry made by name would carry the time, and no two saves would be alike.
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = 0o644 << 16
+                archive.writestr(entry, text, zipfile.ZIP_DEFLATED, compresslevel=1)
         return content.getvalue()
 
     def to_single_file(self) -> str:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import numbers
-from profilecov.gaussian.bounds import holding
+from profilecov.gaussian.arrays import Array, numbers
+from profilecov.gaussian.bounds import holding, slope_of
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
 from profilecov.gaussian.names import matching, positions, renamed
 
@@ -74,7 +74,26 @@ def widened(old: "Covariance", other: Any) -> "Covariance":
     matrix = old.matrix.copy()
     matrix[np.ix_(rows, rows)] += other.matrix
     joint = _followed(old, lambda joint: joint + other)
-    return old.with_matrix(matrix)._changed(check=None, joint=joint)
+    total = old._changed(matrix=matrix, regularization=None, check=None, joint=joint)
+    return sloping(total, _eased_slope(old, matrix))
+
+
+def _eased_slope(old: "Covariance", matrix: Array) -> Array:
+    """The slope that keeps the centre of each quantity on a bound, when the matrix grows.
+
+    The old slope would keep limits as tight as they were, however much uncertainty is added.
+    """
+    slope, rows = np.zeros(len(old)), np.flatnonzero(old.slope)
+    if rows.size:
+        offset = (old.matrix @ old.slope)[rows]
+        slope[rows] = slope_of(matrix[np.ix_(rows, rows)], offset, np.ones(len(rows), bool))
+        slope[np.isin(old.names, old.pressing) & (slope * old.slope < 0)] = 0.0
+    return slope
+
+
+def sloping(old: "Covariance", slope: Array) -> "Covariance":
+    """The same best fit and matrix, with the centre that gives this slope."""
+    return old._changed(centre=old.values - old.matrix @ slope if slope.any() else None)
 
 
 def _followed(

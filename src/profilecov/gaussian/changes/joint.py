@@ -63,6 +63,15 @@ def derived(old: "JointCovariance", derivation: Derivation) -> "JointCovariance"
     )
 
 
+def widened(old: "JointCovariance", other: object) -> "JointCovariance":
+    """`old + other`."""
+    stat = old.stat + other
+    if old.stat.slope.any():
+        stat = covariance.sloping(stat, (old.profiled.with_joint(None) + other).slope)
+    notes = tuple(dict.fromkeys([*old.notes, "stat includes a covariance that was added."]))
+    return replace(old, stat=stat, notes=notes, check=None, sources_known=False)
+
+
 def _inheritance(old: "JointCovariance", kept: Iterable[str]) -> dict[str, Array]:
     """The covariance of B with all that has a constraint term, and is neither θ nor `kept`."""
     earlier = sorted(set((old.priors or NO_PRIORS).names) - {*old.nuisance_names, *kept})

@@ -1,12 +1,13 @@
 """The one prior of each parameter, from measurements that may each hold a copy of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.origin import prior_ids
 from profilecov.gaussian.priors import NO_PRIORS, Priors
 
 _SAME = 1e-6
@@ -74,6 +75,16 @@ def merged_priors(joints: Sequence[JointCovariance], measured: set[str]) -> Prio
                     f"in measurement {number}. If they are different things, list it in separate."
                 )
     return _as_priors(merged, groups)
+
+
+def data_counted(joints: Sequence[JointCovariance]) -> Iterator[frozenset[str]]:
+    """The data that each measurement adds: not those of a prior that merges with an earlier one."""
+    earlier: set[str] = set()
+    for joint in joints:
+        frozen = (*joint.fit.fixed, *joint.fit.held) if joint.fit else ()
+        own = prior_ids(joint.data_ids, {*(joint.priors or NO_PRIORS).names, *frozen})
+        yield joint.data_ids.difference(*(own[mark] for mark in earlier.intersection(own)))
+        earlier.update(own)
 
 
 def _common(old: _Prior, new: _Prior) -> _Prior:

@@ -12,7 +12,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.bounds import NO_SLOPE, bounded_minimum, unbounded
 from profilecov.gaussian.combination.compatibility import compatibility
 from profilecov.gaussian.combination.namesakes import tell_apart
-from profilecov.gaussian.combination.shared_priors import merged_priors
+from profilecov.gaussian.combination.shared_priors import data_counted, merged_priors
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
@@ -48,8 +48,8 @@ def combine(
     if not given:
         raise InputError("Give at least one measurement to combine.")
     parts = [_as_joint(measurement, number) for number, measurement in enumerate(given, 1)]
-    require_distinct_data(part.data_ids for part in parts)
     parts, kept_apart, qualifiers, on_names = tell_apart(parts, shared, separate)
+    require_distinct_data(data_counted(parts))
     measured = tuple(dict.fromkeys(name for part in parts for name in part.names))
     names = tuple(dict.fromkeys([*measured, *(n for part in parts for n in part.nuisance_names)]))
     require_memory(
@@ -176,6 +176,7 @@ def _minimized(
             [names[row] for row in first],
             centre=values[first] - stat @ slope[first] if slope.any() else None,
             bounds=bounds[first],
+            origin=Origin(),
         ),
         -root[:split, :split] @ factor[split:, :split].T,
         tuple(names[row] for row in rest),

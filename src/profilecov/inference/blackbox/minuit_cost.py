@@ -16,6 +16,7 @@ from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import positions
+from profilecov.gaussian.origin import as_prior
 from profilecov.histfactory.constraints import Constraints, Multivariate
 from profilecov.inference.blackbox.function import BlackBox, function_id
 from profilecov.inference.expansion import Expansion
@@ -39,12 +40,16 @@ def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> Black
     nll = _Scaled(minuit.fcn, 0.5 / minuit.errordef)
     evaluate_as_fit(minuit)  # Multiplicative uncertainties settle on this fit.
     ours = [term for term in terms if isinstance(term, Summand)]
-    data_ids = function_id(names, settings, nll).union(*(term.data_ids for term in ours))
+    covariances = [term.prior for term in ours if term.prior is not None]
+    covariances += [priors] if isinstance(priors, Covariance) else []
+    data_ids = function_id(names, settings, nll).union(
+        *(term.data_ids for term in ours if term.prior is None),
+        *(as_prior(prior.data_ids, prior.names) for prior in covariances),
+    )
     normals = _own_priors(minuit) if priors is None else _given_priors(priors, names)
     constraints = None
     if normals is not None:
-        covariances = [priors] if priors is not None else [term.prior for term in ours]
-        per_bin = [n for c in covariances if isinstance(c, Covariance) for n in c.origin.per_bin]
+        per_bin = [name for prior in covariances for name in prior.origin.per_bin]
         constraints = (*_merged(normals, names), np.isin(names, per_bin))
     return BlackBox(names, settings, nll, data_ids, constraints=constraints, minuit=minuit)
 

@@ -58,6 +58,8 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
     names, pois = tuple(config.par_names), (config.poi_name,) * bool(config.poi_name)
     is_binned = isinstance(model, pyhf.Model)
     identity = _channel_ids(model, data) if is_binned else function_id(names, settings, nll)
+    if outline := getattr(getattr(model, "constraint_model", None), "outline", None):
+        identity |= outline.data_ids  # `constrain` has added a measurement's data.
     return BlackBox(names, settings, nll, identity, pois, constraints, edges)
 
 

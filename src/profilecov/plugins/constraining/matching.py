@@ -10,7 +10,7 @@ from profilecov.errors import InputError, listing, suggestion
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels, matching, positions
-from profilecov.gaussian.origin import Contents, contents_of, per_bin_names
+from profilecov.gaussian.origin import Contents, as_prior, contents_of, per_bin_names
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.histfactory.description import Constraint, Description, Normal, Poisson
 from profilecov.plugins.constraining.terms import Attachment, constraints_by_name, measured_names
@@ -92,7 +92,8 @@ class _Match:
             return Attachment(self._surrogate(measured), self.contents.data_ids, profiled)
         self._require_same_priors(common)
         covariance = self._with_nuisances(common).select([*measured, *common])
-        return Attachment(self._centred(covariance, names), self.contents.data_ids, profiled)
+        data_ids = as_prior(self.contents.data_ids, names)
+        return Attachment(self._centred(covariance, names), data_ids, profiled)
 
     def _measured(self) -> list[str]:
         """The measured quantities that are the model's."""
