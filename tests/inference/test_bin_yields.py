@@ -1,6 +1,9 @@
 """Bin yields as the measured quantities."""
 
+import ast
 import json
+import re
+import shlex
 
 import numpy as np
 import pyhf
@@ -121,6 +124,16 @@ def test_the_command_agrees():
     np.testing.assert_allclose(json.loads(shown)["errors"], joint.profiled.errors)
     refused = CliRunner().invoke(main, arguments)
     assert (refused.exit_code, "--fixed background_norm=1" in refused.stderr) == (2, True)
+
+
+def test_following_the_advice_on_undetermined_normalisations_works():
+    with pytest.raises(pc.InputError) as refusal:
+        pc.from_pyhf_bins(EXAMPLE, channels="signal*")
+    advice, flags = re.search(r"fixed=(\{.*\}) \((.*)\)", str(refusal.value)).groups()
+    joint = pc.from_pyhf_bins(EXAMPLE, channels="signal*", fixed=ast.literal_eval(advice))
+    arguments = ["bins", str(EXAMPLE), "--json", "--channel", "signal*", *shlex.split(flags)]
+    shown = json.loads(CliRunner().invoke(main, arguments).stdout)
+    np.testing.assert_allclose(shown["errors"], joint.profiled.errors)
 
 
 def simplified_limit(background, signal, observed):

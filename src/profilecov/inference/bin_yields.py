@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from shlex import quote
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -188,12 +189,12 @@ def _fit_elsewhere(
     except FitError as error:
         idle, cause = normalisations, str(error)
     names = chosen(likelihood.names, idle)
-    example = names[0] if names else "NAME"
+    held_at_one = dict.fromkeys(names[:12] or ["NAME"], 1)
+    flags = " ".join(f"--fixed {quote(f'{name}=1')}" for name in held_at_one)
     raise InputError(
         f"The yields depend on {listing(names, 12)}, which no prior constrains, so the channels "
         f"that are not chosen must determine the value. {cause} Choose channels (--channel) "
-        "that leave the control regions out, or "
-        f"hold it with fixed={{'{example}': 1}} (--fixed {example}=1)."
+        f"that leave the control regions out, or hold it with fixed={held_at_one} ({flags})."
     )
 
 
