@@ -50,6 +50,14 @@ def test_a_presentation_is_checked_before_the_fit(command, shown):
     assert f"shown.yaml: '{shown[:5]}'" in result.output
 
 
+def test_each_of_several_workspaces_is_an_input():
+    for name in ("a.json", "b.json", "old.json"):
+        Path(name).write_text("{")
+    for output, message in (("b.json", "is an input"), ("old.json", "a.json: ")):
+        arguments = ["run", "a.json", "b.json", "-o", output]
+        assert message in CliRunner().invoke(main, arguments, catch_exceptions=False).output
+
+
 def test_a_folder_that_cannot_be_written(monkeypatch):
     def refuse(**_):  # Permissions would not stop a test that runs as root.
         raise PermissionError(13, "Permission denied")

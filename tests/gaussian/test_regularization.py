@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 from test_covariance import case
 
-from profilecov import Covariance, InputError
+from profilecov import Covariance, InputError, JointCovariance
 from profilecov.stability import Regularization, RegularizedTwiceWarning, regularize_root
 
 thresholds = st.floats(1.2, 20)
@@ -334,3 +334,17 @@ def test_dense_modes_of_a_large_matrix_need_no_full_decomposition(rng, monkeypat
     expected = published_method(matrix, 4)
     monkeypatch.delattr(np.linalg, "eigh")
     assert_same(Covariance(matrix).regularize(4), expected)
+
+
+@pytest.mark.parametrize(
+    ("shifts", "reason"),
+    [
+        ([[1]], "a single quantity has no correlations"),
+        ([[1], [0]], "no systematic error is shared between quantities"),
+        ([[1], [1]], "the systematics' stability number 1 is within the threshold 4"),
+    ],
+)
+def test_one_line_says_why_nothing_changed(shifts, reason):
+    joint = JointCovariance.from_shifts(np.eye(len(shifts)), shifts)
+    headline = joint.regularize().regularization.headline()
+    assert headline == f"Regularisation changed nothing: {reason}."

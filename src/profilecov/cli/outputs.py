@@ -26,16 +26,18 @@ presentation = click.option(
 
 
 def check_targets(
-    sources: Iterable[str], options: Mapping[str, Any], *, suffixes: Sequence[str] | None = None
+    sources: Iterable[str | Sequence[str]],
+    options: Mapping[str, Any],
+    *,
+    suffixes: Sequence[str] | None = None,
 ) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input.
 
     `suffixes` are those that the command's result can be saved with; by default a covariance's.
     """
     targets = [options[key] for key in ("output", "report") if options.get(key) is not None]
-    inputs = list(sources)
-    for key in _INPUT_KEYS:
-        given = options.get(key) or ()
+    inputs: list[str] = []
+    for given in (*sources, *(options.get(key) or () for key in _INPUT_KEYS)):
         inputs += [given] if isinstance(given, str) else given
     if inputs.count("-") > 1:
         raise InputError("Standard input can be read only once. Give the other input as a file.")

@@ -10,13 +10,9 @@ import pyhf
 from scipy.optimize import OptimizeResult
 
 from profilecov.errors import FallbackWarning, FitError, InputError
-from profilecov.fitting.curvature import invert_at, roles_at
-from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
-from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
-from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.plugins.earlier_fits import EarlierFits, Problem
+from profilecov.plugins.parameter_errors import parameter_errors
 from profilecov.workspaces.built_model import compile_built
 from profilecov.workspaces.pyhf_internals import as_array
 
@@ -157,10 +153,12 @@ def _returns(
     result.update(message="Optimization terminated successfully.", unc=None, corr=None)
     if uncertainties or correlations or result_object:
         fitted = result.__dict__["fitted"] = fits.minimum(problem)
-        errors, correlation = _errors(
-            *fitted, correlations or result_object, uncertainties or correlations
-        )
-        result.update(unc=tensor(errors), corr=None if correlation is None else tensor(correlation))
+        found = parameter_errors(*fitted)
+        if found.problem and (uncertainties or correlations):
+            log.warning("Some uncertainties are NaN. %s", found.problem)
+        errors, result.unc = found.errors, tensor(found.errors)
+        if correlations or result_object:
+            result.corr = tensor(found.correlation())
         result.nfev = fits.evaluations - spent
         if uncertainties:
             result.x = tensor(np.column_stack([x, errors]))
@@ -172,34 +170,3 @@ def _returns(
     )
     returns = tuple(item for item, is_wanted in wanted if is_wanted)
     return returns if len(returns) > 1 else returns[0]
-
-
-def _errors(
-    compiled: CompiledLikelihood, minimum: Minimum, correlations: bool, warn: bool
-) -> tuple[Array, Array | None]:
-    """Errors and correlations: zero for fixed parameters, NaN where no covariance exists.
-
-    A parameter pressed against a bound is held there for the errors of the others. Its own error
-    is that of the Gaussian which its profile follows.
-    """
-    roles, free = roles_at(minimum, ()), ~minimum.settings.fixed
-    errors, inverse = np.where(free, np.nan, 0.0), None
-    try:
-        with numerics():
-            inverse = invert_at(compiled.objective, minimum, roles)
-            errors[roles.varying] = np.sqrt(inverse.variances[roles.varying])
-            errors[roles.unused] = np.inf
-            for index in np.flatnonzero(roles.held).tolist():
-                released = invert_at(compiled.objective, minimum, roles_at(minimum, [index]))
-                errors[index] = np.sqrt(released.variances[index])
-    except FitError as error:
-        if warn:
-            log.warning("Some uncertainties are NaN. %s", error)
-    if not correlations:
-        return errors, None
-    if inverse is None:
-        return errors, np.where(np.outer(free, free), np.nan, 0.0)
-    scales = np.where(roles.varying, errors, 1.0)
-    correlation = inverse.matrix() / np.outer(scales, scales)
-    np.fill_diagonal(correlation, free)
-    return errors, correlation

@@ -171,14 +171,21 @@ class Regularization(Tabular):
         if math.isinf(self.threshold):
             return "Regularisation is switched off."
         if not self.modes_raised:
-            stable = f"{self._symbol} = {self.stability_before:.3g} is"
-            return (
-                f"Regularisation changed nothing: {'each block is' if self.blocks else stable} "
-                f"within the threshold {self.threshold:g}."
-            )
+            return f"Regularisation changed nothing: {self._why_unchanged()}."
         if not math.isfinite(self.worst_growth):
             return "Regularisation gave an error to a direction that had none."
         return f"Regularisation widened the worst direction's error {self.worst_growth:.3g} times."
+
+    def _why_unchanged(self) -> str:
+        limit = f"the threshold {self.threshold:g}"
+        if len(self.original) == 1:
+            return "a single quantity has no correlations"
+        if self.blocks:
+            return f"each block is within {limit}"
+        if self.scales is not None and not self.scales.any():
+            return "no systematic error is shared between quantities"
+        whose = "the" if self.scales is None else "the systematics'"
+        return f"{whose} stability number {self.stability_before:.3g} is within {limit}"
 
     @property
     def _symbol(self) -> str:
