@@ -94,7 +94,8 @@ def test_the_command_reference_is_complete(site):
     assert sorted(sections) == sorted(f"profilecov-{name}" for name in main.commands)
     for name, command in main.commands.items():
         flags = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
-        listed = re.findall(r"^  (-\S+(?:(?:,| /) -\S+)?)", sections[f"profilecov-{name}"], re.M)
+        options = sections[f"profilecov-{name}"].partition("Options:")[2]
+        listed = re.findall(r"(?:^|>)  (-[\w-]+(?:(?:,| /) -[\w-]+)?)", options, re.MULTILINE)
         shown = re.findall(r"-[\w-]+", " ".join(listed))
         assert set(shown) - {"-h", "--help"} == {flag for flag in flags if flag.startswith("-")}
 
