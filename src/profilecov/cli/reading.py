@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -11,22 +12,9 @@ import profilecov as pc
 from profilecov.cli.options import bundle, repeated
 from profilecov.display import printable
 from profilecov.errors import InputError
-from profilecov.formats.options import KINDS, OpenQuestionsError
+from profilecov.formats.options import KINDS, LoadOptions, OpenQuestionsError
 
-READING_OPTIONS = (
-    "table",
-    "column",
-    "values",
-    "errors",
-    "sources",
-    "correlated",
-    "uncorrelated",
-    "ignore",
-    "percent",
-    "sources_percent",
-    "kind",
-)
-
+READING_OPTIONS = tuple(each.name for each in fields(LoadOptions) if each.name != "matrix_column")
 
 options = bundle(
     repeated("--table", metavar="NAME", help="A table of a HEPData submission."),
@@ -83,10 +71,7 @@ def _command(path: str, answers: Any) -> str:
     for key, answer in answers.items():
         if isinstance(answer, bool):
             words.append(_flag(key, answer))
-        else:
-            words += [
-                w
-                for item in ([answer] if isinstance(answer, str) else answer)
-                for w in (_flag(key), item)
-            ]
+            continue
+        for item in [answer] if isinstance(answer, str) else answer:
+            words += [_flag(key), item]
     return shlex.join(words)

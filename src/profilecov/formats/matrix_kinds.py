@@ -90,7 +90,7 @@ def scale_of(
             used = _errors_of_correlation(measurement, matrix.text, options)
             return measurement.quadrature(used), used
         own = np.sqrt(np.diag(matrix.numbers)) * np.abs(scale)
-        return scale, _errors_of_covariance(own, measurement, options)
+        return scale, _errors_of_covariance(own, measurement, matrix.text, options)
     if kind != "correlation":
         options.refuse("errors", "this is a covariance, which holds its errors")
     elif options.errors is not None:
@@ -136,7 +136,8 @@ def _kind(matrix: Matrix, options: LoadOptions) -> str:
                 kind=kind,
             )
     if ("covariance" in text) == ("correlation" in text):
-        return "correlation" if unit else "covariance"
+        lacks_diagonal = matrix.numbers.any() and not np.diag(matrix.numbers).any()
+        return "correlation" if unit or lacks_diagonal else "covariance"
     if "correlation" in text:
         return "correlation"
     has_errors = measurement is not None and (measurement.errors or measurement.ignored)
@@ -155,7 +156,7 @@ def _as_fractions(numbers: Array, names: Sequence[str] | None) -> Array:
     unit = _unit(numbers)
     if unit is None:
         raise InputError(
-            "is called a correlation matrix, but its diagonal is not all 1 or all 100. Add or "
+            "seems to be a correlation matrix, but its diagonal is not all 1 or all 100. Add or "
             "correct the diagonal, or set `kind` to 'covariance' if it is one."
         )
     row, column = divmod(int(np.abs(numbers).argmax()), len(numbers))
@@ -190,11 +191,15 @@ def _usual_choices(measurement: Measurement) -> list[list[str]]:
     return [*wholes, *without_luminosity, *([label] for label in labels)]
 
 
+def _errors_called(text: str) -> set[str]:
+    return words_of(text) & {"stat", "sys", "total"}
+
+
 def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOptions) -> list[str]:
     labels, stat, sys, *_ = _usual_choices(measurement)
     if options.errors is not None:
         return _named_errors(labels, options)
-    said = words_of(text) & {"stat", "sys", "total"}
+    said = _errors_called(text)
     is_partial = said and "total" not in said
     if len(labels) > 1 or (is_partial and not stat):
         likely = stat if said == {"stat"} or measurement.added else sys if said == {"sys"} else []
@@ -206,7 +211,9 @@ def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOpt
     return labels
 
 
-def _errors_of_covariance(own: Array, measurement: Measurement, options: LoadOptions) -> list[str]:
+def _errors_of_covariance(
+    own: Array, measurement: Measurement, text: str, options: LoadOptions
+) -> list[str]:
     """The labels that a covariance holds, checked against its diagonal."""
 
     def mismatch(labels: Sequence[str], errors: Array = own) -> Array:
@@ -225,6 +232,11 @@ def _errors_of_covariance(own: Array, measurement: Measurement, options: LoadOpt
         f"the matrix gives '{name}' an error of {own[row]:.4g}, but {listing(used)} come to "
         f"{measurement.quadrature(used)[row]:.4g}."
     )
+    if _errors_called(text) == {"stat"} and not choices[1]:
+        raise InputError(
+            f"{found} The matrix is called statistical, so it lacks part of that error. To load "
+            "just its part, leave out all of the table's errors with `ignore`."
+        )
     if mismatch(best).max() <= _OTHER_ERROR:
         proposal = ("*",) if best == choices[0] else tuple(best)
         raise Question(f"{found} Name in `errors` those that the matrix holds.", errors=proposal)

@@ -1,11 +1,11 @@
 """From the files that a call names, and its options, to a covariance or to central values."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from textwrap import shorten
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,24 +15,37 @@ from profilecov.formats.hepdata.submission import Submission
 from profilecov.formats.matrix_kinds import aligned, interpret, scale_of
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.own import opening
-from profilecov.formats.plain.matrix import find_matrix, mirrored
+from profilecov.formats.plain.matrix import find_matrix
 from profilecov.formats.plain.sheet import VALUE, Sheet
 from profilecov.formats.plain.table import table_of_errors, table_of_values
 from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.error_sources import with_sources
-from profilecov.formats.tables.matrix import Matrix, entries, is_matrix, joined, to_matrix
+from profilecov.formats.tables.matrix import Matrix, entries, is_matrix, joined, mirrored, to_matrix
 from profilecov.formats.tables.measurement import Measurement, measurements, stacked
 from profilecov.formats.tables.shifts import chosen
 from profilecov.formats.tables.table import Table
 from profilecov.formats.text import PathLike
-from profilecov.formats.uncertainties import check_totals, with_errors
+from profilecov.formats.uncertainties import NO_ERRORS, check_totals, with_errors
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels
 from profilecov.gaussian.origin import identified
 
-# What to call a table or a file in a message (None if it is the only one), and its content.
-Items: TypeAlias = list[tuple[str | None, Any]]
+T = TypeVar("T")
+
+_NO_MATRIX = "this is not a matrix. For a table of errors, load the values and give it as `sources`"
+
+
+class Item(NamedTuple):
+    """A table or a file, and what messages call it: None if it is the only one."""
+
+    title: str | None
+    content: Any
+
+    def read(self, step: Callable[..., T], *arguments: Any) -> T:
+        """What a step makes of the content. Its errors name the table or file."""
+        with naming(self.title):
+            return step(self.content, *arguments)
 
 
 class Reader:
@@ -46,23 +59,24 @@ class Reader:
         """The covariance in anybody's file."""
         items = _tables(self.source, options.table)
         if len(items) == 2 and not options.table:
-            beside = (items.pop()[0],)
+            beside = (items.pop().title,)
             options = replace(options, values=beside) if options.values is None else options
-        (title, first), is_joined = items[0], len(items) > 1 and options.values is not None
-        has_choice = isinstance(first, Table) and first.axes[1:] and first.columns[1:]
-        if has_choice and (is_joined or _is_matrix(title, first)):
+        first, is_joined = items[0], len(items) > 1 and options.values is not None
+        table = first.content if isinstance(first.content, Table) else None
+        if table and table.axes[1:] and table.columns[1:] and (is_joined or first.read(is_matrix)):
             options = replace(options, matrix_column=options.column[:1], column=options.column[1:])
         if is_joined:
-            pieces = [_within(title, entries, table, options) for title, table in items]
+            pieces = [item.read(entries, options) for item in items]
             matrix = joined(pieces, *self._given_values(options))
-        elif (matrix := _within(title, _matrix, first, options)) is None:
-            options.refuse("values kind", "this is a table of values, not a matrix")
-            options.refuse("errors", "this is no matrix. Give a table of errors as `sources`")
-            return identified(with_errors(self._values(items, options)[1], options))
-        elif len(items) > 1:
-            raise InputError("several matrices need the `values` of each, to be joined.")
+        elif alone := first.read(_matrix, options):
+            if len(items) > 1:
+                raise InputError("several matrices need the `values` of each, to be joined.")
+            matrix = self._with_values(alone, options)
         else:
-            matrix = self._with_values(matrix, options)
+            options.refuse("values errors kind", _NO_MATRIX)
+            if table and not (options.sources or any(c.has_errors for c in table.columns)):
+                raise InputError(NO_ERRORS)  # No choice of column would help.
+            return identified(with_errors(self._values(items, options)[1], options))
         return identified(interpret(matrix, options, partial(self._given_errors, options)))
 
     def completed(self, saved: Any, options: LoadOptions) -> Any:
@@ -90,7 +104,7 @@ class Reader:
         options = replace(options, ignore=("*",))
         return self._values(items if options.table else items[-1:], options)[1]
 
-    def _named(self, given: Sequence[str]) -> Items:
+    def _named(self, given: Sequence[str]) -> list[Item]:
         """What `values`, `errors` or `sources` names: tables beside the first, or other files."""
         tables = self.source.names if isinstance(self.source, Submission) else []
         items = []
@@ -99,21 +113,23 @@ class Reader:
                 items += _tables(self.source, [name])
                 continue
             try:
-                items.append((name, _within(name, _tables, _within(name, self._open, name))[-1][1]))
+                with naming(name):
+                    items.append(Item(name, _tables(self._open(name))[-1].content))
             except Question:
                 raise InputError(f"{name}: has several tables. Give the file of one.") from None
         return items
 
-    def _values(self, items: Items, options: LoadOptions) -> tuple[list[Measurement], Measurement]:
+    def _values(
+        self, items: list[Item], options: LoadOptions
+    ) -> tuple[list[Measurement], Measurement]:
         """The values with all their errors: part by part, and stacked."""
-        found = [(t, part) for t, each in items for part in _within(t, _parts, each, options)]
+        found = [(item.title, part) for item in items for part in item.read(_parts, options)]
         parts, sources = [part for _, part in found], self._named(options.sources)
         if len(sources) == len(parts):
-            for index, (title, table) in enumerate(sources):
-                parts[index] = _within(title, _with_sources, parts[index], table, options)
+            parts = [sources.pop(0).read(_with_sources, part, options) for part in parts]
         whole = stacked(parts, [os.path.basename(title or "") for title, _ in found])
-        for title, table in sources if len(sources) != len(parts) else ():
-            whole = _within(title, _with_sources, whole, table, options)
+        for item in sources:
+            whole = item.read(_with_sources, whole, options)
         chosen([p for p in options.ignore if p != "*"], [*whole.errors, *whole.ignored])
         check_totals(whole, options)
         return parts, whole
@@ -121,7 +137,7 @@ class Reader:
     def _given_values(self, options: LoadOptions) -> tuple[list[Measurement], Measurement]:
         if isinstance(options.values, tuple):
             return self._values(self._named(options.values), options)
-        return self._values([(None, from_numbers(options.values, "`values`"))], options)
+        return self._values([Item(None, from_numbers(options.values, "`values`"))], options)
 
     def _given_errors(self, options: LoadOptions) -> Measurement:
         if not isinstance(options.errors, tuple):
@@ -140,30 +156,22 @@ class Reader:
         return matrix
 
 
-def _within(title: str | None, step: Any, *arguments: Any) -> Any:
-    """A step whose errors name the table or file."""
-    with naming(title):
-        return step(*arguments)
-
-
-def _is_matrix(title: str | None, table: Table) -> bool:
-    return bool(_within(title, is_matrix, table))
-
-
-def _tables(source: Source, patterns: Sequence[str] = ()) -> Items:
+def _tables(source: Source, patterns: Sequence[str] = ()) -> list[Item]:
     """The tables that are asked for. Unasked: the only one, or a matrix and then its values."""
     if not isinstance(source, Submission):
         if patterns:
             raise InputError("`table` does not apply: this is not a HEPData submission.")
-        return [(None, source)]
+        return [Item(None, source)]
     names = [name for pattern in patterns for name in source.find(pattern)] or source.names
     if patterns or len(names) <= 2:
-        titles = [name if source.names[1:] else None for name in names]
-        items = [(t, _within(t, source.table, n)) for t, n in zip(titles, names, strict=True)]
+        items = []
+        for name in names:
+            with naming(title := name if source.names[1:] else None):
+                items.append(Item(title, source.table(name)))
         if patterns or len(items) == 1:
             return items
-        if _is_matrix(*items[0]) != _is_matrix(*items[1]):
-            return items if _is_matrix(*items[0]) else items[::-1]
+        if items[0].read(is_matrix) != items[1].read(is_matrix):
+            return items if items[0].read(is_matrix) else items[::-1]
     listed = "".join(f"\n    {name}: {shorten(source.description(name), 200)}" for name in names)
     raise Question(
         "has several tables. Choose one with `table`, or several to stack them. For a matrix, "
@@ -181,8 +189,9 @@ def _matrix(content: Any, options: LoadOptions) -> Matrix | None:
     if isinstance(content, Sheet):
         is_table = options.values is None and (options.column or options.sources)
         return None if is_table else find_matrix(content, options)
-    is_one = isinstance(content, Table) and is_matrix(content)
-    return to_matrix(entries(content, options)) if is_one else None
+    if isinstance(content, Table) and is_matrix(content):
+        return to_matrix(content, options)
+    return None
 
 
 def _parts(content: Any, options: LoadOptions) -> list[Measurement]:
@@ -202,7 +211,7 @@ def _parts(content: Any, options: LoadOptions) -> list[Measurement]:
     return measurements(content, options)
 
 
-def _with_sources(measurement: Measurement, content: Any, options: LoadOptions) -> Measurement:
+def _with_sources(content: Any, measurement: Measurement, options: LoadOptions) -> Measurement:
     table = table_of_errors(content) if isinstance(content, Sheet) else content
     if not isinstance(table, Table) or any(column.has_errors for column in table.columns):
         raise InputError("is not a table of errors alone, as `sources` must be.")

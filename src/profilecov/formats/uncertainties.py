@@ -3,29 +3,40 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
 from profilecov.errors import InputError, listing, require_memory
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.tables.measurement import Measurement
-from profilecov.formats.tables.shifts import chosen
+from profilecov.formats.tables.shifts import UNLABELLED, chosen
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 
-_FILLERS = re.compile(r"err(ors?)?|unc(ert(ainty|ainties)?)?|rel(ative)?|abs(olute)?|in|percent")
-_SHORT = {r"stat(s|istics?|istical)?": "stat", r"sys(t|tematics?)?": "sys", "tot(al)?": "total",
-          "uncor.*": "uncor", "cor(r|related)?": "cor"}  # fmt: skip
+NO_ERRORS = (
+    "holds numbers, but no errors and no matrix. If they are central values, load their matrix "
+    "and give this as `values`. If they are errors by bin and source, load the values and give "
+    "this as `sources`."
+)
+_FILLERS = re.compile(
+    r"err(ors?)?|unc(ert(ainty|ainties)?)?|rel(ative)?|abs(olute)?|in|percent|sigma|delta|(math)?rm"
+)
+_SHORT = {r"(data|mc)?stat(s|istics?|istical)?(err(or)?|unc)?": "stat", "tot(al)?": "total",
+          r"sys(t|tematics?)?": "sys", "uncor.*": "uncor", "cor(r|related)?": "cor"}  # fmt: skip
+_BOTH = re.compile(r"stat\w*\W*(\+|⊕|oplus|and)\W*sys\w*", re.IGNORECASE)
+_SOUNDS_STATISTICAL = re.compile(r"stat(?!e(?!rr)|i[co]|u(?!nc))|uncor", re.IGNORECASE)
 
 
 def words_of(label: str) -> set[str]:
     """The words of a label that say what it is, with one spelling for each."""
-    found = set()
-    for word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", label).lower()):
-        if not _FILLERS.fullmatch(word):
-            found.add(next((to for long, to in _SHORT.items() if re.fullmatch(long, word)), word))
-    return found
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", _BOTH.sub("total", label))
+    return {
+        next((short for long, short in _SHORT.items() if re.fullmatch(long, word)), word)
+        for word in re.findall("[a-z]+", spaced.lower())
+        if not _FILLERS.fullmatch(word)
+    }
 
 
 def is_statistical(label: str) -> bool:
@@ -40,24 +51,23 @@ def check_totals(measurement: Measurement, options: LoadOptions) -> None:
     for label in labels if len(labels) > 1 else ():
         own, others = words_of(label), [other for other in labels if other != label]
         is_named = label in (*options.correlated, *options.uncorrelated, *held)
+        if not is_named and _is_broken_down(measurement, label):
+            raise Question(
+                f"other errors seem to break down the error '{label}', which would count twice. "
+                "Leave it out with `ignore`, or name it in full in `correlated` or "
+                "`uncorrelated` if they come on top of it.",
+                ignore=(*options.ignore, label),
+            )
         is_grand_total = own == {"total"} and any(map(is_statistical, others))
-        if measurement.added and label not in measurement.added and not is_named:
-            is_repeated = is_statistical(label) and any(map(is_statistical, measurement.added))
-            if is_repeated or own in ({"sys"}, {"sys", "total"}):
-                raise Question(
-                    f"the table of sources seems to break down the error '{label}', which would "
-                    "count twice. Leave it out with `ignore`, or name it in full in `correlated` "
-                    "or `uncorrelated` if the sources come on top of it.",
-                    ignore=(*options.ignore, label),
-                )
-        if not (is_grand_total or ("total" in own and not is_named)):
+        if not (is_grand_total or ("total" in own and not is_named and not _BOTH.search(label))):
             continue
         parts = [o for o in others if own == {"total"} or is_statistical(o) == ("stat" in own)]
         size = np.abs(measurement.errors[label])
         is_covered = np.median(measurement.quadrature(parts) >= 0.85 * size) and label not in held
-        proposal = {"ignore": (*options.ignore, *([label] if is_covered else others))}
-        if not is_covered and own != {"total"}:
-            option = "uncorrelated" if own == {"total", "stat"} else "correlated"
+        if is_covered or is_grand_total:
+            proposal = {"ignore": (*options.ignore, *([label] if is_covered else others))}
+        else:
+            option = "uncorrelated" if own <= {"total", "stat", "uncor"} else "correlated"
             proposal = {option: (*getattr(options, option), label)}
         otherwise = "" if is_grand_total else ", or name it in full if it is a source of its own"
         raise Question(
@@ -67,20 +77,41 @@ def check_totals(measurement: Measurement, options: LoadOptions) -> None:
         )
 
 
+def _is_broken_down(measurement: Measurement, label: str) -> bool:
+    """Whether a plain "sys" or "stat" has its parts in a table of sources, or beside it."""
+    words, added = words_of(label), measurement.added
+    if added and label not in added:
+        is_repeated = is_statistical(label) and any(map(is_statistical, added))
+        return is_repeated or words in ({"sys"}, {"sys", "total"})
+    if words != {"sys"} or re.search(r"\d", label):
+        return False
+    parts = [other for other in measurement.errors if other != label and not is_statistical(other)]
+    size = np.abs(measurement.errors[label])
+    return len(size) > 1 and any(
+        len(each) > 1 and size.any() and np.allclose(measurement.quadrature(each), size, 0.05, 0)
+        for each in (parts, [part for part in parts if "lumi" not in part.lower()])
+    )
+
+
+def _is_independent(measurement: Measurement, label: str) -> bool:
+    """Whether a label says that its error moves each bin by itself."""
+    if re.match(r"\W*((sys|stat)[a-z]*[\W_]*)?uncor", label, re.IGNORECASE):
+        return True
+    # Numbered errors whose sign changes from bin to bin are the modes of a covariance.
+    shifts = measurement.errors[label]
+    alternates = all(s.min() < 0 < s.max() for s in (shifts, shifts * np.sign(measurement.values)))
+    return is_statistical(label) and not (alternates and re.search(r"\d", label))
+
+
+def _is_doubtful(label: str) -> bool:
+    """Whether a label, like "Background stat.", sounds too statistical for `correlated="*"`."""
+    return bool(_SOUNDS_STATISTICAL.search(label)) and "cor" not in words_of(label)
+
+
 def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOptions) -> list[str]:
     """The labels that move all bins together, by the options or else by the file's own word."""
     errors = measurement.errors
-
-    def is_independent(label: str) -> bool:
-        # Numbered errors whose sign changes from bin to bin are the modes of a covariance.
-        signs = (errors[label], errors[label] * np.sign(measurement.values))
-        is_shift = re.search(r"\d", label) and all(
-            shifts.min() < 0 < shifts.max() for shifts in signs
-        )
-        is_uncorrelated = re.match(r"\W*((sys|stat)[a-z]*[\W_]*)?uncor", label, re.IGNORECASE)
-        return bool(is_uncorrelated) or (is_statistical(label) and not is_shift)
-
-    independent = set(filter(is_independent, labels))
+    independent = {label for label in labels if _is_independent(measurement, label)}
     yes, no = (
         set(chosen([pattern for pattern in patterns if pattern != "*"], labels, independent))
         for patterns in (options.correlated, options.uncorrelated)
@@ -89,31 +120,26 @@ def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOp
     yes -= set(options.uncorrelated).difference(options.correlated)
     no -= set(options.correlated).difference(options.uncorrelated)
     rest = [label for label in labels if label not in yes | no | independent]
-    # "Background stat." may be either, so it is not among "all the rest" that are correlated.
-    doubtful = [
-        label
-        for label in rest
-        if words_of(label) & {"stat", "uncor"} and "cor" not in words_of(label)
-    ]
-    yes.update(set(rest).difference(doubtful) if "*" in options.correlated else ())
+    yes.update(filterfalse(_is_doubtful, rest) if "*" in options.correlated else ())
     no.update(rest if "*" in options.uncorrelated else ())
     if yes & no:
         raise InputError(
             f"both `correlated` and `uncorrelated` match {listing(sorted(yes & no))}. Narrow one."
         )
-    unknown = []
-    for label in (label for label in rest if label not in yes | no):
+    for label in set(rest) - no:
         is_moot = len(measurement.values) == 1 or not errors[label].any()
         says_so = words_of(label) in ({"cor"}, {"sys", "cor"}) or label in measurement.correlated
-        if is_moot or (says_so and label not in doubtful):
+        if is_moot or (says_so and not _is_doubtful(label)):
             yes.add(label)
-        else:
-            unknown.append(label)
-    if unknown:
-        apart = [label for label in unknown if label in doubtful and errors[label].min() >= 0]
+    if unknown := [label for label in rest if label not in yes | no]:
+        # Without one error that moves each bin alone, the covariance would be singular.
+        sizes = [label for label in unknown if errors[label].min() >= 0]
+        apart = list(filter(_is_doubtful, sizes))
+        if len(labels) == len(errors) and not (apart or independent or no):
+            apart = [label for label in sizes if len(errors) == 1 or label == UNLABELLED]
         together = [label for label in unknown if label not in apart]
         if len(together) > 6:
-            together = ["*", *(label for label in together if label in doubtful)]
+            together = ["*", *filter(_is_doubtful, together)]
         raise Question(
             f"the file does not say whether the errors {listing(unknown)} are correlated between "
             "bins. Name each in `correlated` or `uncorrelated`; '*' stands for all the rest, "
@@ -134,11 +160,7 @@ def with_errors(
     """Add to `matrix`, which holds the errors in `used`, all the other errors of a measurement."""
     count, errors = len(measurement.values), measurement.errors
     if not errors:
-        raise InputError(
-            "holds numbers, but no errors and no matrix. If they are central values, load their "
-            "matrix and give this as `values`. If they are errors by bin and source, load the "
-            "values and give this as `sources`."
-        )
+        raise InputError(NO_ERRORS)
     labels = [label for label in errors if label not in used]
     correlated = _correlated(measurement, labels, options)
     require_memory(4 * count**2, f"The covariance of {count} values", "Split the table.")

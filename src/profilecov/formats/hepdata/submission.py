@@ -6,11 +6,11 @@ import re
 import tarfile
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from profilecov.errors import InputError, ProfileCovError, naming
 from profilecov.formats.fields import entry
@@ -26,45 +26,43 @@ Files: TypeAlias = Mapping[str, Callable[[], bytes]]
 _SUFFIXES = (".yaml", ".yml", ".json", ".csv")
 
 
+class Listed(NamedTuple):
+    """A table that is yet to be parsed."""
+
+    name: str
+    read: Callable[[], Table]
+    description: str = ""
+    file: str = ""
+
+
 class Submission:
     """Tables that are parsed only when asked for."""
 
-    def __init__(self) -> None:
-        self._descriptions: dict[str, str] = {}
-        self._readers: dict[str, Callable[[], Table]] = {}
-        self._aliases: dict[str, str] = {}
-
-    @property
-    def names(self) -> list[str]:
-        """The name of each table."""
-        return list(self._readers)
-
-    def add(self, name: str, description: str, reader: Callable[[], Table], file: str = "") -> None:
-        """Register a table, which its file's name finds too."""
-        if name in self._readers:
-            raise InputError(f"has two tables named '{name}'. Rename one.")
-        self._readers[name], self._descriptions[name] = cache(reader), description
-        for alias in (name, name.removeprefix("Table"), file, Path(file).stem):
-            self._aliases.setdefault(_loosely(alias), name)
+    def __init__(self, tables: Sequence[Listed]) -> None:
+        self.names = [table.name for table in tables]
+        if repeated := [name for name, times in Counter(self.names).items() if times > 1]:
+            raise InputError(f"has two tables named '{repeated[0]}'. Rename one.")
+        self._listed = {table.name: table for table in tables}
+        self.table = cache(lambda name: self._listed[name].read())
 
     def find(self, pattern: str) -> list[str]:
-        """The names of the tables that a name or pattern stands for."""
+        """The tables that a pattern stands for, or the one with that name, number or file."""
         if self.names == [""]:
             raise InputError("holds a single table with no name. Leave out `table`.")
-        if pattern not in self._readers and pattern and _loosely(pattern) in self._aliases:
-            return [self._aliases[_loosely(pattern)]]
+        for name, _, _, file in self._listed.values() if pattern not in self.names else ():
+            aliases = (name, name.removeprefix("Table"), file, Path(file).stem)
+            if pattern and _loosely(pattern) in map(_loosely, aliases):
+                return [name]
         return [self.names[index] for index in matching(pattern, self.names, "table")]
 
     def description(self, name: str) -> str:
         """What the index says of a table or, without that, what the table says of itself."""
         with suppress(InputError):  # A broken table matters only once it is chosen.
-            found = self._descriptions[name] or self.table(name).text.strip()
-            return found or self.table(name).columns[0].name
+            if found := self._listed[name].description or self.table(name).text.strip():
+                return found
+            column = self.table(name).columns[0]
+            return column.name or " ".join(column.qualifiers.values())
         return ""
-
-    def table(self, name: str) -> Table:
-        """The table of an exact name."""
-        return self._readers[name]()
 
 
 def _loosely(name: str) -> str:
@@ -132,20 +130,19 @@ def from_files(files: Files) -> Submission:
     if INDEX in files:
         with naming(INDEX):
             return from_documents(yaml_documents(decode(files[INDEX]())), files)
-    submission = Submission()
     names = [name for name in files if name.endswith(_SUFFIXES) and not name.startswith(".")]
-    stems = Counter(Path(name).stem for name in names)
-    for name in names:
-        title = Path(name).stem if stems[Path(name).stem] == 1 else name
-        submission.add(title, "", partial(_from_file, files, name, ""), name)
     if not names:
         raise InputError("holds no HEPData tables: no YAML, JSON or CSV files.")
-    return submission
+    stems = Counter(Path(name).stem for name in names)
+    titles = {name: Path(name).stem if stems[Path(name).stem] == 1 else name for name in names}
+    return Submission(
+        [Listed(titles[name], partial(_from_file, files, name, ""), file=name) for name in names]
+    )
 
 
 def from_documents(documents: list[Any], files: Files) -> Submission:
     """A YAML file: one table, a whole submission, or an index of the `files` beside it."""
-    submission = Submission()
+    tables = []
     for number, document in enumerate(documents, 1):
         keys = document.keys() if isinstance(document, dict) else set()
         is_inline = keys & {"dependent_variables", "independent_variables"}
@@ -154,18 +151,16 @@ def from_documents(documents: list[Any], files: Files) -> Submission:
             description = entry(document, "description", str, "")
             text, file = f"{name} {description}", entry(document, "data_file", str, "")
             inline = partial(table_forms.from_yaml, document, text)
-            reader = inline if is_inline else partial(_from_file, files, file, text)
-            submission.add(name, description, reader, file)
-    if not submission.names:
+            read = inline if is_inline else partial(_from_file, files, file, text)
+            tables.append(Listed(name, read, description, file))
+    if not tables:
         raise InputError("holds no HEPData table: there is no 'dependent_variables' in it.")
-    return submission
+    return Submission(tables)
 
 
 def single(name: str, table: Table) -> Submission:
     """A download of one table."""
-    submission = Submission()
-    submission.add(name, "", lambda: table)
-    return submission
+    return Submission([Listed(name, lambda: table)])
 
 
 def _from_file(files: Files, file: str, about: str) -> Table:

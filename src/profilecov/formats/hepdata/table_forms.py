@@ -11,6 +11,7 @@ from typing import Any
 from profilecov.errors import InputError, naming
 from profilecov.formats.fields import entry
 from profilecov.formats.plain.cells import Row, is_blank, is_figure, split_rows
+from profilecov.formats.tables.shifts import GENERIC
 from profilecov.formats.tables.table import Axis, Bin, Column, Quoted, Table, without_units
 
 _FIELD = r'^"?#: (name|description|table_doi|data_file|data_license|keyword [^:\n]*):'
@@ -76,21 +77,22 @@ def from_yaml(document: Any, text: str = "") -> Table:
             columns[-1].qualifiers[_scalar(qualifier, "name")] = value.strip()
         for item in entry(variable, "values", list):
             _append(columns[-1], item)
-    return Table(axes, columns, text)
+    return _table(axes, columns, text)
 
 
-def _as_submitted(errors: list[Quoted]) -> list[Quoted]:
+def _table(axes: list[Axis], columns: list[Column], text: str) -> Table:
     """The downloads call repeats of a label sys_1, sys_2, where we say sys[0], sys[1]."""
-    labels = {error.label for error in errors}
-
-    def renamed(label: str) -> str:
-        stem, _, number = label.rpartition("_")
-        is_run = re.fullmatch(r"[1-9]\d{0,3}", number) and stem not in labels
-        if is_run and labels >= {f"{stem}_{n}" for n in (1, 2, max(int(number) - 1, 1))}:
-            return f"{stem}[{int(number) - 1}]"
-        return label
-
-    return [error._replace(label=renamed(error.label)) for error in errors]
+    for column in columns:
+        labels = {error.label for row in column.errors for error in row}
+        stems = {label.removesuffix("_2") for label in labels} - labels
+        renamed = {}
+        for stem in filter(GENERIC.fullmatch, stems):
+            index = 0
+            while (label := f"{stem}_{index + 1}") in labels:
+                renamed[label], index = f"{stem}[{index}]", index + 1
+        for row in column.errors if renamed else ():
+            row[:] = [error._replace(label=renamed.get(error.label, error.label)) for error in row]
+    return Table(axes, columns, text)
 
 
 def is_json_download(document: Any) -> bool:
@@ -126,9 +128,8 @@ def from_json(document: dict[str, Any]) -> tuple[str, Table]:
             axis.bins.append(_bin(item))
         for column, item in zip(columns, items, strict=True):
             _append(column, item)
-            column.errors[-1] = _as_submitted(column.errors[-1])
     name, description = _scalar(document, "name"), _scalar(document, "description")
-    return name, Table(axes, columns, f"{name} {description}")
+    return name, _table(axes, columns, f"{name} {description}")
 
 
 def is_csv_download(text: str) -> bool:
@@ -159,7 +160,7 @@ def from_csv(text: str) -> tuple[str, Table]:
         raise InputError("its parts have different bins, so they are not one table. Split it.")
     name, description = fields.get("name", ""), fields.get("description", "")
     axes = parsed[0][0] if parsed else []
-    return name, Table(axes, [c for _, c in parsed], f"{name} {description}")
+    return name, _table(axes, [c for _, c in parsed], f"{name} {description}")
 
 
 def _is_header(row: Row, above: Sequence[Row]) -> bool:
@@ -200,13 +201,9 @@ def _column(qualifiers: dict[str, str], header: Row, *body: Row) -> tuple[list[A
             Axis(name, [Bin(**dict(zip(parts or ["value"], row, strict=True))) for row in rows])
         )
         index += len(parts) or 1
-    pairs = range(value + 1, width, 2)
-    labels = _as_submitted([Quoted(_label(heads[plus][:-1]), "") for plus in pairs])
+    labels = {plus: _label(heads[plus][:-1]) for plus in range(value + 1, width, 2)}
     errors = [
-        [
-            Quoted(e.label, cells[i][row], cells[i + 1][row])
-            for e, i in zip(labels, pairs, strict=True)
-        ]
+        [Quoted(label, cells[plus][row], cells[plus + 1][row]) for plus, label in labels.items()]
         for row in range(len(body))
     ]
     return axes, Column(heads[value], cells[value], errors, qualifiers)

@@ -7,12 +7,12 @@ from itertools import dropwhile
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.options import LoadOptions
 from profilecov.formats.plain.cells import Row, is_figure, number_at, unprotected
 from profilecov.formats.plain.sheet import ERROR, TITLE, VALUE, Sheet
 from profilecov.formats.plain.table import table_of_values
 from profilecov.formats.tables.bins import Side, counted, name_keys
-from profilecov.formats.tables.matrix import Matrix, entries, to_matrix
+from profilecov.formats.tables.matrix import Matrix, mirrored, to_matrix
 from profilecov.formats.tables.measurement import measurements
 from profilecov.formats.tables.table import Axis, Bin, Column, Table
 from profilecov.gaussian.arrays import Array
@@ -29,7 +29,7 @@ def find_matrix(sheet: Sheet, options: LoadOptions) -> Matrix | None:
         if set(name_keys(one)) == set(name_keys(other)) and len(rows) > 2 and not is_symmetric:
             axes = [Axis("", list(map(Bin, side))) for side in (one, other)]
             table = Table(axes, [Column(" ".join(sheet.heads[2:]), cells)], sheet.text)
-            return to_matrix(entries(table, LoadOptions()))
+            return to_matrix(table, options)
     return None if sheet.is_table else _laid_out(sheet, options)
 
 
@@ -62,7 +62,8 @@ def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
             )
     numbers = mirrored(square, options, certain=shape != "square")
     if shape != "square" and not (is_headed and starts[0] and size > 2) and not options.kind:
-        _check_diagonal(numbers, labels)
+        is_vouched = options.values is not None or extras or "covariance" in sheet.text.lower()
+        _check_diagonal(numbers, labels, is_vouched=bool(is_vouched))
     measurement = None
     if extras:
         rows = [
@@ -103,29 +104,19 @@ def _shape(body: Sequence[Row], above: Sequence[str], extras: int) -> tuple[str,
     return shape, starts + more
 
 
-def _check_diagonal(numbers: Array, labels: Sequence[str]) -> None:
+def _check_diagonal(numbers: Array, labels: Sequence[str], *, is_vouched: bool) -> None:
     """A triangle that lacks its diagonal has the shape of a smaller one that has it."""
     variances = np.diag(numbers)
     is_impossible = variances.min() < 0 or np.any(numbers**2 > 1.1 * np.outer(variances, variances))
     # A square of two rows that lacks a variance has its other entry twice.
     is_short = len(numbers) == 2 and numbers[0, 1] in variances
     starts_late = re.search(r"(?<!\d)2$", labels[0])
-    if (is_impossible or is_short or starts_late) and set(variances) not in ({1.0}, {100.0}):
+    # Only strong correlations between neighbours can pass for variances.
+    unit = 1 if (numbers % 1).any() else 100
+    are_strong = len(numbers) > 2 and unit / 10 <= variances.min() <= variances.max() < unit
+    is_doubtful = is_impossible or is_short or starts_late or (are_strong and not is_vouched)
+    if is_doubtful and set(variances) not in ({1.0}, {100.0}):
         raise InputError(
-            f"this triangle seems not to end in variances. {_NO_DIAGONAL} If it is a covariance "
+            f"this triangle may not end in variances. {_NO_DIAGONAL} If it is a covariance "
             "all the same, say so with `kind`."
         )
-
-
-def mirrored(square: Array, options: LoadOptions, *, certain: bool = False) -> Array:
-    """The whole matrix, if one of its triangles is empty."""
-    lower, upper = np.tril(square, -1), np.triu(square, 1)
-    if lower.any() == upper.any():
-        return square
-    if not (certain or options.kind or set(np.diag(square)) in ({1.0}, {100.0})):
-        raise Question(
-            "one triangle is all zeros, so this is either half of a matrix or a Cholesky factor. "
-            "If it is half, set `kind` to 'covariance'. If it is a factor L, save L Lᵀ instead.",
-            kind="covariance",
-        )
-    return square + lower.T + upper.T

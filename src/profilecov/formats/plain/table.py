@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,9 @@ def _is_text(cells: Sequence[str]) -> bool:
 
 def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
     """Values, with what names them before and their errors after."""
+    if sheet.heads and all(map(is_figure, sheet.heads)):  # Only a matrix is headed by numbers.
+        first = replace(sheet.body[0], line=sheet.body[0].line - 1, cells=sheet.heads)
+        sheet = Sheet([], [first, *sheet.body], sheet.prose)
     (heads, columns), lines = sheet.columns(), [row.line for row in sheet.body]
     if len(lines) == 1 and not (sheet.is_table or options.column or _is_text(columns[0])):
         axes = [Axis(NAME_AXIS, list(map(Bin, heads)))] if all(heads) else []

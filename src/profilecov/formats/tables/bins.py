@@ -18,6 +18,7 @@ NUMBERING = re.compile(
 )
 _EDGE = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 _RANGE = re.compile(rf"[\[(]? ?({_EDGE}) ?(?:-|–|to|TO|,) ?({_EDGE}) ?[\])]?")
+_DECORATION = re.compile(r"^bin[ _#]*(?=\d+$)|\$|\s*\[?[MGT]eV\]?$", re.IGNORECASE)
 _INFINITE = re.compile(r"([+-]?)\.?inf(inity)?", re.IGNORECASE)
 
 
@@ -43,7 +44,8 @@ class Side(NamedTuple):
         """Rows in a given order, with or without labels."""
         if names is None:
             return cls(size, None, [], list(range(size)))
-        return cls(size, tuple(names), name_keys(names), counted(name_keys(names)))
+        keys = name_keys(names)
+        return cls(size, tuple(names), keys, counted(list(map(undecorated, keys))))
 
     @classmethod
     def along(cls, axes: Sequence[Axis]) -> "Side":
@@ -51,11 +53,11 @@ class Side(NamedTuple):
         keys = list(dict.fromkeys(bin_keys(axes)))
         if all(map(is_numeric, keys)):
             keys.sort()
-        numbering = counted(keys)
+        numbering = counted(list(map(undecorated, keys)))
         # A histogram numbers its bins by edges: from 0.5 to 1.5 or, if it says so, from 1 to 2.
         if len(axes) == 1 and all(is_numeric(key) and key[0][-1] - key[0][0] == 1 for key in keys):
             numbering = counted(list(map(centre, keys)))
-            if re.search(r"\b(bin|index)", axes[0].name, re.IGNORECASE):
+            if re.search(r"\b(bin|index)|^(i|x|row)?$", axes[0].name, re.IGNORECASE):
                 numbering = numbering or counted([(key[0][:1],) for key in keys])
         return cls(len(keys), tuple(bin_name(axes, key) for key in keys), keys, numbering, False)
 
@@ -70,13 +72,22 @@ def label_key(label: str) -> tuple[float, ...] | str:
     label = " ".join(label.split())
     if not math.isnan(found := to_number(label)):
         return _rounded(found)
-    edges = _RANGE.fullmatch(label)
+    edges = _RANGE.fullmatch(label if label.startswith("-") else label.replace("--", "–"))
     return _rounded(*map(float, edges.groups())) if edges else label
 
 
 def name_keys(names: Sequence[str]) -> list[Key]:
     """The key of each bin that has a single label."""
     return [(label_key(name),) for name in names]
+
+
+def undecorated(key: Key) -> Key:
+    """A key with labels such as "Bin 3", "0-10 GeV" and "0 < pT < 10" as their numbers."""
+
+    def plain(label: str) -> tuple[float, ...] | str:
+        return label_key(re.sub("<[^<]+<=?", ",", _DECORATION.sub("", label)))
+
+    return tuple(plain(part) if isinstance(part, str) else part for part in key)
 
 
 def _edge(cell: str) -> float:

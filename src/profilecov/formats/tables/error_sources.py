@@ -52,6 +52,10 @@ def _by_bin(table: Table, measurement: Measurement) -> tuple[Side, list[list[Quo
     axes = [axis for axis in table.axes if axis not in sources[-1:]]
     if not sources:
         labels = [c.name if "%" in c.name else without_units(c.name) for c in table.columns]
+        distinct = (
+            each for each in (labels, *table.column_labels()) if len(set(each)) == len(each)
+        )
+        labels = next(distinct, labels)
         by_row = zip(*(column.cells for column in table.columns), strict=True)
         rows = [list(map(Quoted, labels, cells)) for cells in by_row]
     elif not axes:
@@ -84,6 +88,7 @@ def _columns_as_bins(table: Table, measurement: Measurement) -> Side:
     known = {key for alias in measurement.aliases for key in alias}
     for labels in table.column_labels():
         keys = bins.name_keys(labels)
-        if len(set(keys)) == len(keys) and (known & set(keys) or all(map(bins.is_numeric, keys))):
+        are_bins = known & set(keys) or all(bins.is_numeric(bins.undecorated(key)) for key in keys)
+        if are_bins and len(set(keys)) == len(keys):
             return Side.of(len(labels), labels)
     return Side.of(len(table.columns))

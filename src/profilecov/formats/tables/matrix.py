@@ -9,9 +9,17 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.options import LoadOptions
+from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.plain.cells import is_blank, number_at
-from profilecov.formats.tables.bins import Side, bin_keys, bin_name, name_keys
+from profilecov.formats.tables.bins import (
+    Key,
+    Side,
+    bin_keys,
+    bin_name,
+    counted,
+    name_keys,
+    undecorated,
+)
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.table import Axis, Column, Table, chosen_column
 from profilecov.gaussian.arrays import Array
@@ -67,23 +75,27 @@ def _sides(table: Table, *, square: bool) -> tuple[list[Axis], list[Axis]] | Non
     return same[0] if same else None if square else splits[0]
 
 
-def _column_bins(table: Table) -> list[str] | None:
-    """The bin of each column, if their headers or a qualifier name the bins of the rows."""
+def _column_bins(table: Table) -> list[Key] | None:
+    """The bin of each column, if their headers or a qualifier name or number those of the rows."""
     is_square = len(table.axes) == 1 and len(table.columns) == len(table) > 1
     if not is_square or any(column.has_errors for column in table.columns):
         return None
-    rows = set(bin_keys(table.axes))
-    return next(
-        (labels for labels in table.column_labels() if set(name_keys(labels)) == rows), None
-    )
+    rows = {undecorated(key): key for key in bin_keys(table.axes)}
+    for labels in table.column_labels():
+        keys = list(map(undecorated, name_keys(labels)))
+        if set(keys) == rows.keys():
+            return [rows[key] for key in keys]
+        if counted(keys) == list(range(len(rows))) and labels[0].lower().startswith("bin"):
+            return list(rows.values())
+    return None
 
 
 def entries(table: Table, options: LoadOptions) -> Entries:
     """Place a table's numbers by their bins. A pair of bins may be repeated."""
-    if labels := _column_bins(table):
+    if keys := _column_bins(table):
         column, rows = table.columns[0], Side.along(table.axes)
         columns, cells = rows, [cell for each in table.columns for cell in each.cells]
-        pairs = [(row, key) for key in name_keys(labels) for row in bin_keys(table.axes)]
+        pairs = [(row, key) for key in keys for row in bin_keys(table.axes)]
     elif sides := _sides(table, square=False):
         choice = next(iter(options.matrix_column), None) if table.columns[1:] else None
         column = chosen_column(table.columns, choice, ())
@@ -125,10 +137,26 @@ def _whole(numbers: Array, names: Sequence[str]) -> Array:
     return numbers
 
 
-def to_matrix(found: Entries) -> Matrix:
+def mirrored(square: Array, options: LoadOptions, *, certain: bool = False) -> Array:
+    """The whole matrix, if one of its triangles is empty."""
+    lower, upper = np.tril(square, -1), np.triu(square, 1)
+    if lower.any() == upper.any():
+        return square
+    if not (certain or options.kind or set(np.diag(square)) in ({1.0}, {100.0})):
+        raise Question(
+            "one triangle is all zeros, so this is either half of a matrix or a Cholesky factor. "
+            "If it is half, set `kind` to 'covariance'. If it is a factor L, save L Lᵀ instead.",
+            kind="covariance",
+        )
+    return square + lower.T + upper.T
+
+
+def to_matrix(table: Table, options: LoadOptions) -> Matrix:
     """A table that holds a whole matrix."""
+    found = entries(table, options)
     order = list(map(found.columns.keys.index, found.rows.keys))
-    return Matrix(_whole(found.numbers[:, order], found.rows.names or ()), found.rows, found.text)
+    numbers = _whole(found.numbers[:, order], found.rows.names or ())
+    return Matrix(mirrored(numbers, options), found.rows, found.text)
 
 
 def joined(pieces: Sequence[Entries], parts: Sequence[Measurement], whole: Measurement) -> Matrix:

@@ -85,27 +85,33 @@ class Measurement:
     def matched_rows(self, side: Side, option: str, what: str = "the matrix") -> list[int]:
         """For each bin of another table, the row of the same bin here. `option` named this one."""
         count = len(self.values)
-        only_counts = side.numbering is not None and not any(len(k[0]) == 2 for k in side.keys)
+        aliases = [self.names or (), *self.aliases, bins.name_keys(self.names or ())]
+        known = {key for alias in aliases for key in alias}
+        # Bins 1 to 5 may be any five of a longer list, so they are not looked up in one.
+        only_counts = bins.counted(side.keys) is not None
         if side.names is not None and (side.size == count or not only_counts):
-            aliases = (*self.aliases, bins.name_keys(self.names or ()))
-            for wanted, alias in [(side.names, self.names), *((side.keys, a) for a in aliases)]:
-                row_of = {key: row for row, key in enumerate(alias or ())}
+            plain = list(map(bins.undecorated, side.keys))
+            tries = [(side.names, aliases[0]), *((side.keys, alias) for alias in aliases[1:])]
+            if side.size == count or side.numbering is None:
+                tries += [(plain, list(map(bins.undecorated, alias))) for alias in aliases[1:]]
+            for wanted, alias in tries:
+                row_of = {key: row for row, key in enumerate(alias)}
                 if len(row_of) == count and len(row_of.keys() & set(wanted)) == side.size:
                     return [row_of[key] for key in wanted]
-        if side.numbering is None and self.names is not None:
-            known = {*self.names, *(key for alias in self.aliases for key in alias)}
+        shares_labels = any(key in known and not bins.is_numeric(key) for key in side.keys)
+        if self.names is not None and (side.numbering is None or shares_labels):
             pairs = zip(side.names or (), side.keys, strict=True)
             missing = [name for name, key in pairs if name not in known and key not in known]
             raise InputError(
                 f"{what} has bins {listing(missing or side.names or ())}, which `{option}` "
-                f"lacks or repeats: it has {listing(self.names)}."
+                f"lacks or repeats: it has {listing(self.names)}. Name the bins alike in both."
             )
         if side.size != count:
             raise InputError(
                 f"{what} has {side.size} rows, but `{option}` has {count}. "
                 "If it spans several tables or columns, give them all, in its order."
             )
-        if not (side.is_ordered or all(map(bins.is_numeric, side.keys))):
+        if not (side.is_ordered or side.numbering or all(map(bins.is_numeric, side.keys))):
             raise InputError(f"the bins of {what} have names. Name them in `{option}` too.")
         if not self.in_order:
             raise InputError(

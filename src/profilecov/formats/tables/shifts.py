@@ -17,6 +17,8 @@ from profilecov.gaussian.names import matching
 Errors: TypeAlias = dict[str, list[Quoted]]
 
 UNLABELLED = "error"
+# Labels that say so little that tables repeat them.
+GENERIC = re.compile(r"stat|syst?|error", re.IGNORECASE)
 PERCENT_MARK = re.compile(
     r"\s*[(\[](in )?\\?%[)\]]|\bin \\?%|(?<!\d)[\s_]\\?%$|per ?cent", re.IGNORECASE
 )
@@ -38,7 +40,7 @@ _OPPOSITES = [
 
 
 def labelled(rows: Sequence[Sequence[Quoted]], places: Sequence[str]) -> Errors:
-    """Each source's error in each bin. Errors that share a label become sys[0], sys[1]."""
+    """Each source's error in each bin. Repeats become sys[0], sys[1], or else jes_1, jes_2."""
     # HEPData pads short lists of errors with blank ones.
     rows = [[e for e in row if e.label or not is_blank(e.plus + (e.minus or ""))] for row in rows]
     counts = [Counter(error.label or UNLABELLED for error in row) for row in rows]
@@ -50,7 +52,7 @@ def labelled(rows: Sequence[Sequence[Quoted]], places: Sequence[str]) -> Errors:
         seen: Counter[str] = Counter()
         for error in row:
             label = error.label or UNLABELLED
-            name = f"{label}[{seen[label]}]" if label in repeated else label
+            name = _numbered(label, seen[label]) if label in repeated else label
             if name not in found:
                 found[name] = [absent] * len(rows)
             if count[label] != repeated.get(label, 1) or found[name][index] is not absent:
@@ -65,6 +67,17 @@ def labelled(rows: Sequence[Sequence[Quoted]], places: Sequence[str]) -> Errors:
         found[up] = [Quoted(label, _only_side(one), _only_side(other)) for one, other in pairs]
         found = {label if name == up else name: errors for name, errors in found.items()}
     return found
+
+
+def _numbered(label: str, index: int) -> str:
+    """The downloads number repeats as authors do, so only generic ones can be told for repeats."""
+    return f"{label}[{index}]" if GENERIC.fullmatch(label) else f"{label}_{index + 1}"
+
+
+def _respelled(label: str) -> str:
+    if found := re.fullmatch(r"(.*)\[(\d{1,4})]", label):
+        return f"{found[1]}_{int(found[2]) + 1}"
+    return re.sub(r"_([1-9]\d{0,3})$", lambda number: f"[{int(number[1]) - 1}]", label)
 
 
 def _only_side(error: Quoted) -> str:
@@ -93,8 +106,8 @@ def up_and_down(labels: Collection[str]) -> dict[str, tuple[str, str]]:
 
 
 def chosen(patterns: Sequence[str], labels: Sequence[str], skip: Collection[str] = ()) -> list[str]:
-    """The labels that match. sys[0] also answers to sys_1, as HEPData's downloads call it."""
-    renamed = [re.sub(r"\[(\d+)]$", lambda n: f"_{int(n[1]) + 1}", label) for label in labels]
+    """The labels that match. sys[0] and sys_1 answer to each other's spelling."""
+    renamed = list(map(_respelled, labels))
     found: list[int] = []
     for pattern in patterns:
         with suppress(InputError):

@@ -91,7 +91,7 @@ class Table:
         return len(self.columns[0].cells)
 
     def column_labels(self) -> list[list[str]]:
-        """The ways to label the columns, where each is a bin: by header, or by a qualifier."""
+        """The ways to label columns that are bins or sources: by header, or by a qualifier."""
         return [[without_units(column.name) for column in self.columns]] + [
             [re.sub(r"(?<=\d) [A-Za-z]+$", "", c.qualifiers.get(name, "")) for c in self.columns]
             for name in self.columns[0].qualifiers
