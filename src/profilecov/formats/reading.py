@@ -1,7 +1,9 @@
 """From the files that a call names, and its options, to a covariance or to central values."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from textwrap import shorten
@@ -176,8 +178,20 @@ def _tables(source: Source, patterns: Sequence[str] = ()) -> list[Item]:
     raise Question(
         "has several tables. Choose one with `table`, or several to stack them. For a matrix, "
         f"name the table of its `values` too:{listed}",
-        table=(names[0],),
+        **(_first_matrix(source) or {"table": (names[0],)}),
     )
+
+
+def _first_matrix(source: Submission) -> dict[str, tuple[str, ...]]:
+    """The options for a matrix that has as many rows as all the tables before it."""
+    with suppress(InputError):
+        for index, name in enumerate(source.names):
+            if re.search("cov|correlation", source.description(name), re.IGNORECASE):
+                matrix, before = _matrix(source.table(name), LoadOptions()), source.names[:index]
+                if matrix:
+                    fits = matrix.side.size == sum(len(source.table(each)) for each in before)
+                    return {"table": (name,), "values": tuple(before)} if fits else {}
+    return {}
 
 
 def _matrix(content: Any, options: LoadOptions) -> Matrix | None:

@@ -62,8 +62,8 @@ def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
             )
     numbers = mirrored(square, options, certain=shape != "square")
     if shape != "square" and not (is_headed and starts[0] and size > 2) and not options.kind:
-        is_vouched = options.values is not None or extras or "covariance" in sheet.text.lower()
-        _check_diagonal(numbers, labels, is_vouched=bool(is_vouched))
+        has_values = options.values is not None or bool(extras)
+        _check_diagonal(numbers, labels, is_vouched=has_values or "cov" in sheet.text.lower())
     measurement = None
     if extras:
         rows = [
@@ -94,12 +94,11 @@ def _shape(body: Sequence[Row], above: Sequence[str], extras: int) -> tuple[str,
     tries = [(shape, more) for more in (0, 1)[: 1 + is_label] for shape in shapes]
     shape, more = min(tries, key=lambda each: np.sum(counts - each[1] != shapes[each[0]]))
     for index in np.flatnonzero(counts - more != shapes[shape])[:1]:
+        hint = f" {_NO_DIAGONAL}" if counts.max() == size - 1 else ""
         raise InputError(
             f"is not a square or triangular matrix: it has {size} rows, and line "
-            f"{body[index].line} has {counts[index]} numbers. Start any title or note with #. If "
-            "it is a table of uncertainties, head its values 'value' or name them in `column`."
-            + f" {_NO_DIAGONAL}"
-            * bool(counts.max() == size - 1)
+            f"{body[index].line} has {counts[index]} numbers. Start any title or note with #. In "
+            f"a table of uncertainties, head the values 'value' or name them in `column`.{hint}"
         )
     return shape, starts + more
 

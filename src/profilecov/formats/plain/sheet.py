@@ -59,30 +59,39 @@ def to_sheet(text: str) -> Sheet:
     data = data or [i for i, row in enumerate(content) if any(map(is_figure, row.filled[1:]))]
     if not data:
         raise InputError("holds no matrix and no table of values that profilecov can recognise.")
-    start, end = data[0], data[-1] + 1
-    # The tip of a labelled triangle looks like a title or a note.
-    figures = [sum(map(is_figure, row.filled[-4:])) for row in content]
-    if not is_figure(content[start].filled[0]):
-        start -= start > 0 and figures[start - 1 : end][:3] in ([1, 2], [1, 2, 3])
-        end += figures[start : end + 1][-3:] in ([2, 1], [3, 2, 1]) and end < len(content)
-    # Rows of words with the cells of their neighbours are spoiled data, not titles or notes.
-    while end < len(content) and _is_like(content[end - 1], content[end]):
-        end += 1
-    for index, row in enumerate(content[:start]):
-        is_as_wide = len(row.filled) == len(content[data[0]].filled)
-        if is_as_wide and row.line + 1 == content[index + 1].line:
-            start = index + 1 if any(map(VALUE.fullmatch, row.filled)) else start
-
+    start, end = _extent(content, data[0], data[-1] + 1)
     body, above = content[start:end], [row for row in rows if row.line < content[start].line]
     nearest = [*content[:start][-1:], *above[-1:]]  # The second may be a comment.
     headers = [row for row in nearest if _fits(row, body)]
     header = max(headers, key=lambda row: _names_columns(_uncommented(row)), default=None)
-    is_headed = header and not header.is_comment and len(header.filled) == len(body[0].filled)
+    widths = {len(row.filled) for row in body[:2]}
+    is_headed = header and not header.is_comment and widths == {len(header.filled)}
     if not is_headed and body[1:] and _is_header(body[0], body[1:]):
         header = body.pop(0)
     inside = {*body, None if header and header.is_comment else header}
     heads = list(map(unprotected, _uncommented(header))) if header else []
     return Sheet(heads, body, [row for row in rows if row not in inside])
+
+
+def _extent(rows: Sequence[Row], first: int, end: int) -> tuple[int, int]:
+    """The range of the data, widened by rows that only look like a title or a note."""
+    start = first
+    if not is_figure(rows[first].filled[0]):  # The tip of a labelled triangle has one number.
+        figures = [sum(map(is_figure, row.filled[-4:])) for row in rows]
+        is_headed = end > first + 1 and _is_header(rows[first], rows[first + 1 : end])
+        if first and not is_headed and figures[first - 1 : end][:3] in ([1, 2], [1, 2, 3]):
+            start -= 1
+        if end < len(rows) and figures[start : end + 1][-3:] in ([2, 1], [3, 2, 1]):
+            end += 1
+    # Rows of words with the cells of their neighbours are spoiled data.
+    while end < len(rows) and _is_like(rows[end - 1], rows[end]):
+        end += 1
+    for index, row in enumerate(rows[:start]):
+        is_as_wide = len(row.filled) == len(rows[first].filled)
+        is_adjacent = row.line + 1 == rows[index + 1].line
+        if is_as_wide and is_adjacent and any(map(VALUE.fullmatch, row.filled)):
+            start = index + 1
+    return start, end
 
 
 def _names_columns(heads: Sequence[str]) -> bool:

@@ -45,7 +45,7 @@ class Side(NamedTuple):
         if names is None:
             return cls(size, None, [], list(range(size)))
         keys = name_keys(names)
-        return cls(size, tuple(names), keys, counted(list(map(undecorated, keys))))
+        return cls(size, tuple(names), keys, counted(undecorated(keys)))
 
     @classmethod
     def along(cls, axes: Sequence[Axis]) -> "Side":
@@ -53,7 +53,7 @@ class Side(NamedTuple):
         keys = list(dict.fromkeys(bin_keys(axes)))
         if all(map(is_numeric, keys)):
             keys.sort()
-        numbering = counted(list(map(undecorated, keys)))
+        numbering = counted(undecorated(keys))
         # A histogram numbers its bins by edges: from 0.5 to 1.5 or, if it says so, from 1 to 2.
         if len(axes) == 1 and all(is_numeric(key) and key[0][-1] - key[0][0] == 1 for key in keys):
             numbering = counted(list(map(centre, keys)))
@@ -81,13 +81,13 @@ def name_keys(names: Sequence[str]) -> list[Key]:
     return [(label_key(name),) for name in names]
 
 
-def undecorated(key: Key) -> Key:
-    """A key with labels such as "Bin 3", "0-10 GeV" and "0 < pT < 10" as their numbers."""
+def undecorated(keys: Sequence[Key]) -> list[Key]:
+    """Keys with labels such as "Bin 3", "0-10 GeV" and "0 < pT < 10" as their numbers."""
 
     def plain(label: str) -> tuple[float, ...] | str:
         return label_key(re.sub("<[^<]+<=?", ",", _DECORATION.sub("", label)))
 
-    return tuple(plain(part) if isinstance(part, str) else part for part in key)
+    return [tuple(plain(part) if isinstance(part, str) else part for part in key) for key in keys]
 
 
 def _edge(cell: str) -> float:

@@ -88,7 +88,7 @@ def _columns_as_bins(table: Table, measurement: Measurement) -> Side:
     known = {key for alias in measurement.aliases for key in alias}
     for labels in table.column_labels():
         keys = bins.name_keys(labels)
-        are_bins = known & set(keys) or all(bins.is_numeric(bins.undecorated(key)) for key in keys)
+        are_bins = known & set(keys) or all(map(bins.is_numeric, bins.undecorated(keys)))
         if are_bins and len(set(keys)) == len(keys):
             return Side.of(len(labels), labels)
     return Side.of(len(table.columns))

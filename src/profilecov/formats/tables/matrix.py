@@ -80,9 +80,9 @@ def _column_bins(table: Table) -> list[Key] | None:
     is_square = len(table.axes) == 1 and len(table.columns) == len(table) > 1
     if not is_square or any(column.has_errors for column in table.columns):
         return None
-    rows = {undecorated(key): key for key in bin_keys(table.axes)}
+    rows = dict(zip(undecorated(bin_keys(table.axes)), bin_keys(table.axes), strict=True))
     for labels in table.column_labels():
-        keys = list(map(undecorated, name_keys(labels)))
+        keys = undecorated(name_keys(labels))
         if set(keys) == rows.keys():
             return [rows[key] for key in keys]
         if counted(keys) == list(range(len(rows))) and labels[0].lower().startswith("bin"):

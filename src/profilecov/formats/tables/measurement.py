@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -85,19 +86,18 @@ class Measurement:
     def matched_rows(self, side: Side, option: str, what: str = "the matrix") -> list[int]:
         """For each bin of another table, the row of the same bin here. `option` named this one."""
         count = len(self.values)
-        aliases = [self.names or (), *self.aliases, bins.name_keys(self.names or ())]
-        known = {key for alias in aliases for key in alias}
+        aliases = [*self.aliases, bins.name_keys(self.names or ())]
+        known = {*(self.names or ()), *(key for alias in aliases for key in alias)}
+        tries: list[tuple[Sequence[Any], Sequence[Any]]] = []
         # Bins 1 to 5 may be any five of a longer list, so they are not looked up in one.
-        only_counts = bins.counted(side.keys) is not None
-        if side.names is not None and (side.size == count or not only_counts):
-            plain = list(map(bins.undecorated, side.keys))
-            tries = [(side.names, aliases[0]), *((side.keys, alias) for alias in aliases[1:])]
-            if side.size == count or side.numbering is None:
-                tries += [(plain, list(map(bins.undecorated, alias))) for alias in aliases[1:]]
-            for wanted, alias in tries:
-                row_of = {key: row for row, key in enumerate(alias)}
-                if len(row_of) == count and len(row_of.keys() & set(wanted)) == side.size:
-                    return [row_of[key] for key in wanted]
+        if side.size == count or bins.counted(side.keys) is None:
+            tries += [(side.names or (), self.names or ()), *((side.keys, a) for a in aliases)]
+        if side.size == count or side.numbering is None:
+            tries += [(bins.undecorated(side.keys), bins.undecorated(a)) for a in aliases]
+        for wanted, alias in tries:
+            row_of = {key: row for row, key in enumerate(alias)}
+            if len(row_of) == count and len(row_of.keys() & set(wanted)) == side.size:
+                return [row_of[key] for key in wanted]
         shares_labels = any(key in known and not bins.is_numeric(key) for key in side.keys)
         if self.names is not None and (side.numbering is None or shares_labels):
             pairs = zip(side.names or (), side.keys, strict=True)
@@ -165,10 +165,16 @@ def _measurement(
         found, unmarked = found.with_errors(quoted, at, options.ignore, options.percent)
         if options.percent is None:
             _ask_percent(found, unmarked, table.text, column.name)
-    if not table.axes:
-        is_named = len(table) == 1 and not table.lines and without_units(column.name)
-        return replace(found, names=(is_named,) if is_named else None)
+    if table.axes:
+        return _with_bins(found, table, rows, numbering)
+    name = without_units(column.name)
+    return replace(found, names=(name,)) if name and len(table) == 1 and not table.lines else found
 
+
+def _with_bins(
+    found: Measurement, table: Table, rows: Sequence[int], numbering: Sequence[Column]
+) -> Measurement:
+    """With the names of the bins, and the other ways to refer to them."""
     axes = [Axis(axis.name, [axis.bins[row] for row in rows]) for axis in table.axes]
     naming = [axis for axis in axes if not _gives_centres(axis, axes)]
     keys = bins.bin_keys(naming)
