@@ -56,3 +56,9 @@ def use_optimizer():
     before = pyhf.get_backend()
     yield lambda optimizer=None: pyhf.set_backend(BACKEND, optimizer or pc.Optimizer())
     pyhf.set_backend(*before)
+
+
+@pytest.fixture
+def mutable_tensors(use_optimizer):
+    """pyhf on NumPy for a test that edits a model's arrays in place, which JAX forbids."""
+    pyhf.set_backend("numpy")
