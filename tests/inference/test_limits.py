@@ -253,3 +253,18 @@ def test_the_contour_separates_the_excluded_patches():
     np.testing.assert_array_equal(table.excluded, table.observed < 1)
     np.testing.assert_array_equal(table.excluded, table.sigmas[:, 0] > table.threshold)
     np.testing.assert_array_equal(table.expected < 1, table.sigmas[:, 1:] > table.threshold)
+
+
+@pytest.mark.parametrize("observed", [(40, 12), (70, 45)])
+def test_a_model_with_custom_modifiers_is_tested_like_its_plain_twin(observed):
+    builder, applier = pyhf.modifiers.histfactory_set["normfactor"]
+    own = {**pyhf.modifiers.histfactory_set, "normfactor": (builder, type("Own", (applier,), {}))}
+    spec = search(observed)
+    model, data = built(spec, poi_name="mu", modifier_set=own)
+    for function in (pc.upper_limit, pc.significance):
+        found, plain = function(model, data=data), function(spec)
+        assert found.observed == pytest.approx(plain.observed, rel=1e-5)
+        assert found.expected == pytest.approx(plain.expected, rel=1e-5)
+    assert pc.hypotest(model, data=data).cls == pytest.approx(pc.hypotest(spec).cls, rel=1e-5)
+    with pytest.raises(pc.UnsupportedModelError, match="Toys"):
+        pc.hypotest(model, data=data, toys=100)

@@ -124,3 +124,26 @@ def test_a_patchset_by_toys():
     table = pc.upper_limits(background, **options)
     assert table.cls == pytest.approx([pc.hypotest(background, **options).cls])
     assert table.observed == pytest.approx([pc.upper_limit(background, **options).observed])
+
+
+def test_toys_look_past_the_turn_of_a_formula():
+    """The yields come back as c grows, so the profile's slope need not point to its minimum."""
+    signal, other, background = np.array([[4.0, 0.0], [0.0, 1.5], [2.0, 1.0]])
+    samples = [
+        sample("s", signal.tolist(), factor("mu")),
+        sample("t", other.tolist(), factor("c")),
+        sample("b", background.tolist()),
+    ]
+    spec, value = workspace({"a": ([3, 0], samples)}, poi="c"), 2.0
+    found = pc.hypotest(spec, value, define={"mu": "c*(c - 2.5)**2"}, toys=4000, seed=1)
+
+    def yields(c):
+        return np.multiply.outer(c * (c - 2.5) ** 2, signal) + np.outer(c, other) + background
+
+    counts, grid = np.mgrid[:25, :20].reshape(2, -1).T, np.arange(6001) / 1000
+    nll = yields(grid).sum(axis=1) - counts @ np.log(yields(grid)).T
+    q = 2 * (nll[:, 2000] - nll.min(axis=1)) * (grid[nll.argmin(axis=1)] <= value)
+    observed = q[(counts == [3, 0]).all(axis=1)].item()
+    for share, c in ((found.clsb, value), (found.clb, 0.0)):
+        exact = poisson.pmf(counts, yields(np.array([c]))).prod(axis=1) @ (q >= observed - 1e-6)
+        assert share == pytest.approx(exact, abs=4 * math.sqrt(exact * (1 - exact) / 4000))

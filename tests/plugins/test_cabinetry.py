@@ -242,24 +242,18 @@ def test_significance_of_another_parameter_with_other_settings():
     assert_alike(found, theirs.significance(model, data, **options, **TIGHT), 1e-3)
 
 
-def test_cabinetry_tests_a_custom_model_and_leaves_nothing_changed():
-    (model, data), backend = custom(), pyhf.get_backend()
-    with pytest.warns(pc.FallbackWarning, match="own significance") as caught:
-        assert ours.significance(model, data) == theirs.significance(model, data)
-    assert caught[0].filename == __file__
-    with pytest.warns(pc.FallbackWarning), pytest.raises(ValueError, match="not be the same"):
-        ours.limit(model, data, poi_name="k", bracket=(1, 1))
-    assert (pyhf.get_backend(), model.config.poi_name) == (backend, "mu")
+def test_the_significance_of_a_custom_model_is_cabinetrys():
+    model, data = custom()
+    assert_alike(ours.significance(model, data), theirs.significance(model, data, **TIGHT), 1e-3)
 
 
 def test_the_limit_of_a_custom_model_is_that_of_its_plain_twin():
     samples = [sample("s", [20], factor("mu")), sample("b", [50], normsys("xs", 1.05, 0.95))]
     spec = workspace({"c": ([58], samples)})
     model, data = built(spec, poi_name="mu", modifier_set=squared("normfactor"))
-    with pytest.warns(pc.FallbackWarning):
-        found = ours.limit(model, data, bracket=(0.5, 2), confidence_level=0.9, poi_tolerance=1e-3)
+    found = ours.limit(model, data, confidence_level=0.9)
     plain = ours.limit(*built(spec, poi_name="mu"), confidence_level=0.9)
-    assert_allclose(np.hstack(found[:2]), np.hstack(plain[:2]) ** 0.5, atol=1e-3)
+    assert_allclose(np.hstack(found[:2]), np.hstack(plain[:2]) ** 0.5, atol=1e-4)
 
 
 def test_an_unused_parameter_counts_as_fixed(caplog):

@@ -1,5 +1,6 @@
 """A pyhf model taken through its own `logpdf`, with none of our likelihood."""
 
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +17,23 @@ from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 
 
-def pyhf_black_box(model: Any, data: Any) -> BlackBox:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PyhfBlackBox(BlackBox):
+    """A black box that also knows its data, and what data to expect."""
+
+    model: Any
+    data: Array
+
+    def with_data(self, data: Array) -> "PyhfBlackBox":
+        """The same model and settings on other data."""
+        return replace(pyhf_black_box(self.model, data), settings=self.settings)
+
+    def expected_data(self, x: Array) -> Array:
+        """The expected counts, then the expected auxiliary data."""
+        return as_array(self.model.expected_data(pyhf.tensorlib.astensor(x)))
+
+
+def pyhf_black_box(model: Any, data: Any) -> PyhfBlackBox:
     """The model on the given data, or without any on its Asimov data."""
     if getattr(model, "batch_size", None) is not None:
         raise InputError("This model is batched. Build it without batch_size.")
@@ -60,7 +77,9 @@ def pyhf_black_box(model: Any, data: Any) -> BlackBox:
     identity = _channel_ids(model, data) if is_binned else function_id(names, settings, nll)
     if outline := getattr(getattr(model, "constraint_model", None), "outline", None):
         identity |= outline.data_ids  # `constrain` has added a measurement's data.
-    return BlackBox(names, settings, nll, identity, pois, constraints, edges)
+    return PyhfBlackBox(
+        names, settings, nll, identity, pois, constraints, edges, model=model, data=data
+    )
 
 
 def _channel_ids(model: Any, data: Array) -> frozenset[str]:

@@ -27,7 +27,7 @@ class Asymptotics:
         self._fits, self._tilde = fits, fits.test_stat == "qtilde"
         (self.background,), (nll,) = fits.hypotheses(0.0)
         fits.require_possible(0.0, nll)
-        self._asimov_data, nll = fits.asimov(self.background)
+        self._asimov_data, nll = fits.model.asimov(self.background)
         self._asimov_origin = Node(0.0, nll, 0.0, self.background)
         self._sigma = fits.rough_error()
         self._nodes: tuple[dict[float, Node], dict[float, Node]] = ({}, {})

@@ -110,7 +110,10 @@ class _ToyFitter:
         held = refit([self.index], np.tile(tested, (len(data), 1)), data)
         q, possible = np.where(np.isnan(held.nll), np.nan, 0.0), np.isfinite(held.nll)
         # The slope tells on which side μ̂ lies. On one side the statistic is zero by definition.
-        rows = np.isinf(held.nll) | (possible & (side * held.gradient[:, self.index] > 0))
+        # But a formula that turns has another minimum, of which the slope says nothing.
+        may_turn = len(self.likelihood.model.quantities) > len(self.likelihood.names)
+        counts = may_turn | (side * held.gradient[:, self.index] > 0)
+        rows = np.isinf(held.nll) | (possible & counts)
         if rows.any():
             starts = np.where(possible[:, None], held.x + truths - tested, truths)
             free = refit([], starts[rows], data[rows])
@@ -130,6 +133,7 @@ def distributions(
         fits.require_possible(strength, nll)
     discovery = fits.test_stat == "q0"
     observed = fits.statistic(0.0, nlls[1]) if discovery else fits.statistic(value, nlls[0])
+    assert isinstance(fits.likelihood, CompiledLikelihood)
     likelihood = fits.likelihood.detached()
     task = _ToyFitter(
         likelihood, fits.settings, fits.best, fits.index, truths, discovery, plan.seed

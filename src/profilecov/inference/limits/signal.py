@@ -12,8 +12,8 @@ from profilecov.fitting.minimum import Minima
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.nll import Nll
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.fittable import Fittable
+from profilecov.inference.limits.models import tested_model
 
 _LOWER = 1e-6
 _FAR = 50.0  # The rise of −ln L at 10σ.
@@ -27,8 +27,9 @@ class SignalFits:
     end, which could only cut a limit short.
     """
 
-    def __init__(self, likelihood: CompiledLikelihood, poi: str | None, test_stat: str) -> None:
+    def __init__(self, likelihood: Fittable, poi: str | None, test_stat: str) -> None:
         likelihood = likelihood.measuring(poi)
+        self.model = tested_model(likelihood)
         indices = likelihood.choose(poi)
         if len(indices) > 1:
             raise InputError(
@@ -54,16 +55,11 @@ class SignalFits:
 
     def rough_error(self) -> float:
         """μ's profiled error, as a first guess. Where the likelihood is flat it is merely large."""
-        free, widths = ~self.settings.fixed, self.likelihood.model.widths
+        free, widths = ~self.settings.fixed, self.model.widths
         with numerics():
             column = Preconditioner.of(self.best, free, widths).columns(np.array([self.index]))
         variance = float(column[self.index, 0])
         return math.sqrt(variance) if 0 < variance < math.inf else 1.0
-
-    def asimov(self, x: Array) -> tuple[Array, float]:
-        """The data expected at x, and their least −ln L, which needs no fit: it is at x."""
-        data = self.likelihood.expected_data(x)
-        return data, float(Nll.on(self.likelihood.model, data).constant[0])
 
     def at(
         self,
@@ -78,20 +74,9 @@ class SignalFits:
 
         A `rough` fit may fail, or end in a local minimum.
         """
-        held, data = np.array([*values, *other_values], dtype=float), None
-        if len(other_values):
-            data = np.repeat(
-                [self.likelihood.data, other_data], [len(values), len(other_values)], 0
-            )
-        found = self.likelihood.refit(
-            self.best,
-            np.array([self.index]),
-            held[:, None],
-            starts=starts,
-            settings=self.settings,
-            search=not rough,
-            data=data,
-        )
+        held = [*values, *other_values]
+        how = {"starts": starts, "settings": self.settings, "search": not rough}
+        found = self.model.refit(self.best, self.index, (values, other_values), other_data, **how)
         if not rough and (failed := np.flatnonzero(np.isnan(found.nll))).size:
             with naming(self.likelihood.label):
                 row = int(failed[0])
@@ -152,13 +137,8 @@ class SignalFits:
 
     def few_events(self, x: Array, value: float) -> list[str]:
         """A note if the bins that are sensitive to a signal of `value` have little background."""
-        bins, yields = self.likelihood.model.bin_count, []
-        for strength in (0.0, value):
-            point = x.copy()
-            point[self.index] = strength
-            with numerics():
-                yields.append(self.likelihood.model.expected_data(point)[:bins])
-        background, total = yields
+        is_signal = np.arange(len(x)) == self.index
+        background, total = (self.model.yields(np.where(is_signal, mu, x)) for mu in (0.0, value))
         weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + 1e-300)
         if not weights @ background < _FEW_EVENTS * weights.sum():
             return []

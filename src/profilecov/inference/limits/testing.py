@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from profilecov.errors import InputError
-from profilecov.inference.adapters import as_compiled
+from profilecov.inference.adapters import as_compiled, as_fittable
+from profilecov.inference.fittable import Fittable
 from profilecov.inference.limits import formulas
 from profilecov.inference.limits.asymptotic import Asymptotics
 from profilecov.inference.limits.empirical import Distributions, ToyPlan, distributions, toy_limits
@@ -55,7 +56,7 @@ def hypotest(
         Where to fit the toys, as for `fit_many`, and whether to show a progress bar.
     """
     value, plan = checked_value(value), toy_plan(toys, seed, executor, progress)
-    fits = SignalFits(as_compiled(source, **options), poi, checked_statistic(test_stat))
+    fits = SignalFits(_likelihood(source, plan, options), poi, checked_statistic(test_stat))
     if plan:
         return toy_test(fits, value, plan)
     asymptotics = Asymptotics(fits)
@@ -106,7 +107,7 @@ def upper_limit(
     """
     plan = toy_plan(toys, seed, executor, progress)
     level = checked_level(level, plan)
-    fits = SignalFits(as_compiled(source, **options), poi, checked_statistic(test_stat))
+    fits = SignalFits(_likelihood(source, plan, options), poi, checked_statistic(test_stat))
     asymptotics = Asymptotics(fits)
     limits = asymptotics.limits(level)
     trace, error, record = partial(_trace, asymptotics, limits), 0.0, None
@@ -157,12 +158,12 @@ def significance(
         As for `hypotest`.
     """
     value, plan = checked_value(value), toy_plan(toys, seed, executor, progress)
-    fits = SignalFits(as_compiled(source, **options), poi, "q0")
+    fits = SignalFits(_likelihood(source, plan, options), poi, "q0")
     if plan:
         return distributions(fits, value, plan, partial(_toy_significance, fits, value))
     (signal, _), (signal_nll, nll) = fits.hypotheses(value, 0.0)
     fits.require_possible(value, signal_nll)
-    asimov_data, least = fits.asimov(signal)
+    asimov_data, least = fits.model.asimov(signal)
     rise = 2 * (fits.at([], asimov_data, [0.0], signal[None]).nll[0] - least)
     observed, expected = math.sqrt(fits.statistic(0.0, nll)), math.sqrt(max(rise, 0.0))
     notes = (*fits.notes(), *fits.few_events(signal, value))
@@ -184,6 +185,11 @@ def _toy_significance(fits: SignalFits, value: float, found: Distributions) -> S
     observed, expected = (max(0.0, -float(ndtri(p))) for p in (p_value, expected_p))
     figures = observed, p_value, expected, expected_p, found.tail_error(found.background, p_value)
     return Significance(fits.name, value, *figures, found.toys, tuple(notes))
+
+
+def _likelihood(source: Any, plan: ToyPlan | None, options: dict[str, Any]) -> Fittable:
+    """Only a compiled model can throw toys."""
+    return (as_compiled if plan else as_fittable)(source, **options)
 
 
 def toy_plan(

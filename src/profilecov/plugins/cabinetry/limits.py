@@ -1,14 +1,12 @@
 """cabinetry's limit and significance."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pyhf
 
-from profilecov.errors import FallbackWarning, InputError
+from profilecov.errors import InputError
 from profilecov.inference import limits
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.limits.formulas import BAND_NAMES
@@ -22,7 +20,6 @@ from profilecov.plugins.cabinetry.calls import (
     poi_index,
 )
 from profilecov.plugins.cabinetry.results import cabinetry_fit
-from profilecov.workspaces.pyhf_internals import with_own_config
 
 
 @failing_as_pyhf()
@@ -44,8 +41,6 @@ def limit(
 ) -> Any:
     """The asymptotic CLs limits from q̃, as a `cabinetry.fit.LimitResults`.
 
-    A model that cannot be compiled goes to cabinetry's own function, with a `FallbackWarning`.
-
     Parameters
     ----------
     confidence_level
@@ -53,7 +48,7 @@ def limit(
     poi_name
         The signal strength; by default the model's parameter of interest.
     bracket, poi_tolerance, maxsteps, strategy, maxiter, tolerance
-        These matter only to cabinetry's own function. Our search needs no range.
+        These change nothing: the search needs no range, and every fit converges fully.
     model, data, init_pars, fix_pars, par_bounds
         As for `fit`.
     """
@@ -64,11 +59,6 @@ def limit(
         raise InputError(
             f"confidence_level must lie between 0 and 1, as 0.95 does, not at {confidence_level!r}."
         )
-    if fittable.engine != "compiled":
-        search = {"bracket": bracket, "poi_tolerance": poi_tolerance, "maxsteps": maxsteps}
-        options = {"strategy": strategy, "maxiter": maxiter, "tolerance": tolerance, **search}
-        options["confidence_level"] = confidence_level
-        return _by_cabinetry(cabinetry.limit, model, data, poi, fittable, options)
     found = limits.upper_limit(fittable, poi=poi, level=1 - confidence_level)
     log.info("upper limit on %s at %g%% CL: %.4f", poi, 100 * confidence_level, found.observed)
     for band, value in zip(BAND_NAMES, found.expected, strict=True):
@@ -95,15 +85,11 @@ def significance(
 ) -> Any:
     """The asymptotic significance from q₀, as a `cabinetry.fit.SignificanceResults`.
 
-    The expected one is for a signal strength of one. The arguments are those of `limit`, and so
-    is the treatment of a model that cannot be compiled.
+    The expected one is for a signal strength of one. The arguments are those of `limit`.
     """
     cabinetry = cabinetry_fit()
     fittable = fittable_of(model, data, init_pars, fix_pars, par_bounds)
     poi = _signal_strength(model, poi_name, fittable)
-    if fittable.engine != "compiled":
-        options = {"strategy": strategy, "maxiter": maxiter, "tolerance": tolerance}
-        return _by_cabinetry(cabinetry.significance, model, data, poi, fittable, options)
     found = limits.significance(fittable, poi=poi)
     figures = found.p_value, found.observed, found.expected_p_value, found.expected
     log.info("observed p = %.4g, significance %.3f; expected p = %.4g, %.3f", *figures)
@@ -118,32 +104,3 @@ def _signal_strength(model: Any, poi_name: str | None, fittable: Fittable) -> st
     if fittable.settings.fixed[index]:
         raise InputError(f"'{name}' is fixed, so it cannot be tested. Free it with fix_pars.")
     return name
-
-
-def _by_cabinetry(
-    function: Callable[..., Any],
-    model: Any,
-    data: Any,
-    poi: str,
-    fittable: Fittable,
-    options: dict[str, Any],
-) -> Any:
-    """Call cabinetry, which changes the backend and the model, and leaves them so if it fails."""
-    warnings.warn(
-        f"This model cannot be compiled, so cabinetry's own {function.__name__} runs, slowly.",
-        FallbackWarning,
-        stacklevel=4,
-    )
-    settings, backend = fittable.settings, pyhf.get_backend()
-    try:
-        return function(
-            with_own_config(model),
-            data,
-            poi_name=poi,
-            init_pars=settings.inits.tolist(),
-            fix_pars=settings.fixed.tolist(),
-            par_bounds=np.column_stack([settings.lower, settings.upper]).tolist(),
-            **options,
-        )
-    finally:
-        pyhf.set_backend(*backend)

@@ -1,0 +1,105 @@
+"""What a test needs of a model beyond its fits, whether it is compiled or only pyhf knows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from profilecov.errors import InputError
+from profilecov.fitting.minimum import Minima, Minimum
+from profilecov.fitting.threads import numerics
+from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.nll import Nll
+from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.fittable import Fittable
+
+if TYPE_CHECKING:
+    from profilecov.inference.blackbox.pyhf_logpdf import PyhfBlackBox
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A compiled likelihood, which fits any mixture of data sets at once."""
+
+    likelihood: CompiledLikelihood
+
+    @property
+    def widths(self) -> Array:
+        """The width of each parameter's prior."""
+        return self.likelihood.model.widths
+
+    def yields(self, x: Array) -> Array:
+        """The expected counts."""
+        model = self.likelihood.model
+        with numerics():
+            return model.expected_data(x)[: model.bin_count]
+
+    def asimov(self, x: Array) -> tuple[Array, float]:
+        """The data expected at x, and their least −ln L, which needs no fit: it is at x."""
+        data = self.likelihood.expected_data(x)
+        return data, float(Nll.on(self.likelihood.model, data).constant[0])
+
+    def refit(
+        self,
+        near: Minimum,
+        index: int,
+        values: Sequence[Sequence[float]],
+        other_data: Any,
+        **how: Any,
+    ) -> Minima:
+        """Hold a parameter at `values[0]` on the observed data, and at `values[1]` on others."""
+        data = None
+        if len(values[1]):
+            data = np.repeat([self.likelihood.data, other_data], list(map(len, values)), 0)
+        held = np.concatenate(values)[:, None]
+        return self.likelihood.refit(near, np.array([index]), held, data=data, **how)
+
+
+@dataclass(frozen=True)
+class Uncompiled:
+    """The same for a model with custom parts, through pyhf's `logpdf`."""
+
+    likelihood: "PyhfBlackBox"
+
+    @property
+    def widths(self) -> Array:
+        return np.full(len(self.likelihood.names), np.inf)
+
+    def yields(self, x: Array) -> Array:
+        return self.likelihood.expected_data(x)[: self.likelihood.model.config.nmaindata]
+
+    def asimov(self, x: Array) -> tuple[Array, float]:
+        data = self.likelihood.expected_data(x)
+        return data, self.likelihood.with_data(data).nll(x)
+
+    def refit(
+        self,
+        near: Minimum,
+        index: int,
+        values: Sequence[Sequence[float]],
+        other_data: Any,
+        *,
+        starts: Array | None,
+        **how: Any,
+    ) -> Minima:
+        other = self.likelihood.with_data(other_data) if len(values[1]) else self.likelihood
+        split = (None, None) if starts is None else np.split(starts, [len(values[0])])
+        return Minima.joined(
+            [
+                box.refit(near, np.array([index]), np.reshape(held, (-1, 1)), starts=own, **how)
+                for box, held, own in zip((self.likelihood, other), values, split, strict=True)
+            ]
+        )
+
+
+def tested_model(likelihood: Fittable) -> Compiled | Uncompiled:
+    """The model of a likelihood that can say what data to expect."""
+    if isinstance(likelihood, CompiledLikelihood):
+        return Compiled(likelihood)
+    if likelihood.engine == "minuit":
+        raise InputError(
+            "A Minuit does not say what data to expect without a signal, which a test needs. Give "
+            "a workspace or a pyhf.Model, or take an interval from Profile."
+        )
+    return Uncompiled(likelihood)  # type: ignore[arg-type]
