@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from models import patchset
+from models import factor, patchset, sample, workspace
 from scipy.optimize import brentq
 from scipy.stats import poisson
 from searches import counting, search
