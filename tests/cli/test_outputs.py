@@ -97,3 +97,13 @@ def test_a_standard_output_that_takes_nothing(kind, options):
     assert result.returncode == 2
     assert result.stderr.startswith("Error: Standard output")
     assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("arguments", [["--version"], ["run", "--help"]])
+def test_help_on_a_full_standard_output(arguments):
+    with open("/dev/full", "wb") as full:
+        command = [sys.executable, "-m", "profilecov", *arguments]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 2
+    assert result.stderr.startswith("Error: Standard output cannot be written")

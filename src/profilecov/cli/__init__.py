@@ -1,5 +1,6 @@
 """Commands: parse, call, print. Each imports its work when it runs, so that help is instant."""
 
+import errno
 import io
 import sys
 import warnings
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from profilecov import __version__
-from profilecov.cli import bins, checks, covariances, impacts, limits, many, surrogates
+from profilecov.cli import bins, checks, covariances, impacts, limits, many, outputs, surrogates
 from profilecov.display import printable
 from profilecov.errors import ProfileCovError
 
@@ -22,6 +23,17 @@ class _Commands(click.Group):
         # A command also answers to the name of its function in Python.
         name = cmd_name.replace("_", "-")
         return super().get_command(ctx, "upper-limit" if name == "upper-limits" else name)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            # Click prints the help and the version itself, past the guard of `printing`.
+            if error.errno != errno.ENOSPC or error.filename is not None:
+                raise
+            failure = _BadInput(str(outputs.unprintable(error)))
+            failure.show()
+            sys.exit(failure.exit_code)
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):

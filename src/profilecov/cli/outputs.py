@@ -149,7 +149,12 @@ def printing() -> Iterator[None]:
         error = raised if isinstance(raised, OSError) else raised.__context__
         if not isinstance(error, OSError):
             raise
-        # Python would try what is left in the buffer again on exit, and change the status.
-        with suppress(OSError), open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
-        raise InputError(f"Standard output cannot be written: {error.strerror}.") from error
+        raise unprintable(error) from error
+
+
+def unprintable(error: OSError) -> InputError:
+    """Give up on standard output, and say why."""
+    # Python would try what is left in the buffer again on exit, and change the status.
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+    return InputError(f"Standard output cannot be written: {error.strerror}.")
