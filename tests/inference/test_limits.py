@@ -268,3 +268,8 @@ def test_a_model_with_custom_modifiers_is_tested_like_its_plain_twin(observed):
     assert pc.hypotest(model, data=data).cls == pytest.approx(pc.hypotest(spec).cls, rel=1e-5)
     with pytest.raises(pc.UnsupportedModelError, match="Toys"):
         pc.hypotest(model, data=data, toys=100)
+
+
+def test_a_formula_that_cannot_reach_zero_is_named_as_the_cause():
+    with pytest.raises(pc.FitError, match=r"'mu' at 0: A formula .* cannot reach it"):
+        pc.upper_limit(search((70, 45)), define={"mu": "0.2 + (c + 1)**2"})

@@ -35,6 +35,11 @@ class Compiled:
         with numerics():
             return model.expected_data(x)[: model.bin_count]
 
+    def is_defined(self, x: Array) -> bool:
+        """Whether every formula has a value."""
+        with numerics():
+            return bool(np.isfinite(self.likelihood.model.derived.extend(x[:, None])).all())
+
     def asimov(self, x: Array) -> tuple[Array, float]:
         """The data expected at x, and their least −ln L, which needs no fit: it is at x."""
         data = self.likelihood.expected_data(x)
@@ -68,6 +73,9 @@ class Uncompiled:
 
     def yields(self, x: Array) -> Array:
         return self.likelihood.expected_data(x)[: self.likelihood.model.config.nmaindata]
+
+    def is_defined(self, x: Array) -> bool:
+        return bool(np.isfinite(self.yields(x)).all())
 
     def asimov(self, x: Array) -> tuple[Array, float]:
         data = self.likelihood.expected_data(x)

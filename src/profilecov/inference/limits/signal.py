@@ -18,6 +18,11 @@ from profilecov.inference.limits.models import tested_model
 _LOWER = 1e-6
 _FAR = 50.0  # The rise of −ln L at 10σ.
 _FEW_EVENTS = 5.0
+_OUT_OF_REACH = (
+    "A formula has no value there, or cannot reach it within its parameters' bounds. A test needs "
+    "every value from zero, which stands for no signal. Choose another parameter with poi (--poi), "
+    "widen the bounds, or take an interval from Profile."
+)
 
 
 class SignalFits:
@@ -80,7 +85,10 @@ class SignalFits:
         if not rough and (failed := np.flatnonzero(np.isnan(found.nll))).size:
             with naming(self.likelihood.label):
                 row = int(failed[0])
-                raise FitError(f"With '{self.name}' at {held[row]:.4g}: {found.problems[row]}")
+                problem = found.problems[row]
+                if not self.model.is_defined(self._with(self.best.x, held[row])):
+                    problem = _OUT_OF_REACH
+                raise FitError(f"With '{self.name}' at {held[row]:.4g}: {problem}")
         if (lower := found.nll[: len(values)] < self.best.nll - _LOWER).any():
             start = found.x[np.flatnonzero(lower)[found.nll[: len(values)][lower].argmin()]]
             self.best = self.likelihood.minimize(replace(self.settings, inits=start))
@@ -135,10 +143,12 @@ class SignalFits:
             notes.append(f"The upper bound of '{name}', {given.upper[index]:g}, was lifted.")
         return notes
 
+    def _with(self, x: Array, value: float) -> Array:
+        return np.where(np.arange(len(x)) == self.index, value, x)
+
     def few_events(self, x: Array, value: float) -> list[str]:
         """A note if the bins that are sensitive to a signal of `value` have little background."""
-        is_signal = np.arange(len(x)) == self.index
-        background, total = (self.model.yields(np.where(is_signal, mu, x)) for mu in (0.0, value))
+        background, total = (self.model.yields(self._with(x, mu)) for mu in (0.0, value))
         weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + 1e-300)
         if not weights @ background < _FEW_EVENTS * weights.sum():
             return []
