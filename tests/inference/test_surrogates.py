@@ -261,3 +261,19 @@ def test_a_run_reuses_its_walk_and_is_as_accurate(tmp_path):
     source = SOURCES["few events"]()
     pc.save(pc.run(*source), tmp_path / "run.json")
     assert_follows(pc.Profile(*source), pc.load(tmp_path / "run.json", surrogate=True), 200)
+
+
+@pytest.mark.parametrize("pois", [["x"], ["x", "y"]])
+def test_a_minimum_behind_a_high_ridge_does_not_spoil_the_best_one(pois):
+    def cost(x, y):
+        return (2 * x * x + 4 * x - 6.5) ** 2 + ((x + 3.2) / 4) ** 2 + (y - x) ** 2
+
+    profile = pc.Profile(Minuit(cost, x=1, y=1), pois)
+    surrogate = pc.surrogate(profile)
+    for name in pois:
+        ends = surrogate.interval(name, 2)
+        assert profile.scan(name, ends) ** 0.5 == pytest.approx(2, abs=0.05)
+    (rival,) = profile.rivals
+    assert surrogate.accuracy == pytest.approx(
+        surrogate.chi2(rival.values) ** 0.5 - rival.rise**0.5
+    )

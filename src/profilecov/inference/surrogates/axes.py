@@ -60,7 +60,22 @@ class _Side:
 
     def table(self) -> Array:
         """The distances, heights and slopes, outwards."""
-        return np.array([(at, *self.known[at]) for at in sorted(self.known) if at <= self.end]).T
+        last = min(self.end, self.ridge)
+        return np.array([(at, *self.known[at]) for at in sorted(self.known) if at <= last]).T
+
+    @property
+    def ridge(self) -> float:
+        """The distance of a peak that is out of reach, and behind which the profile is in reach.
+
+        No map with one minimum can follow it down, and trying would only spoil the near side.
+        """
+        reach, peak = self.height(REACH**2), 0.0
+        for at, (height, _) in sorted(self.known.items()):
+            if height < reach < self.known[peak][0]:
+                return peak
+            if height > self.known[peak][0]:
+                peak = at
+        return math.inf
 
     def add(self, distance: float, rise: float, slope: float, bent: bool) -> None:
         self.tried.add(distance)
@@ -138,6 +153,9 @@ def own_profiles(profile: Profile, gaussian: Covariance) -> tuple[Splines, Sampl
         _spline(sides[2 * index], sides[2 * index + 1], best[index], errors[index])
         for index in range(size)
     )
+    for side in sides:
+        distances = side.sign * (samples.points - best)[:, side.index] / errors[side.index]
+        samples = samples.rows(~(distances > side.ridge))
     return splines, samples
 
 

@@ -14,6 +14,7 @@ from profilecov.gaussian.surrogate.result import PROMISED_ACCURACY
 from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.gaussian.surrogate.triangular import Term
 from profilecov.inference.profile import Profile, as_profile
+from profilecov.inference.profile.findings import RIVAL_WITHIN
 from profilecov.inference.surrogates.axes import own_profiles
 from profilecov.inference.surrogates.correction import corrected, steps, terms_of_degree
 from profilecov.inference.surrogates.frame import Frame
@@ -59,17 +60,20 @@ def _surrogate_of(profile: Profile) -> Surrogate:
     )
     joint = profile.expansion.joint()
     straightening, fresh = _grown(profile, joint.profiled)
+    errors, at_rivals = fresh.errors_of(straightening), np.zeros(0)
     if len(rivals):
         # No point drawn around the best fit need have come near another minimum.
-        fresh += measure(profile, rivals)
-    errors = fresh.errors_of(straightening)
+        found = measure(profile, rivals)
+        errors = np.append(errors, found.errors_of(straightening))
+        # Around a low one lie more than 5% of all the points within reach.
+        at_rivals = found.rows(found.rises < RIVAL_WITHIN).errors_of(straightening)
     contents = contents_of(joint)
     return Surrogate(
         profile.names,
         profile.values.copy(),
         profile.bounds.copy(),
         straightening,
-        accuracy=float(np.quantile(errors, 0.95, method="higher")),
+        accuracy=float(max([np.quantile(errors, 0.95, method="higher"), *at_rivals])),
         worst_error=float(errors.max()),
         checked=len(errors),
         data_ids=contents.data_ids,

@@ -29,7 +29,7 @@ _OUTLIER, _NEGLIGIBLE = 0.1, 5e-4
 _HIGHEST_RISE = 36.0
 # In σ: the misfit that a part of size 1 far out is worth.
 _FAR_RIDGE = 0.3
-_STEPS_PER_INPUT = 7
+_STEPS_PER_INPUT = 10
 _MOST_DIRECTIONS, _MOST_ITERATIONS, _DIFFERENCE = 8, 25, 1e-6
 
 
