@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 from iminuit import Minuit
 from locations import shared
-from models import built, case, differences, factor, pyhf_minuit, rich, sample, workspace
+from models import (
+    built,
+    case,
+    differences,
+    factor,
+    histosys,
+    normsys,
+    pyhf_minuit,
+    rich,
+    sample,
+    workspace,
+)
 from scipy.optimize import brentq
 
 import profilecov as pc
@@ -99,7 +110,7 @@ def test_a_profile_rises_from_the_lowest_minimum():
     assert profile(minuit.values["c"]) == pytest.approx(minuit.fval - minuit.fcn(profile.values))
 
 
-def test_a_lower_minimum_that_the_fit_missed_is_announced(monkeypatch):
+def test_a_lower_minimum_that_the_fit_missed_becomes_the_best_fit(monkeypatch):
     spec = case("two-branches")
     spec["channels"][0]["samples"][0]["modifiers"][0]["data"]["lo_data"] = [135.0, 0.0]
     lowest, honest = pc.Profile(spec, inits={"n": 1}), CompiledLikelihood.minimize
@@ -107,10 +118,9 @@ def test_a_lower_minimum_that_the_fit_missed_is_announced(monkeypatch):
         CompiledLikelihood, "minimize", lambda *given, **_: honest(*given, search=False)
     )
     profile = pc.Profile(spec, inits={"n": 1})
-    assert profile.best_fit["mu"] < 1 < lowest.best_fit["mu"]
-    with pytest.warns(UserWarning, match="lower than the fit's"):
-        assert profile.interval("mu") == pytest.approx(lowest.interval("mu"), abs=1e-5)
+    assert pc.from_pyhf(spec, inits={"n": 1}).values[0] < 1 < lowest.best_fit["mu"]
     assert profile.best_fit == pytest.approx(lowest.best_fit, abs=1e-5)
+    assert profile.interval("mu") == pytest.approx(lowest.interval("mu"), abs=1e-5)
 
 
 def test_ends_that_a_bound_sets_are_marked():
@@ -194,7 +204,7 @@ def test_a_scan_is_one_batch_of_fits(monkeypatch):
 
     monkeypatch.setattr(CompiledLikelihood, "refit", counted)
     pc.Profile(rich()).scan("mu", np.linspace(0, 2, 21))
-    assert calls == [21]
+    assert calls[1:] == [21]  # The first is the walk, which every profile starts with.
     assert pc.Profile(rich()).scan("mu", []).shape == (0,)
 
 
@@ -225,3 +235,17 @@ def test_a_published_profile_is_the_lowest_whatever_came_before(name):
 def test_bad_arguments(call, message):
     with pytest.raises(pc.InputError, match=message):
         call(pc.Profile(rich(), ["mu", "nu"]))
+
+
+def test_asking_for_an_interval_changes_no_value():
+    """The fit ends where the signal is zero, which hides the shape that explains the data."""
+    shape = histosys("h", [71.3, 96.4, 80.1], [55.7, 113.2, 97.0])
+    signal = sample("s", [51.3, 99.6, 112.7], factor("mu"), normsys("n2", 0.881, 0.803), shape)
+    norms = normsys("n0", 1.695, 0.889), normsys("n1", 1.496, 1.112)
+    spec = workspace({"a": ([493, 494, 483], [signal, sample("b", [297.6, 321, 368.6], *norms)])})
+    profile, values = pc.Profile(spec), np.linspace(0, 4, 9)
+    before = profile.scan("mu", values)
+    profile.interval("mu")
+    assert before.min() >= 0
+    assert before[0] == pytest.approx(10.1, abs=0.1)
+    assert profile.scan("mu", values).tolist() == before.tolist()

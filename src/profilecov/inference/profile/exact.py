@@ -1,6 +1,5 @@
 """`Profile`: the one place where a likelihood is profiled for users."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -55,9 +54,8 @@ class Profile(Tabular):
     def __init__(self, source: Any, pois: Patterns = None, **options: Any) -> None:
         fittable = as_fittable(source, **options).measuring(pois)
         self._begin(fittable.choose(pois), Branches(fittable, fittable.minimize()), pinned=False)
-        # Unless the fit has searched and met no rival, the best fit is settled before any use.
-        if fittable.engine != "compiled" or self.branches.rivals:
-            self._survey = self._settled_survey()
+        # The walk may meet rivals, or a lower minimum. Later it would change values already given.
+        self._survey = self._settled_survey()
 
     @classmethod
     def of_fit(cls, fittable: Fittable, expansion: Expansion) -> "Profile":
@@ -95,14 +93,7 @@ class Profile(Tabular):
     def survey(self) -> Survey:
         """The walk along each parameter of interest, which intervals and contours start from."""
         if self._survey is None:
-            before = self.minimum
             self._survey = self._settled_survey()
-            if self.minimum is not before:
-                warnings.warn(
-                    f"The profile met a minimum whose -2 ln L is {self.branches.rise(before):.3g} "
-                    "lower than the fit's. It is now the best fit, and rises are measured from it.",
-                    stacklevel=3,
-                )
         return self._survey
 
     @property
@@ -185,8 +176,7 @@ class Profile(Tabular):
         """
         columns = np.arange(len(self)) if held is None else np.asarray(held)
         rows = np.asarray(values, dtype=float)
-        # Only a run's own profile starts from its survey: a user's must not depend on having one.
-        if self._pinned and self._survey and columns.shape[-1] == 1:
+        if self._survey and columns.shape[-1] == 1:
             each = np.broadcast_to(columns, rows.shape)[:, 0]
             points = self._survey.evaluate(each, rows[:, 0], search=search)
         else:
