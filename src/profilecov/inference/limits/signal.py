@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class SignalFits:
         A `rough` fit may fail, or end in a local minimum.
         """
         held = [*values, *other_values]
-        how = {"starts": starts, "settings": self.settings, "search": not rough}
+        how: dict[str, Any] = {"starts": starts, "settings": self.settings, "search": not rough}
         found = self.model.refit(self.best, self.index, (values, other_values), other_data, **how)
         if not rough and (failed := np.flatnonzero(np.isnan(found.nll))).size:
             with naming(self.likelihood.label):
