@@ -35,7 +35,7 @@ def assert_same_as_pyhf(likelihood, model, data, rng):
     np.testing.assert_array_equal(likelihood.fixed, config.suggested_fixed())
     np.testing.assert_allclose(likelihood.data, data, rtol=1e-14)
     for x in (likelihood.inits, *(random_point(likelihood, rng, 2.5) for _ in range(3))):
-        assert likelihood.nll(x) == pytest.approx(-model.logpdf(x, data)[0], rel=1e-9)
+        assert likelihood.nll(x) == pytest.approx(-float(model.logpdf(x, data)[0]), rel=1e-9)
 
 
 def assert_derivatives(likelihood, x):
@@ -76,7 +76,7 @@ def test_derivatives_hold_at_zero_and_negative_factors(spec, value):
     x = random_point(likelihood, np.random.default_rng(3))
     x[[name[:3] in ("k", "K2", "own", "sha") for name in likelihood.names]] = value
     model, data = built(spec)
-    assert likelihood.nll(x) == pytest.approx(-model.logpdf(x, data)[0], rel=1e-9)
+    assert likelihood.nll(x) == pytest.approx(-float(model.logpdf(x, data)[0]), rel=1e-9)
     assert_derivatives(likelihood, x)
 
 
@@ -176,7 +176,7 @@ def test_settings_changed_on_a_model_count():
     assert (fit["k"], fit["mu"], fit.fixed, fit.at_bound) == (1.0, 2.0, ("k",), ("mu",))
 
 
-def test_a_model_that_no_longer_follows_its_spec_is_refused():
+def test_a_model_that_no_longer_follows_its_spec_is_refused(mutable_tensors):
     model, data = built(rich())
     pc.Likelihood(model, data=data)
     model.main_model.nominal_rates[0, 0, 0, 0] *= 1.01

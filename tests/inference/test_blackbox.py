@@ -130,7 +130,7 @@ def test_a_wrapped_logpdf_is_not_replaced_by_the_compiled_one():
             return 4 * super().logpdf(pars, data)
 
     model, data = built(case("fixed-nuisance"))
-    joint = pc.from_pyhf(Sharper(model.spec), data=data)
+    joint = pc.from_pyhf(Sharper(model.spec, poi_name="mu"), data=data)
     assert joint.profiled.errors[0] == pytest.approx(0.41761 / 2, rel=1e-4)
     with pytest.raises(pc.InputError, match="constraint terms of this fit are not known"):
         joint.breakdown()

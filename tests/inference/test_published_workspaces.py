@@ -40,7 +40,7 @@ def test_the_likelihood_is_pyhfs(published, rng):
     for x in points:
         # Negative yields have a likelihood only where nothing is observed.
         counts = np.where(likelihood.expected_data(x) <= 0, 0.0, data)
-        expected = -model.logpdf(x, counts)[0]
+        expected = -float(model.logpdf(x, counts)[0])
         assert likelihood.with_data(counts).nll(x) == pytest.approx(expected, rel=1e-9)
     assert pc.Likelihood(model, data=counts).nll(x) == pytest.approx(expected, rel=1e-9)
 
@@ -71,6 +71,6 @@ def test_every_patch_fits_and_gives_pyhfs_cls(use_optimizer):
     likelihood = pc.Likelihood(background, patchset=signals, patch_name=table.rows[30].label)
     model = likelihood.to_pyhf()
     use_optimizer()
-    ours = pyhf.infer.hypotest(1.0, likelihood.data, model)
+    ours = float(pyhf.infer.hypotest(1.0, likelihood.data, model))
     use_optimizer(pyhf.optimize.scipy_optimizer(tolerance=1e-9))
     assert pyhf.infer.hypotest(1.0, likelihood.data, model) == pytest.approx(ours, abs=1e-4)

@@ -50,7 +50,7 @@ def test_it_replaces_the_models_own_constraints(rng):
     new = stats.multivariate_normal(prior().values, prior().matrix).logpdf(
         [value[n] for n in NAMES]
     )
-    expected = plain.logpdf(x, plain_data)[0] - own + new
+    expected = float(plain.logpdf(x, plain_data)[0]) - own + new
     assert model.logpdf(x, data)[0] == pytest.approx(expected, rel=1e-10)
     assert likelihood.nll(x) == pytest.approx(-expected, rel=1e-10)
     np.testing.assert_allclose(likelihood.gradient(x), differences(likelihood.nll, x), 1e-6, 1e-6)
@@ -80,7 +80,7 @@ def test_asimov_data_and_toys_move_the_centre(rng):
 def test_pyhfs_own_optimizers_agree_with_ours(use_optimizer, optimizer):
     model, data = constrained()
     use_optimizer()
-    ours = pyhf.infer.hypotest(1.5, data, model)
+    ours = float(pyhf.infer.hypotest(1.5, data, model))
     use_optimizer(getattr(pyhf.optimize, optimizer)())
     assert pyhf.infer.hypotest(1.5, data, model) == pytest.approx(ours, abs=5e-4)
 
@@ -307,7 +307,7 @@ def test_a_surrogate_adds_its_chi2(curved, rng):
     likelihood = pc.Likelihood(model, data=data)
     x = random_point(likelihood, rng, 1.0)
     chi2 = surrogate.chi2(dict(zip(model.config.par_names, x, strict=True)))
-    expected = plain.logpdf(x[:-1], plain_data)[0] - (chi2 + 3 * np.log(2 * np.pi)) / 2
+    expected = float(plain.logpdf(x[:-1], plain_data)[0]) - (chi2 + 3 * np.log(2 * np.pi)) / 2
     assert model.logpdf(x, data)[0] == pytest.approx(expected, rel=1e-10)
     assert likelihood.nll(x) == pytest.approx(-expected, rel=1e-10)
     np.testing.assert_allclose(likelihood.gradient(x), differences(likelihood.nll, x), 1e-6, 1e-6)
@@ -324,7 +324,7 @@ def test_asimov_data_and_toys_of_a_surrogate(curved, rng):
     surrogate, model, data = curved
     likelihood = pc.Likelihood(model, data=data)
     x = random_point(likelihood, rng, 1.0)
-    asimov = model.expected_data(x)
+    asimov = np.asarray(model.expected_data(x))
     np.testing.assert_allclose(likelihood.with_data(asimov).fit().values, x, atol=1e-6)
     straightened = surrogate.straightened(dict(zip(model.config.par_names, x, strict=True)))
     columns = [np.abs(asimov - value).argmin() for value in straightened]
@@ -339,7 +339,7 @@ def test_asimov_data_and_toys_of_a_surrogate(curved, rng):
 def test_optimizers_agree_on_a_surrogate(curved, use_optimizer):
     _, model, data = curved
     use_optimizer()
-    ours = pyhf.infer.hypotest(1.5, data, model)
+    ours = float(pyhf.infer.hypotest(1.5, data, model))
     use_optimizer(pyhf.optimize.scipy_optimizer())
     assert pyhf.infer.hypotest(1.5, data, model) == pytest.approx(ours, abs=5e-4)
 

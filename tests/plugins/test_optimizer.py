@@ -47,8 +47,9 @@ def test_pyhfs_documented_examples():
     np.testing.assert_allclose(band, expected, atol=1e-5)
     limit, _ = pyhf.infer.intervals.upper_limits.upper_limit(data, model, np.linspace(0, 5, 21))
     assert limit == pytest.approx(1.01764089, abs=2e-5)
-    limit, _ = pyhf.infer.intervals.upper_limits.upper_limit(data, model)
-    assert limit == pytest.approx(1.01156939, abs=2e-4)
+    if pyhf.tensorlib.name == "numpy":  # pyhf's own search cannot hash JAX's arrays.
+        limit, _ = pyhf.infer.intervals.upper_limits.upper_limit(data, model)
+        assert limit == pytest.approx(1.01156939, abs=2e-4)
 
 
 @pytest.mark.parametrize("statistic", ["qtilde", "q0"])
@@ -57,6 +58,7 @@ def test_hypotest_agrees_with_a_tight_pyhf_fit(use_optimizer, statistic):
     value = 0.0 if statistic == "q0" else 1.5
     ours = hypotest(value, data, model, test_stat=statistic, return_expected=True)
     use_optimizer(pyhf.optimize.minuit_optimizer(tolerance=1e-5))
+    pyhf.set_backend("numpy", pyhf.optimizer)  # With JAX's gradient, MIGRAD fails this tolerance.
     theirs = hypotest(value, data, model, test_stat=statistic, return_expected=True)
     np.testing.assert_allclose(ours, theirs, rtol=1e-3)
 
@@ -128,7 +130,7 @@ def test_what_cannot_be_compiled_goes_to_pyhf():
 
 class Penalised(pyhf.Model):
     def logpdf(self, pars, data):
-        return super().logpdf(pars, data) - 10 * max(2 - pars[0], 0) ** 2
+        return super().logpdf(pars, data) - 10 * (pars[0] < 2) * (2 - pars[0]) ** 2
 
 
 def test_a_model_with_its_own_logpdf_is_fitted_as_it_is(use_optimizer):
@@ -142,7 +144,9 @@ def test_a_model_with_its_own_logpdf_is_fitted_as_it_is(use_optimizer):
     expected = mle.fit(data, models[0])
     assert expected[0] > 1
     np.testing.assert_array_equal(fits, [expected] * 4)
-    assert pc.from_pyhf(models[0], data=data).values[0] == pytest.approx(expected[0], abs=1e-3)
+    assert pc.from_pyhf(models[0], data=data).values[0] == pytest.approx(
+        float(expected[0]), abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -181,7 +185,8 @@ def test_earlier_fits_are_reused():
 
     def calls(fit, *value):
         best, result = fit(*value, data, model, return_result_obj=True)
-        best[:] = 0  # The caller's copy.
+        if isinstance(best, np.ndarray):
+            best[:] = 0  # The caller's copy.
         return result.nfev
 
     first = mle.fixed_poi_fit(2.0, data, model).copy()

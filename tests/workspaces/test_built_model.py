@@ -94,7 +94,7 @@ def arrays(part, seen):
 
 
 @pytest.mark.parametrize("codes", [("code4p", "code4"), ("code0", "code1"), ("code2", "code4")])
-def test_no_edit_to_any_array_goes_unnoticed(codes, rng):
+def test_no_edit_to_any_array_goes_unnoticed(codes, rng, mutable_tensors):
     settings = {"histosys": {"interpcode": codes[0]}, "normsys": {"interpcode": codes[1]}}
     model, data = built(rich(), modifier_settings=settings)
     is_alpha = np.array(model.config.suggested_bounds())[:, 0] < 0
@@ -113,7 +113,7 @@ def test_no_edit_to_any_array_goes_unnoticed(codes, rng):
         except UnsupportedModelError:
             refused += 1
         else:
-            expected = [-model.logpdf(x, data)[0] for x in points]
+            expected = [-float(model.logpdf(x, data)[0]) for x in points]
             assert list(map(likelihood.nll, points)) == pytest.approx(expected, rel=1e-12)
         array[...] = original
     assert refused >= (15 if edited is model else 4)
@@ -128,7 +128,7 @@ def test_one_number_of_a_large_array_changes_its_checksum(rng):
     assert len(sums) == 4
 
 
-def test_edits_that_can_be_followed_are():
+def test_edits_that_can_be_followed_are(mutable_tensors):
     model, data = built(rich())
     first = compile_built(model)
     model.logpdf(model.config.suggested_init(), data)
@@ -136,7 +136,7 @@ def test_edits_that_can_be_followed_are():
     model.main_model.clip_bin_data = 600.0
     model.constraint_model.constraints_gaussian.sigmas[0] = 0.5
     x = np.full(model.config.npars, 0.9)
-    assert pc.Likelihood(model, data=data).nll(x) == pytest.approx(-model.logpdf(x, data)[0])
+    assert pc.Likelihood(model, data=data).nll(x) == pytest.approx(-float(model.logpdf(x, data)[0]))
     model.main_model._factor_mods.remove("normsys")
     with pytest.raises(UnsupportedModelError, match="changed after it was built"):
         compile_built(model)
@@ -158,7 +158,7 @@ def test_code2_is_that_of_the_installed_pyhf(other_version, monkeypatch):
     likelihood = pc.Likelihood(model, data=data)
     for alpha in (-2, -1, -0.5, 0.5, 1, 2):
         x = np.where(likelihood.bounds[:, 0] < 0, alpha, 1.0)
-        assert likelihood.nll(x) == pytest.approx(-model.logpdf(x, data)[0], rel=1e-12)
+        assert likelihood.nll(x) == pytest.approx(-float(model.logpdf(x, data)[0]), rel=1e-12)
 
 
 def test_pyhfs_internals_are_as_we_read_them():

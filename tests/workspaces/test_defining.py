@@ -25,7 +25,7 @@ def test_the_likelihood_is_pyhfs_at_the_formulas_values(rng):
         at["mu"] = 1 + 0.5 * at["c"] + 0.1 * at["c"] ** 2
         at["nu"] = np.exp(-at["d"]) * at["mu"] * at["k"]
         expected = -model.logpdf([at[name] for name in model.config.par_names], data)[0]
-        assert likelihood.nll(x) == pytest.approx(expected, rel=1e-12)
+        assert likelihood.nll(x) == pytest.approx(float(expected), rel=1e-12)
     assert likelihood.gradient(x) == pytest.approx(differences(likelihood.nll, x), rel=1e-6)
     expected = differences(likelihood.gradient, x)
     assert likelihood.hessian(x) == pytest.approx(expected, rel=1e-6, abs=1e-5)
