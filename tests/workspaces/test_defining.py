@@ -117,3 +117,12 @@ def test_a_quadratic_coupling_in_the_ttz_unfolding():
     expected = [chi2(c) - chi2(joint.values[0]) for c in places]
     assert profile.scan("c", places) == pytest.approx(expected, abs=1e-5)
     assert profile.interval("c", 1.96) == pytest.approx((-0.629, 0.369), abs=1e-3)
+
+
+def test_a_fit_can_end_on_the_kink_of_abs():
+    spec = case("poi-deficit")
+    fit = pc.Likelihood(spec, define={"mu": "abs(c)"}, inits={"c": 1}).fit()
+    assert fit.twice_nll == pytest.approx(pc.Likelihood(spec).fit().twice_nll, abs=1e-8)
+    profile = pc.Profile(spec, "c", define={"mu": "abs(c)"})
+    end = pc.Profile(spec).interval("mu")[1]
+    assert profile.interval("c") == pytest.approx((-end, end), rel=1e-4)

@@ -116,7 +116,8 @@ def invert_at(objective: Objective, minimum: Minimum, roles: Roles) -> Inverse:
     if (on_kink := on_kink & ~roles.at_bound).any():
         raise FitError(
             f"The best fit has {listing(np.array(names)[on_kink])} on the kink that interpolation "
-            "codes 0 and 1 have at zero, where no Hessian exists. Use pyhf's default interpolation."
+            "codes 0 and 1, and abs, have at zero, where no Hessian exists. Use pyhf's default "
+            "interpolation, or take an interval from Profile."
         )
     inverse = invert(minimum.hessian, minimum.gradient, roles, names, known)
 

@@ -63,6 +63,7 @@ class Model:
         def positions(listed: Iterable[str]) -> Array:
             return np.array([index[name] for name in listed], dtype=int)
 
+        kinked[positions(name for f in functions for name in getattr(f, "kinked", ()))] = True
         links = [Link(f, positions(f.inputs), positions(f.names)) for f in functions]
         if copies:
             inputs, sources = np.unique(copies, return_inverse=True)

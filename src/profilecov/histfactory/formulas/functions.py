@@ -1,6 +1,7 @@
 """Named formulas as the `Functions` of a model."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,16 @@ class Formulas:
         self._size, self._layers, self._outputs = graph.size, graph.layers, graph.outputs
         self._from_outputs = graph.outputs.T.tocsr()
         self._input_nodes = slice(1, 1 + len(self.inputs))
+
+    @property
+    def kinked(self) -> set[str]:
+        """The inputs that are the argument of an `abs`, and so have a kink at zero."""
+        return {
+            operand.argument
+            for formula in self.definitions.values()
+            for operand, step in pairwise(formula.steps)
+            if (operand.operation, step.operation) == ("name", "abs")
+        }.intersection(self.inputs)
 
     def values(self, x: Array) -> Array:
         """f by name and point, for x by input and point. NaN where it is not defined."""
