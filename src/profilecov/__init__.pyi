@@ -15,21 +15,21 @@ from .formats.loading import load as load
 from .formats.loading import load_values as load_values
 from .formats.own.presentation import Presentation as Presentation
 from .formats.saving import save as save
-from .gaussian.breakdown import Breakdown as Breakdown
 from .gaussian.combination import combine as combine
-from .gaussian.comparison import Comparison as Comparison
 from .gaussian.covariance import Covariance as Covariance
-from .gaussian.fit import Fit as Fit
 from .gaussian.joint import JointCovariance as JointCovariance
-from .gaussian.ranking import Ranking as Ranking
 from .gaussian.regularization.report import Regularization as Regularization
+from .gaussian.summaries.breakdown import Breakdown as Breakdown
+from .gaussian.summaries.comparison import Comparison as Comparison
+from .gaussian.summaries.fit import Fit as Fit
+from .gaussian.summaries.ranking import Ranking as Ranking
 from .gaussian.surrogate import Surrogate as Surrogate
 from .inference.adapters import from_minuit as from_minuit
 from .inference.adapters import from_pyhf as from_pyhf
 from .inference.bin_yields import from_pyhf_bins as from_pyhf_bins
 from .inference.impacts import Impacts as Impacts
 from .inference.impacts import impacts as impacts
-from .inference.likelihood import Likelihood as Likelihood
+from .inference.likelihoods.public import Likelihood as Likelihood
 from .inference.limits import HypoTest as HypoTest
 from .inference.limits import LimitTable as LimitTable
 from .inference.limits import Significance as Significance
@@ -47,9 +47,9 @@ from .inference.profile import Rival as Rival
 from .inference.surrogates import surrogate as surrogate
 from .plugins.cabinetry import to_cabinetry as to_cabinetry
 from .plugins.constrain import constrain as constrain
-from .plugins.constraint import Constraint as Constraint
+from .plugins.costs.constraint import Constraint as Constraint
+from .plugins.costs.profiled import ProfiledCost as ProfiledCost
 from .plugins.optimizer import Optimizer as Optimizer
-from .plugins.profiled_cost import ProfiledCost as ProfiledCost
 from .report.page import write_report as write_report
 
 __version__: str

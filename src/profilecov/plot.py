@@ -16,10 +16,10 @@ from profilecov.checking.verdict import CrossCheck
 from profilecov.errors import InputError
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.own.record import Record
-from profilecov.gaussian.breakdown import Breakdown, Groups
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.ranking import Ranking
+from profilecov.gaussian.summaries.breakdown import Breakdown, Groups
+from profilecov.gaussian.summaries.ranking import Ranking
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.inference.impacts import Impacts
 from profilecov.inference.limits import UpperLimit

@@ -13,8 +13,8 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh, lobpcg
 
 import profilecov as pc
+from profilecov.gaussian.algebra.spectrum import shifted_cholesky
 from profilecov.gaussian.regularization import modes
-from profilecov.gaussian.spectrum import shifted_cholesky
 
 THRESHOLD = 4.0
 FLOOR = THRESHOLD**-2

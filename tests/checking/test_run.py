@@ -10,7 +10,7 @@ from models import EXAMPLE, case, rich
 
 import profilecov as pc
 from profilecov.inference import surrogates
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 
 def text(result):

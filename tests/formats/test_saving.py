@@ -22,10 +22,10 @@ from profilecov import Covariance, InputError, JointCovariance, combine, from_py
 from profilecov.display import Tabular
 from profilecov.formats.loading import load_values
 from profilecov.formats.own.record import Record
-from profilecov.gaussian.check import CheckSummary, Interval
-from profilecov.gaussian.fit import Fit
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.priors import Priors
-from profilecov.gaussian.square_root import SquareRoot
+from profilecov.gaussian.summaries.check import CheckSummary, Interval
+from profilecov.gaussian.summaries.fit import Fit
 
 LABELLED = [".json", ".csv", ".yaml", ".zip"]
 AWKWARD = ["=A1", "+x", "-", "@y", "#1", "1-2", "1,5", "7", "value", 'a "b"; c', "$μ$ <b>", "'=z"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import lsq_linear
 
 import profilecov as pc
-from profilecov.gaussian.bounds import bounded_minimum
+from profilecov.gaussian.algebra.bounds import bounded_minimum
 from profilecov.gaussian.migration import covariance_from_version_1, joint_from_version_1
 
 

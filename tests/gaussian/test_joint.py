@@ -11,7 +11,7 @@ from models import built, rich
 from scipy import stats
 
 import profilecov as pc
-from profilecov.gaussian.check import CheckSummary, Interval
+from profilecov.gaussian.summaries.check import CheckSummary, Interval
 
 
 def random_joint(rng, size=1.0, units=(1, 1, 1), count=5):

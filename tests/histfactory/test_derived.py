@@ -8,8 +8,8 @@ from profilecov.errors import FitError
 from profilecov.histfactory import description as d
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import parse
-from profilecov.inference.compiled import CompiledLikelihood
-from profilecov.inference.defined import DependentQuantitiesError, propagated
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.defined import DependentQuantitiesError, propagated
 
 
 def free(name, init=1.0, lower=-np.inf):

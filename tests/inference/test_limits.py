@@ -18,7 +18,7 @@ from scipy.special import ndtr, ndtri, xlogy
 from searches import BACKGROUND, PATCHSET, counting, search
 
 import profilecov as pc
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 
 @pytest.fixture

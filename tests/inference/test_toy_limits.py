@@ -12,7 +12,7 @@ from searches import counting, search
 
 import profilecov as pc
 from profilecov.inference.adapters import as_compiled
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.empirical import ToyPlan, distributions
 from profilecov.inference.limits.formulas import QUANTILES
 from profilecov.inference.limits.signal import SignalFits

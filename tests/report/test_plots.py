@@ -16,7 +16,7 @@ from scipy import stats
 import profilecov as pc
 from profilecov import plot
 from profilecov.errors import MissingExtraError
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.report import gathering
 from profilecov.report.plots.contours import draw_regions
 from profilecov.report.plots.labels import short_names

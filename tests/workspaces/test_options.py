@@ -21,7 +21,7 @@ from models import (
 
 import profilecov as pc
 from profilecov.inference.adapters import as_fittable
-from profilecov.inference.patchsets import PatchedLikelihoods
+from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.workspaces.pyhf_json import samples
 
 OPTIONS = {

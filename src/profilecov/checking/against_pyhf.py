@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.workspaces.source import Builder
 
 # A likelihood that differs from pyhf's does so at any point where its parameters have moved.

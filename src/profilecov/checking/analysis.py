@@ -14,8 +14,8 @@ from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD
 from profilecov.inference import surrogates
 from profilecov.inference.adapters import as_fittable, joint_of
-from profilecov.inference.defined import DependentQuantitiesError
 from profilecov.inference.fittable import Patterns
+from profilecov.inference.likelihoods.defined import DependentQuantitiesError
 from profilecov.workspaces.documents import is_path
 
 # In σ, as much as the Gaussian may be off.

@@ -24,9 +24,9 @@ from profilecov.gaussian.joint import JointCovariance
 from profilecov.histfactory.nll import WALL
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.blackbox.function import BlackBox
-from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.expansion import Expansion
 from profilecov.inference.fittable import Fittable, Patterns
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.minuit import plain_minuit
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.findings import SIGMA_68, SIGMA_95

@@ -14,9 +14,9 @@ from profilecov.checking.scans import Scan
 from profilecov.display import Table, Tabular
 from profilecov.errors import listing
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.check import CheckSummary, Interval
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.summaries.check import CheckSummary, Interval
 from profilecov.inference.profile.branches import LOWER_BY
 from profilecov.inference.profile.findings import Piece, Rival, piece_around, place_text
 

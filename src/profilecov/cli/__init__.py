@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from profilecov import __version__
-from profilecov.cli import bins, checks, covariances, impacts, limits, many, outputs, surrogates
+from profilecov.cli import outputs
+from profilecov.cli.commands import bins, checks, covariances, impacts, limits, many, surrogates
 from profilecov.display import printable
 from profilecov.errors import ProfileCovError
 

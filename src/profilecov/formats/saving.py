@@ -12,9 +12,9 @@ from profilecov.formats.own import csv_file, json_file
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.own.record import Record
 from profilecov.formats.text import PathLike, label, to_json, write_atomically
-from profilecov.gaussian.breakdown import Groups
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.summaries.breakdown import Groups
 from profilecov.gaussian.surrogate import Surrogate
 
 HEPDATA_SUFFIXES = (".zip", ".yaml", ".yml")

@@ -12,23 +12,23 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array, numbers, read_only, symmetric, vector
-from profilecov.gaussian.bounds import checked_bounds, pressing_rows, slope_of, unbounded
-from profilecov.gaussian.changes import covariance as changes
-from profilecov.gaussian.changes.propagation import Transform
-from profilecov.gaussian.check import CheckSummary
-from profilecov.gaussian.names import labels, positions
-from profilecov.gaussian.origin import Origin, new_ids
-from profilecov.gaussian.regularization import eigenvalues
-from profilecov.gaussian.regularization.blocks import Blocks
-from profilecov.gaussian.regularization.report import Regularization
-from profilecov.gaussian.spectrum import (
+from profilecov.gaussian.algebra.bounds import checked_bounds, pressing_rows, slope_of, unbounded
+from profilecov.gaussian.algebra.spectrum import (
     Spectrum,
     cholesky_factor,
     correlation_of,
     require_variances,
 )
-from profilecov.gaussian.tables import covariance_tables, value_notes
+from profilecov.gaussian.arrays import Array, numbers, read_only, symmetric, vector
+from profilecov.gaussian.changes import covariance as changes
+from profilecov.gaussian.changes.propagation import Transform
+from profilecov.gaussian.names import labels, positions
+from profilecov.gaussian.origin import Origin, new_ids
+from profilecov.gaussian.regularization import eigenvalues
+from profilecov.gaussian.regularization.blocks import Blocks
+from profilecov.gaussian.regularization.report import Regularization
+from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.gaussian.summaries.tables import covariance_tables, value_notes
 
 if TYPE_CHECKING:
     from profilecov.gaussian.joint import JointCovariance

@@ -12,23 +12,23 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing, require_memory
+from profilecov.gaussian.algebra.bounds import unbounded
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
-from profilecov.gaussian.bounds import unbounded
-from profilecov.gaussian.breakdown import Breakdown, Groups, split_by_source
 from profilecov.gaussian.changes import joint as changes
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
-from profilecov.gaussian.check import CheckSummary
-from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.names import labels, matching, positions
 from profilecov.gaussian.origin import Origin
 from profilecov.gaussian.priors import NO_PRIORS, Priors
-from profilecov.gaussian.ranking import Ranking
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.eigenvalues import regularization_of
-from profilecov.gaussian.square_root import SquareRoot
-from profilecov.gaussian.tables import joint_tables
+from profilecov.gaussian.summaries.breakdown import Breakdown, Groups, split_by_source
+from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.gaussian.summaries.comparison import Comparison
+from profilecov.gaussian.summaries.fit import Fit
+from profilecov.gaussian.summaries.ranking import Ranking
+from profilecov.gaussian.summaries.tables import joint_tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from profilecov.gaussian.bounds import slope_of, unbounded
+from profilecov.gaussian.algebra.bounds import slope_of, unbounded
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.origin import identified

@@ -11,10 +11,10 @@ from profilecov.fitting.threads import numerics
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.inference.blackbox.function import BlackBox
-from profilecov.inference.building import compile_source, is_given
-from profilecov.inference.compiled import CompiledLikelihood
-from profilecov.inference.defined import DependentQuantitiesError, propagated
 from profilecov.inference.fittable import Fittable, Patterns
+from profilecov.inference.likelihoods.building import compile_source, is_given
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.defined import DependentQuantitiesError, propagated
 from profilecov.workspaces.options import adjusted_settings
 
 _SETTINGS = ("bounds", "inits", "fixed")

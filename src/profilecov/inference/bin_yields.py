@@ -12,19 +12,19 @@ from profilecov.errors import FitError, InputError, listing, naming, require_mem
 from profilecov.fitting.curvature import roles_at
 from profilecov.fitting.objective import TINY
 from profilecov.fitting.threads import numerics
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import matching
-from profilecov.gaussian.square_root import SquareRoot
 from profilecov.histfactory.description import Channel, Sample
 from profilecov.histfactory.model import Model
 from profilecov.inference.adapters import as_compiled
-from profilecov.inference.building import source_of
-from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.expansion import Expansion, chosen
 from profilecov.inference.fittable import Patterns
-from profilecov.inference.priors import describe_priors
+from profilecov.inference.likelihoods.building import source_of
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.priors import describe_priors
 
 # The yields at some parameters, and their slopes along those that a mask marks.
 _Linearized: TypeAlias = Callable[[Array, Array], tuple[Covariance, Array]]

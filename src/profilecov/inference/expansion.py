@@ -10,13 +10,13 @@ from profilecov.fitting.curvature import Inverse, Roles
 from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
+from profilecov.gaussian.algebra.bounds import NO_SLOPE, pressing_rows
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.bounds import NO_SLOPE, pressing_rows
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.priors import Priors
-from profilecov.gaussian.square_root import SquareRoot
+from profilecov.gaussian.summaries.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.expansion import chosen
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 # Stands in for NaN and infinity, from which Minuit does not recover.
 FAR_UP = 1e30

@@ -12,8 +12,8 @@ from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.histfactory.description import Description
 from profilecov.inference.adapters import as_compiled
-from profilecov.inference.compiled import CompiledLikelihood
-from profilecov.inference.likelihood import Likelihood, transformed
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.public import Likelihood, transformed
 from profilecov.plugins.constraining.matching import Request
 from profilecov.plugins.constraining.model import constrained, outline
 from profilecov.plugins.constraining.terms import Attachment

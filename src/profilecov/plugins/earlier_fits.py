@@ -12,7 +12,7 @@ from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.model import Model
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 _MOST_MINIMA = 6
 _MOST_POINTS = 256

@@ -12,10 +12,10 @@ from profilecov.checking.verdict import CrossCheck
 from profilecov.errors import InputError, listing, naming
 from profilecov.formats.own.record import Record
 from profilecov.gaussian.arrays import Array, numbers, vector
-from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import matching, positions
+from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.fittable import Fittable

@@ -22,7 +22,7 @@ from profilecov.errors import InputError, ProfileCovError, import_extra
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.text import PathLike, write_atomically
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.ranking import Ranking
+from profilecov.gaussian.summaries.ranking import Ranking
 from profilecov.inference.impacts import Impacts
 from profilecov.inference.profile.findings import interval_notes
 from profilecov.report import gathering

@@ -14,13 +14,13 @@ from scipy import sparse
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels, matching
 from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.regularization.blocks import Blocks, Patterns, disjoint_rows
 from profilecov.gaussian.regularization.report import figure
-from profilecov.gaussian.square_root import SquareRoot
 from profilecov.stability.arguments import Prediction, chi2_or_nan, predicted_values
 
 

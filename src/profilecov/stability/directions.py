@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.display import Table, Tabular
+from profilecov.gaussian.algebra.spectrum import Spectrum, require_variances
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.regularization.eigenvalues import (
     checked_threshold,
@@ -14,7 +15,6 @@ from profilecov.gaussian.regularization.eigenvalues import (
     unstable_modes,
 )
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, figure
-from profilecov.gaussian.spectrum import Spectrum, require_variances
 from profilecov.stability.arguments import (
     Prediction,
     Subject,

@@ -10,10 +10,10 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing
+from profilecov.gaussian.algebra.spectrum import square_root
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.spectrum import square_root
+from profilecov.gaussian.summaries.comparison import Comparison
 from profilecov.stability.arguments import Subject, covariance_of
 
 

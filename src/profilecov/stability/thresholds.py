@@ -9,12 +9,12 @@ import numpy as np
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
+from profilecov.gaussian.algebra.spectrum import require_variances
 from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.comparison import Comparison
 from profilecov.gaussian.regularization.blocks import Blocks, block_rows
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold, regularize_matrix
 from profilecov.gaussian.regularization.report import figure
-from profilecov.gaussian.spectrum import require_variances
+from profilecov.gaussian.summaries.comparison import Comparison
 from profilecov.stability.arguments import (
     Prediction,
     Subject,

@@ -17,9 +17,9 @@ from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.own.state import FORMAT, HEADER, scaled, to_state
 from profilecov.formats.text import to_json
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.breakdown import Groups
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
+from profilecov.gaussian.summaries.breakdown import Groups
 from profilecov.gaussian.surrogate import Surrogate
 
 _COMMENT = "A measurement with its covariance, written by profilecov."

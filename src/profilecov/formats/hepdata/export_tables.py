@@ -13,11 +13,11 @@ from profilecov.formats.hepdata.export_yaml import ExportedTable, Variable, flow
 from profilecov.formats.own.csv_file import title
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.plain.cells import protected
+from profilecov.gaussian.algebra.spectrum import correlation_of
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.check import CheckSummary, Interval
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import labels
-from profilecov.gaussian.spectrum import correlation_of
+from profilecov.gaussian.summaries.check import CheckSummary, Interval
 
 _LONGEST_NUMBER = len("  - {value: -1.2345678901234567e-100}\n")
 # Above this, the second triangle only doubles the minutes that validating takes.

@@ -8,13 +8,13 @@ from scipy import sparse
 from profilecov.errors import InputError, listing
 from profilecov.formats.fields import array, entry, indices, number, plain_fields, restored, texts
 from profilecov.formats.own.state import bounds_state, from_state, part, restored_bounds, to_state
-from profilecov.gaussian.check import CheckSummary
-from profilecov.gaussian.comparison import Comparison
-from profilecov.gaussian.fit import Fit
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels
 from profilecov.gaussian.priors import Priors
-from profilecov.gaussian.square_root import SquareRoot
+from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.gaussian.summaries.comparison import Comparison
+from profilecov.gaussian.summaries.fit import Fit
 
 
 def to_joint_state(joint: JointCovariance) -> dict[str, Any]:

@@ -9,11 +9,11 @@ import numpy as np
 from profilecov.errors import InputError, naming
 from profilecov.formats.fields import array, entry, indices, number, plain_fields, restored, texts
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.origin import Origin
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import Regularization
+from profilecov.gaussian.summaries.check import CheckSummary
 
 FORMAT, VERSION = "profilecov", 2
 HEADER: dict[str, Any] = {"format": FORMAT, "version": VERSION}

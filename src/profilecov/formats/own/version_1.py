@@ -9,11 +9,11 @@ from profilecov.formats.fields import entry
 from profilecov.formats.own.state import FORMAT
 from profilecov.formats.plain.cells import number_at, unprotected
 from profilecov.formats.text import parse_json
-from profilecov.gaussian.check import CheckSummary
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.migration import covariance_from_version_1, joint_from_version_1
 from profilecov.gaussian.origin import Origin
+from profilecov.gaussian.summaries.check import CheckSummary
 
 COMMENT = "Values and their covariance, written by profilecov."
 _MATRICES = ("Covariance matrix", "Correlation matrix")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from profilecov.errors import InputError
+from profilecov.gaussian.algebra.bounds import holding, slope_of
 from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.bounds import holding, slope_of
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
 from profilecov.gaussian.names import matching, positions, renamed
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from profilecov.errors import InputError
+from profilecov.gaussian.algebra.bounds import unbounded
 from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.bounds import unbounded
 from profilecov.gaussian.names import labels, positions
 
 if TYPE_CHECKING:

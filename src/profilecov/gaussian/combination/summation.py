@@ -8,8 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from profilecov.errors import InputError, listing, naming, require_memory
+from profilecov.gaussian.algebra.bounds import NO_SLOPE, bounded_minimum, unbounded
+from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.bounds import NO_SLOPE, bounded_minimum, unbounded
 from profilecov.gaussian.combination.compatibility import compatibility
 from profilecov.gaussian.combination.namesakes import tell_apart
 from profilecov.gaussian.combination.shared_priors import data_counted, merged_priors
@@ -18,7 +19,6 @@ from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
 from profilecov.gaussian.origin import LOST_NUISANCES_REMEDY, Origin, require_distinct_data
 from profilecov.gaussian.priors import NO_PRIORS, Priors
-from profilecov.gaussian.square_root import SquareRoot
 
 
 def combine(

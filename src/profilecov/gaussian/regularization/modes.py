@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
+from profilecov.gaussian.algebra.spectrum import correlation_of, shifted, shifted_cholesky
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.spectrum import correlation_of, shifted, shifted_cholesky
 
 # Below this size, or above this share of low modes, the full decomposition is quicker.
 _SMALLEST_ITERATIVE = 600

@@ -11,12 +11,12 @@ from scipy import linalg
 
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
+from profilecov.gaussian.algebra.bounds import holding
+from profilecov.gaussian.algebra.spectrum import Spectrum, correlation_of
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
-from profilecov.gaussian.bounds import holding
 from profilecov.gaussian.names import labels
 from profilecov.gaussian.regularization.blocks import Rows
 from profilecov.gaussian.regularization.modes import scaled_stability
-from profilecov.gaussian.spectrum import Spectrum, correlation_of
 
 DEFAULT_THRESHOLD = 4.0
 

@@ -22,7 +22,7 @@ from profilecov.inference.blackbox.differences import axis_scales, rounding_nois
 from profilecov.inference.blackbox.polishing import Polished, polish, unmeasurable
 from profilecov.inference.expansion import Expansion, record_fit
 from profilecov.inference.fittable import Patterns, choose_pois, require_used
-from profilecov.inference.priors import describe_priors
+from profilecov.inference.likelihoods.priors import describe_priors
 
 _WORST_ERROR = 0.01
 

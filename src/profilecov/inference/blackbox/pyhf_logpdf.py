@@ -12,7 +12,7 @@ from profilecov.gaussian.arrays import Array, numbers
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.nll import WALL
 from profilecov.inference.blackbox.function import BlackBox, function_id
-from profilecov.inference.compiled import channel_id
+from profilecov.inference.likelihoods.compiled import channel_id
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 

@@ -12,7 +12,7 @@ from profilecov.errors import FitError, naming
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES
 from profilecov.inference.limits.results import ClsCurve, Toys
 from profilecov.inference.limits.signal import SignalFits

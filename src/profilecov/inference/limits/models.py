@@ -11,8 +11,8 @@ from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.nll import Nll
-from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.fittable import Fittable
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 if TYPE_CHECKING:
     from profilecov.inference.blackbox.pyhf_logpdf import PyhfBlackBox

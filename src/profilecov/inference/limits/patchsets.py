@@ -11,7 +11,8 @@ from scipy.special import ndtri
 
 from profilecov.display import Table
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.limits import testing
 from profilecov.inference.limits.asymptotic import Asymptotics
 from profilecov.inference.limits.empirical import ToyPlan, toy_limits
@@ -19,7 +20,6 @@ from profilecov.inference.limits.results import EXPECTED, Figures, Toys, confide
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.many.patches import Adjust, run_patches
 from profilecov.inference.many.table import problem_tables
-from profilecov.inference.patchsets import PatchedLikelihoods
 
 # Beyond this, how strongly a patch is excluded or allowed should not pull on a contour.
 _MOST_SIGMAS = 8.0

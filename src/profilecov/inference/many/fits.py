@@ -13,13 +13,13 @@ from profilecov.errors import FitError, InputError
 from profilecov.fitting.minimum import Minimum
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.adapters import as_compiled
-from profilecov.inference.compiled import CompiledLikelihood
 from profilecov.inference.fittable import Patterns
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.many.jobs import Lost, run_chunks
 from profilecov.inference.many.patches import Adjust, adjusted, run_patches
 from profilecov.inference.many.table import FitRow, FitTable
 from profilecov.inference.many.toys import afresh, checked_toys, distinct, throw, toy_chunks
-from profilecov.inference.patchsets import PatchedLikelihoods
 
 
 def fit_many(

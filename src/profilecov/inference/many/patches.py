@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from profilecov.errors import ProfileCovError
 from profilecov.inference.adapters import as_compiled
-from profilecov.inference.compiled import CompiledLikelihood
-from profilecov.inference.likelihood import Likelihood, public
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.patched import PatchedLikelihoods
+from profilecov.inference.likelihoods.public import Likelihood, public
 from profilecov.inference.many.jobs import Lost, run_chunks
-from profilecov.inference.patchsets import PatchedLikelihoods
 
 Adjust: TypeAlias = Callable[[Likelihood], Likelihood]
 Result = TypeVar("Result")

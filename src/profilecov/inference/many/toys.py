@@ -9,7 +9,7 @@ import numpy as np
 from profilecov.errors import InputError
 from profilecov.fitting.minimum import Minimum
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 # So many toys share a random stream. Changing it changes every seeded result.
 _STREAM = 256

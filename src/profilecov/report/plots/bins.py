@@ -11,7 +11,7 @@ import numpy as np
 from profilecov.errors import InputError
 from profilecov.formats.own.presentation import Presentation
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.breakdown import STAT, Breakdown
+from profilecov.gaussian.summaries.breakdown import STAT, Breakdown
 from profilecov.report.plots.estimates import Estimates
 from profilecov.report.plots.labels import Label, chosen, labelled, name_ticks
 from profilecov.report.plots.style import (

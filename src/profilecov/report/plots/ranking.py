@@ -9,7 +9,7 @@ import numpy as np
 
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.ranking import Ranking
+from profilecov.gaussian.summaries.ranking import Ranking
 from profilecov.inference.impacts import Impacts
 from profilecov.report.plots.labels import Label, Labels, labelled, name_ticks
 from profilecov.report.plots.style import (

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from profilecov.errors import InputError, import_extra
+from profilecov.gaussian.algebra.spectrum import Spectrum, require_variances
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD
-from profilecov.gaussian.spectrum import Spectrum, require_variances
 from profilecov.report.plots.style import (
     GREY,
     add_legend,

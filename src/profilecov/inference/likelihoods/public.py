@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from profilecov.errors import InputError
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array, read_only, vector
-from profilecov.gaussian.fit import Fit
+from profilecov.gaussian.summaries.fit import Fit
 from profilecov.histfactory.description import Description
 from profilecov.histfactory.nll import NllPoint
-from profilecov.inference.building import Adjustments, compile_source, reshaped
-from profilecov.inference.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.building import Adjustments, compile_source, reshaped
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 if TYPE_CHECKING:
     from iminuit import Minuit

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from profilecov.errors import InputError, naming
-from profilecov.inference.building import Adjustments
-from profilecov.inference.compiled import CompiledLikelihood, in_range
+from profilecov.inference.likelihoods.building import Adjustments
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood, in_range
 from profilecov.workspaces import documents
 from profilecov.workspaces.pyhf_json.patching import specify
 from profilecov.workspaces.pyhf_json.samples import Background

@@ -16,10 +16,10 @@ from profilecov.gaussian.origin import Contents, contents_of
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.inference.iminuit_private import InnerMinuit, Limits, in_order
 from profilecov.inference.minuit import minuit_limits
-from profilecov.plugins import cost_plots
-from profilecov.plugins.cost_sums import Term
+from profilecov.plugins.costs import visualize
+from profilecov.plugins.costs.multiplicative import ScaledCovariance
+from profilecov.plugins.costs.sums import Term
 from profilecov.plugins.failed_check import warn_if_failed
-from profilecov.plugins.multiplicative import ScaledCovariance
 
 
 class Constraint(Term):
@@ -155,9 +155,9 @@ class Constraint(Term):
         prediction = self._prediction(x)
         errors, given = self._shape_at(x, prediction).errors, self.covariance
         if self.model is None:
-            cost_plots.pulls(given.names, (x - self._values) / errors)
+            visualize.pulls(given.names, (x - self._values) / errors)
         else:
-            cost_plots.data_and_model(given.names, self._values, errors, prediction)
+            visualize.data_and_model(given.names, self._values, errors, prediction)
 
 
 class _Gaussian:

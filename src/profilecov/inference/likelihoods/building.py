@@ -12,7 +12,7 @@ from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import read_only
 from profilecov.histfactory.description import Description, Parameter
 from profilecov.histfactory.model import Model
-from profilecov.inference.compiled import CompiledLikelihood, in_range
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood, in_range
 from profilecov.workspaces import documents
 from profilecov.workspaces.combining import combined
 from profilecov.workspaces.defining import defined

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from profilecov.display import Table, Tabular, rounded
+from profilecov.gaussian.algebra.bounds import bounded_minimum
 from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.bounds import bounded_minimum
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import positions
 

@@ -20,15 +20,15 @@ from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.fit import Fit
 from profilecov.gaussian.priors import Priors
+from profilecov.gaussian.summaries.fit import Fit
 from profilecov.histfactory.description import Description
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.nll import WALL, Nll
-from profilecov.inference.defined import with_parameters
 from profilecov.inference.expansion import Expansion, record_fit
 from profilecov.inference.fittable import Patterns, choose_pois, require_used
-from profilecov.inference.priors import describe_priors
+from profilecov.inference.likelihoods.defined import with_parameters
+from profilecov.inference.likelihoods.priors import describe_priors
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from profilecov.gaussian.origin import Contents, contents_of
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.minuit import minuit_limits
 from profilecov.inference.profile import Profile, as_profile
-from profilecov.plugins.cost_sums import Term
+from profilecov.plugins.costs.sums import Term
 
 
 class ProfiledCost(Term):

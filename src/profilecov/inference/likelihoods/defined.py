@@ -18,7 +18,7 @@ from profilecov.histfactory.inversion import Inverse, inverted
 from profilecov.histfactory.model import Model
 
 if TYPE_CHECKING:
-    from profilecov.inference.compiled import CompiledLikelihood
+    from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 _DEPENDENT = 1e-6
 

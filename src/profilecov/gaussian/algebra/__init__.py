@@ -1,0 +1,1 @@
+"""Eigenvalues, square roots and bounded minima, on plain arrays."""

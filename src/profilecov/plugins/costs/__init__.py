@@ -1,0 +1,1 @@
+"""Our iminuit costs, and the rules for adding them."""
