@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from locations import shared
-from models import case, factor, normsys, per_bin, rich, sample, workspace
+from models import case, factor, histosys, normsys, per_bin, rich, sample, workspace
 
 from profilecov.fitting import batch, rivals
 from profilecov.inference.adapters import as_compiled
@@ -97,3 +97,15 @@ def test_a_flat_valley_beside_a_bound_is_followed_to_its_end():
     minima = asimov.refit(best, poi, values, starts=np.array([null.x] * 2))
     careful = [asimov.minimize(asimov.settings.fixing(poi, value)).nll for value in values]
     assert np.max(minima.nll - careful) < 1e-7
+
+
+def test_a_signal_at_zero_hides_no_lower_minimum():
+    shape = histosys("h", [71.3, 96.4, 80.1], [55.7, 113.2, 97.0])
+    signal = sample("s", [51.3, 99.6, 112.7], factor("mu"), normsys("n", 0.881, 0.803), shape)
+    background = sample(
+        "b", [297.6, 321, 368.6], normsys("p", 1.695, 0.889), normsys("q", 1.496, 1.112)
+    )
+    likelihood = as_compiled(workspace({"a": ([493, 494, 483], [signal, background])}))
+    at_zero = likelihood.minimize(search=False)
+    assert at_zero.x[likelihood.choose(None)] == 0
+    assert 2 * (at_zero.nll - likelihood.minimize().nll) == pytest.approx(10.1, abs=0.1)

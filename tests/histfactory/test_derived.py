@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from models import differences
+from models import case, differences
 
+import profilecov as pc
 from profilecov.errors import FitError
 from profilecov.histfactory import description as d
 from profilecov.histfactory.formulas.functions import Formulas
@@ -133,7 +134,7 @@ def ratio():
         d.Sample("s", [100.0, 0.0], factors=["a"]),
         d.Sample("t", [0.0, 400.0], factors=["b"]),
     ]
-    functions = formulas(r="a/b", p="a/(a + b)", q="b/(a + b)", still="(a - 1.5)**2 + 1")
+    functions = formulas(r="a/b", p="a/(a + b)", q="b/(a + b)", still="0*a + 1")
     return compiled(
         samples, [150, 300], [free("a", lower=0), free("b", lower=0)], functions=functions
     )
@@ -168,6 +169,14 @@ def test_quantities_that_fix_each_other_have_a_covariance_but_no_profile():
     )
 
 
-def test_a_quantity_at_its_turn_has_no_error():
-    with pytest.raises(FitError, match="'still' has no slope"):
+def test_a_best_fit_on_the_turn_of_a_formula_is_on_a_bound():
+    spec = case("poi-deficit")
+    squared, plain = pc.from_pyhf(spec, "mu", define={"mu": "g**2"}), pc.from_pyhf(spec)
+    assert [*squared.values, *squared.centre] == pytest.approx([0, *plain.centre], abs=1e-6)
+    limit = pc.upper_limit(spec, define={"mu": "g**2"})
+    assert limit.observed == pytest.approx(pc.upper_limit(spec).observed, rel=1e-5)
+
+
+def test_a_quantity_that_does_not_vary_has_no_error():
+    with pytest.raises(FitError, match="'still' does not vary"):
         ratio().measuring("still")

@@ -36,6 +36,7 @@ class Moves(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Moves"]) -> "Moves":
         """One after the other."""
+        parts = [part for part in parts if len(part.fits)] or parts[:1]
         return cls(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 

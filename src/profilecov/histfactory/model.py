@@ -100,6 +100,13 @@ class Model:
         return self.constraints.widths(len(self.quantities))[: len(self.names)]
 
     @cached_property
+    def free_factors(self) -> Array:
+        """The parameters without a prior that multiply whole samples."""
+        factors = self.rates.layout.shared[self.rates.factor_columns]
+        factors = factors[factors < len(self.names)]
+        return factors[np.isinf(self.widths[factors])]
+
+    @cached_property
     def precisions(self) -> Array:
         """1/σ² of each quantity's independent normal constraint, else zero, as a column."""
         precisions, normal = np.zeros((self.rates.layout.count, 1)), self.constraints.normal

@@ -18,7 +18,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.positive_yields import KNEE, above_zero
 from profilecov.histfactory.rates import Yields
-from profilecov.histfactory.suspects import along_empty_priors, suspect_moves
+from profilecov.histfactory.suspects import suspect_moves
 
 # Minuit knows no limits on yields. A wall of this height keeps those of empty bins above −1e-5.
 WALL = 1e5
@@ -248,16 +248,7 @@ class NllPoints(Points):
         )
 
     def suspects(self, settings: Settings) -> Moves:
-        model = self.objective.model
-        changes = self.yields.changes_on_grid(self.slopes[: model.bin_count])
-        moves = suspect_moves(model, self.quantities, self.objective.centres, changes, settings)
-        auxdata = self.objective.auxdata
-        if auxdata[model.constraints.poisson.data].all():
-            return moves
-        x = self.quantities[: len(model.names)]
-        return Moves.joined(
-            [moves, along_empty_priors(model, x, auxdata, self.gradients, settings)]
-        )
+        return suspect_moves(self, settings)
 
 
 class NllPoint(NllPoints, Point):

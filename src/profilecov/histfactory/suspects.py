@@ -7,16 +7,21 @@ where a formula comes back to the value that it has now.
 """
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from profilecov.fitting.hessian import rank_within
 from profilecov.fitting.objective import ALWAYS, Moves
-from profilecov.fitting.settings import Settings
+from profilecov.fitting.settings import Settings, of_fits
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.derived import Copies
 from profilecov.histfactory.interpolation import GRID
 from profilecov.histfactory.model import Model
+from profilecov.histfactory.rates import Yields
+
+if TYPE_CHECKING:
+    from profilecov.histfactory.nll import NllPoints
 
 _MOST_SUSPECTS = 12
 # An α is suspect where the lower bound keeps less than this share of a unit prior's rise.
@@ -28,26 +33,33 @@ _FEW_EVENTS, _PULLED = 1.0, 0.05
 _DISTANCES = np.geomspace(1e-3, 1e3, 64)
 
 
-def suspect_moves(
-    model: Model, quantities: Array, centres: Array, changes: Array, settings: Settings
-) -> Moves:
-    """The moves from minima, given the tangents' `changes` by α of `GRID` and shared quantity."""
-    found = [_along_alphas(model, quantities, centres, changes, settings)]
-    found += _along_formulas(model, quantities, settings)
-    return Moves.joined(found)
+def suspect_moves(points: "NllPoints", settings: Settings) -> Moves:
+    """The moves from these minima that may lead to others."""
+    model, quantities = points.objective.model, points.quantities
+    changes = points.yields.changes_on_grid(points.slopes[: model.bin_count])
+    return Moves.joined(
+        [
+            _along_alphas(model, quantities, points.objective.centres, changes, settings),
+            *_along_factors_at_zero(points, changes, settings),
+            *_along_empty_priors(points, settings),
+            *_along_formulas(model, quantities, settings),
+        ]
+    )
+
+
+def _prior_rises(model: Model, quantities: Array, centres: Array) -> tuple[Array, Array]:
+    """The move of each shared quantity to each α of `GRID`, and how its prior rises over it."""
+    shared = model.rates.layout.shared
+    here = quantities.take(shared, 0)
+    moves = GRID[:, None, None] - here
+    return moves, model.precisions[shared] * moves * (moves / 2 + here - centres.take(shared, 0))
 
 
 def _along_alphas(
     model: Model, quantities: Array, centres: Array, changes: Array, settings: Settings
 ) -> Moves:
-    shared = model.rates.layout.shared
-    precisions = model.precisions[shared]
-    here, grid = quantities.take(shared, 0), GRID[:, None, None]
-    moves = grid - here
-    # The prior rises by moves × (moves/2 + here − centre)/σ², against moves²/2 for a unit one.
-    margins = changes + moves * (
-        (precisions - _SUSPECT) / 2 * moves + precisions * (here - centres.take(shared, 0))
-    )
+    shared, (moves, rises) = model.rates.layout.shared, _prior_rises(model, quantities, centres)
+    precisions, margins = model.precisions[shared], changes + rises - _SUSPECT / 2 * moves**2
     place, column, fits = np.nonzero(margins < 0)
     parameters, distances = shared[column], moves[place, column, fits]
     kept = (changes[place, column, fits] != 0) & (np.abs(distances) > _ELSEWHERE)
@@ -55,7 +67,7 @@ def _along_alphas(
     place, column, fits, parameters, distances = (
         a[kept] for a in (place, column, fits, parameters, distances)
     )
-    fixed = np.broadcast_to(settings.fixed, (len(model.names), here.shape[1]))
+    fixed = np.broadcast_to(settings.fixed, (len(model.names), quantities.shape[1]))
     kept = ~fixed[parameters, fits] & (settings.lower[parameters, 0] <= GRID[place])
     kept = np.flatnonzero(kept & (settings.upper[parameters, 0] >= GRID[place]))
 
@@ -69,14 +81,42 @@ def _along_alphas(
     return Moves(parameters[kept], fits[kept], distances[kept], distances[kept] ** 2 / 2, kept < 0)
 
 
-def along_empty_priors(
-    model: Model, x: Array, auxdata: Array, gradients: Array, settings: Settings
-) -> Moves:
-    """A factor whose few auxiliary events came out as none has a minimum at zero, and often another.
+def _along_factors_at_zero(
+    points: "NllPoints", changes: Array, settings: Settings
+) -> Iterator[Moves]:
+    """A free factor at zero hides the systematics of its samples from every curve.
 
-    At zero it hides every systematic of its sample, so the other minimum shows in no curve.
+    With the factor back at its start they show, and may take the lower bound below the minimum.
     """
-    poisson = model.constraints.poisson
+    objective, model = points.objective, points.objective.model
+    x, factors = points.quantities[: len(model.names)], model.free_factors
+    at_zero = (x[factors] == 0) & ~settings.fixed[factors]
+    for row in np.flatnonzero(at_zero.any(axis=1)).tolist():
+        factor, fits = factors[row], np.flatnonzero(at_zero[row])
+        size = min(max(settings.inits[factor].max(), 0.0) or 1.0, settings.upper[factor, 0])
+        here, weights = x.take(fits, 1), points.slopes[: model.bin_count].take(fits, 1)
+        here[factor] = size
+        quantities = model.derived.extend(here)
+        _, rises = _prior_rises(model, quantities, of_fits(objective.centres, fits))
+        shown = Yields(model.rates, quantities).changes_on_grid(weights)
+        before, after = (
+            (rises + own).min(axis=0).clip(max=0) for own in (changes[:, :, fits], shown)
+        )
+        fits = fits[size * points.gradients[factor, fits] + (after - before).sum(axis=0) < 0]
+        ones = np.ones(len(fits), dtype=int)
+        yield Moves(factor * ones, fits, size * ones, ALWAYS * ones, ones > 0)
+
+
+def _along_empty_priors(points: "NllPoints", settings: Settings) -> Iterator[Moves]:
+    """A factor whose few auxiliary events came out as none is drawn to zero, and hides likewise."""
+    model, auxdata = points.objective.model, points.objective.auxdata
+    poisson, x, gradients = (
+        model.constraints.poisson,
+        points.quantities[: len(model.names)],
+        points.gradients,
+    )
+    if auxdata[poisson.data].all():
+        return
     weak = np.flatnonzero((poisson.scales < _FEW_EVENTS) & (poisson.parameters < len(x)))
     parameters, scales = poisson.parameters[weak], poisson.scales[weak, None]
     here, lower = x[parameters], settings.lower[parameters]
@@ -86,7 +126,7 @@ def along_empty_priors(
         (auxdata[poisson.data[weak]] == 0) & is_wanted & ~settings.fixed[parameters]
     )
     distances = (np.where(here > lower, lower, far) - here)[rows, fits]
-    return Moves(parameters[rows], fits, distances, np.full(len(fits), ALWAYS), distances > 0)
+    yield Moves(parameters[rows], fits, distances, np.full(len(fits), ALWAYS), distances > 0)
 
 
 def _along_formulas(model: Model, quantities: Array, settings: Settings) -> Iterator[Moves]:

@@ -45,10 +45,8 @@ def with_parameters(likelihood: "CompiledLikelihood", wanted: list[str]) -> "Com
         )
         if not len(outputs):
             continue
-        names = [link.functions.names[output] for output in outputs]
-        errors = np.sqrt(guess.columns(link.inputs)[link.inputs].diagonal())
-        shifts = link.jacobian(quantities)[outputs] * errors
-        _require_slopes(names, shifts, quantities[link.outputs[outputs], 0])
+        errors = np.sqrt(guess.variances(link.inputs))
+        shifts = _clear_of_turns(link, outputs, quantities, errors, settings)
         # A parameter without a prior, and clear of its bounds, is the natural one to replace.
         merits = np.where(np.isinf(model.widths) & ~roles.at_bound, 1.0, 1e-3) * ~taken
         scaled = shifts / np.linalg.norm(shifts, axis=1, keepdims=True)
@@ -76,13 +74,28 @@ def with_parameters(likelihood: "CompiledLikelihood", wanted: list[str]) -> "Com
     )
 
 
-def _require_slopes(names: list[str], shifts: Array, values: Array) -> None:
-    is_still = np.linalg.norm(shifts, axis=1) <= 1e-6 * np.abs(values)
-    if is_still.any():
-        raise FitError(
-            f"'{names[is_still.argmax()]}' has no slope at the best fit, where its formula turns "
-            "or its parameters are fixed, so it has no error. Measure its parameters instead."
-        )
+def _clear_of_turns(
+    link: Link, outputs: Array, quantities: Array, errors: Array, settings: Settings
+) -> Array:
+    """∂y/∂x times the error of x. Where a formula turns, `quantities` first move to one side.
+
+    So a best fit on the turn, as that of μ = g² to a deficit, becomes one on a bound of y.
+    """
+    best, lower, upper = (
+        array[link.inputs] for array in (quantities[:, 0], settings.lower, settings.upper)
+    )
+    for steps in (0.0, 1.0, -1.0):
+        x = np.clip(best + steps * np.minimum(errors, 1 + np.abs(best)), lower, upper)
+        quantities[link.inputs, 0], quantities[link.outputs] = x, link.functions.values(x[:, None])
+        shifts = link.jacobian(quantities)[outputs] * errors
+        nearby = link.functions.values((x + 1e-2 * errors)[:, None])[outputs, 0]
+        changes = np.abs(nearby - quantities[link.outputs[outputs], 0])
+        if not (is_still := ~(np.abs(shifts).sum(axis=1) > changes)).any():
+            return shifts
+    raise FitError(
+        f"'{link.functions.names[outputs[is_still.argmax()]]}' does not vary, as its parameters "
+        "are fixed or its formula is flat, so it has no error. Measure something else."
+    )
 
 
 def _ranges(link: Link, inverse: Inverse, shifts: Array) -> Array:
