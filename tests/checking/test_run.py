@@ -1,6 +1,8 @@
 """The main job."""
 
 import math
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -83,3 +85,37 @@ def test_the_surrogate_of_a_fit_that_is_not_the_lowest():
     analysis = pc.run(minuit, "c")
     assert "Start the fit from that point" in analysis.check.advice
     assert analysis.surrogate.values == pytest.approx([-3.06], abs=5e-3)
+
+
+@pytest.fixture(scope="module")
+def example():
+    return pc.run(EXAMPLE, "mu_bin*", verify=False)
+
+
+def test_the_summary_says_what_to_constrain_with(example):
+    assert "it is not regularised" in text(example)
+    with pytest.raises(pc.InputError, match=r"its \.surrogate.*\.covariance"):
+        pc.Constraint(example)
+    with pytest.raises(pc.InputError, match="make free parameters"):
+        pc.Constraint(example.surrogate, model=lambda k: [k] * 5)(1.0)
+
+
+def test_a_scaled_export_quotes_scaled_places(example, tmp_path):
+    pc.save(example, tmp_path / "s.zip", presentation={"scale": [20] * 6})
+    before, after = (
+        np.array(re.findall(r"mu_bin\d = (\d+\.?\d*)", check.reason), float)
+        for check in (example.check, pc.load(tmp_path / "s.zip").check)
+    )
+    assert before.size
+    np.testing.assert_allclose(after, 20 * before, rtol=1e-3)
+    reason = "Off by 0.2σ at a = 1, aa = -2e-05. The 95% interval of 'a' is in pieces: {}."
+    summary = replace(example.check.summary, reason=reason.format("0.0* to 1.5 and 2 to 3"))
+    expected = reason.replace("a = 1", "a = 2").replace("-2e-05", "-0.0002")
+    assert summary.scaled_reason({"a": 2, "aa": 10}) == expected.format("0* to 3 and 4 to 6")
+
+
+def test_the_examples_errors_by_source(example):
+    joint = example.joint
+    assert "mu_bin6" in text(joint.breakdown({"all": "*"}))
+    assert joint.errors == pytest.approx(np.diag(joint.profiled.matrix) ** 0.5)
+    assert joint.select("mu_bin1").systematic_errors == pytest.approx(joint.systematic_errors[:1])

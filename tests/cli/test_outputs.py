@@ -95,8 +95,11 @@ def test_a_standard_output_that_takes_nothing(kind, options):
             text=True,
         )
     assert result.returncode == 2
-    assert result.stderr.startswith("Error: Standard output")
-    assert len(result.stderr.splitlines()) == 1
+    if kind == "pipe":
+        assert not result.stderr
+    else:
+        assert result.stderr.startswith("Error: Standard output")
+        assert len(result.stderr.splitlines()) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

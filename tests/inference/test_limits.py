@@ -118,7 +118,29 @@ def test_qtilde_does_not_follow_a_negative_bound():
     plain, wide = (pc.upper_limit(search((40, 12), bounds=(low, 10))) for low in (0, -1.5))
     assert wide.observed == pytest.approx(plain.observed, rel=1e-6)
     assert "prefer a negative 'mu'" in wide.notes[0]
-    assert "on its lower bound" in pc.hypotest(search((40, 12)), test_stat="q").notes[0]
+
+
+def test_q_lifts_the_lower_bound():
+    plain, wide = (
+        pc.upper_limit(search((40, 12), bounds=(low, 10)), test_stat="q") for low in (0, -1.5)
+    )
+    assert plain.observed == pytest.approx(wide.observed, rel=1e-5)
+    assert "lower bound of 'mu', 0, was lifted" in plain.notes[0]
+
+
+def test_q_stops_where_a_yield_or_a_formula_does():
+    assert "until a yield is zero" in pc.hypotest(counting(0, 3), test_stat="q").notes[0]
+    options = {"define": {"mu": "c + c**3"}, "bounds": {"c": (0, 5)}, "poi": "c"}
+    assert "on its lower bound" in pc.hypotest(search((40, 12)), test_stat="q", **options).notes[0]
+
+
+@pytest.mark.parametrize("zero", [4.0, 7.3])
+def test_the_limit_ends_the_highest_allowed_range(zero):
+    options = {"define": {"mu": f"(c * (c - {zero}))**2"}, "bounds": {"c": (0, 10)}, "poi": "c"}
+    limit, plain = pc.upper_limit(search((40, 12)), **options), pc.upper_limit(search((40, 12)))
+    mu = np.array([plain.observed, *plain.expected])
+    largest_root = zero / 2 + np.sqrt(zero**2 / 4 + np.sqrt(mu))
+    np.testing.assert_allclose([limit.observed, *limit.expected], largest_root, rtol=1e-4)
 
 
 def test_a_signal_that_nothing_excludes():

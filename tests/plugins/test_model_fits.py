@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from iminuit import Minuit
 from iminuit.cost import NormalConstraint
+from models import case
 from scipy import optimize
 
 import profilecov as pc
@@ -174,3 +175,26 @@ def test_the_picture_shows_data_model_and_pulls():
     pulls = (VALUES - line(10, 2)) / joint.profiled.errors
     np.testing.assert_allclose(below.lines[-1].get_ydata(), pulls)
     pyplot.close(figure)
+
+
+@pytest.mark.parametrize("measure", [pc.from_pyhf, pc.surrogate])
+@pytest.mark.parametrize("start", [-2, 0, 1])
+def test_a_model_stops_at_a_pressed_bound_as_limits_do(measure, start):
+    measured = measure(case("poi-deficit"))
+    limited, walled = pc.Constraint(measured), pc.Constraint(measured, model=lambda k: k)
+    expected = Minuit(limited, 1).migrad().minos().merrors[0].upper
+    minuit = Minuit(walled, start).migrad().minos()
+    assert abs(minuit.values[0]) < 1e-3 * measured.errors[0]
+    assert minuit.merrors[0].is_valid
+    assert minuit.merrors[0].upper == pytest.approx(expected, rel=0.01)
+    # The upper bound, 10, is not pressed on.
+    assert [walled(k) for k in (0, 0.5, 11)] == [limited(k) for k in (0, 0.5, 11)]
+
+
+def test_a_wall_at_an_upper_bound_across_the_parameters():
+    matrix, values = np.array([[1, 0.4], [0.4, 1]]), np.array([1.0, 3.0])
+    measured = pc.Covariance(matrix, values, centre=values + matrix[0], bounds=[(0, 1), None])
+    minuit = Minuit(pc.Constraint(measured, model=lambda x, y: [x - y, x + y]), 0, 0).migrad()
+    assert minuit.valid
+    assert minuit.values["x"] - minuit.values["y"] == pytest.approx(1, abs=1e-3)
+    np.testing.assert_allclose(minuit.values, [2, 1], atol=0.02)

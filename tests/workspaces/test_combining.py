@@ -119,3 +119,9 @@ def test_bad_lists():
         pc.Likelihood([rich(), {}])
     with pytest.raises(pc.InputError, match="which one to patch"):
         pc.Likelihood([rich(), other()], patches=[[{"op": "test", "path": "", "value": 1}]])
+
+
+def test_constraints_of_different_kinds_are_named_in_words():
+    constrained = pc.constrain(rich(), pc.Covariance([[0.04]], [1.0], ["mu"]))
+    with pytest.raises(pc.InputError, match=r"'mu' is a covariance in .* but absent in"):
+        pc.Likelihood([constrained, other()])

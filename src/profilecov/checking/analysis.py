@@ -26,16 +26,27 @@ _SHAPING_OPTIONS = ("bounds", "inits", "fixed", "mask", "define")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(Record, Tabular):
-    """`.joint`, its `.check`, the regularised `.covariance` of B, and the `.surrogate`.
+    """The result of `run`, which prints as a summary and can be given to `save`.
 
-    Where the check or the surrogate is None, `.settings` says why, under "unchecked" or
-    "no_surrogate".
+    Attributes
+    ----------
+    joint : JointCovariance
+        The covariance of the parameters of interest and the nuisance parameters, as fitted.
+    covariance : Covariance
+        The profiled covariance of the parameters of interest, after regularisation.
+    check : CrossCheck | None
+        How well the fitted covariance describes the likelihood.
+    surrogate : Surrogate | None
+        The profile likelihood in a form that needs no workspace. It is not regularised.
+    settings : Mapping
+        The options of the run. Where the check or the surrogate is None, they say why, under
+        "unchecked" or "no_surrogate".
     """
 
     check: CrossCheck | None
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures for B, the check, the regularisation and the surrogate, for JSON."""
+        """The figures of the fit, the check, the regularisation and the surrogate, for JSON."""
         report = self.covariance.regularization
         return {
             **self.joint.to_dict(),
@@ -74,12 +85,16 @@ class Analysis(Record, Tabular):
             shown = is_needed or why != _NOT_ASKED
             return [Table("Surrogate", notes=[f"Not built: {why}."])] * shown
         where = (
-            "It is .surrogate of this result, and load(path, surrogate=True) of one saved as JSON."
+            "It is .surrogate of this result, and load(path, surrogate=True) of one saved as "
+            ".json or .zip."
         )
         advice = f"Use it as the constraint. {where}"
         if self.surrogate.accuracy > _USABLE or self.surrogate.worst_error > 5 * _USABLE:
             advice = f"That is too rough to rely on: where you can, use ProfiledCost. {where}"
-        return [Table("Surrogate", notes=[self.surrogate.notes()[0], advice])] * is_needed
+        notes, report = [self.surrogate.notes()[0], advice], self.covariance.regularization
+        if report and report.modes_raised:
+            notes.append("Unlike the covariance, it is not regularised: see its .regularize().")
+        return [Table("Surrogate", notes=notes)] * is_needed
 
 
 def run(
@@ -108,6 +123,11 @@ def run(
         Whether to make the cross-check, and whether to build the surrogate.
     verify, hesse, engine, tolerance, progress
         As for `crosscheck`.
+
+    Returns
+    -------
+    Analysis
+        The joint covariance, the regularised covariance, the cross-check and the surrogate.
     """
     threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
     checking = CheckOptions(verify, hesse, engine, tolerance, progress=progress)

@@ -16,12 +16,12 @@ _STEPS_PER_SIGMA = 2
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """The profile likelihood of one B, with every other parameter refitted.
+    """The profile likelihood of one parameter of interest, with every other parameter refitted.
 
     Attributes
     ----------
     points, rises, parabola
-        Values of B within the span, with the exact rise of −2 ln L there and the Gaussian's.
+        Its values within the span, with the exact rise of −2 ln L there and the Gaussian's.
     interval
         Where the rise is 1 on either side of the best fit.
     cut

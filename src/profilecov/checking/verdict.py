@@ -55,9 +55,9 @@ class CrossCheck(Tabular):
     joint
         The joint covariance under test. It carries the verdict and the intervals as its `check`.
     numeric
-        The covariance of B from the curvature of MIGRAD's profile; None if MIGRAD failed.
+        The profiled covariance from the curvature of MIGRAD's profile; None if MIGRAD failed.
     profiles
-        The scan and the intervals of each B.
+        The scan and the intervals of each parameter of interest.
     tolerance
         The largest gap between profile and Gaussian, in σ, for the verdict "gaussian".
     engine
@@ -76,7 +76,7 @@ class CrossCheck(Tabular):
         At how many points pyhf's own −2 ln L was computed, its largest difference from ours, and
         whether rounding explains that. None if not checked; no points if pyhf lacks this model.
     hesse_errors
-        HESSE's error of each B, if asked for; NaN if HESSE failed.
+        HESSE's error of each parameter of interest, if asked for; NaN if HESSE failed.
     """
 
     joint: JointCovariance
@@ -96,17 +96,17 @@ class CrossCheck(Tabular):
 
     @property
     def analytic(self) -> Covariance:
-        """The covariance of B from the Hessian update."""
+        """The profiled covariance from the Hessian update."""
         return self.joint.profiled
 
     @property
     def best_fit(self) -> Array:
-        """The best-fit B."""
+        """The best fit of the parameters of interest."""
         return self.analytic.require_values("a cross-check")
 
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """For each B, the ends of its 68% interval, where −2 ln L has risen by 1."""
+        """The ends of each parameter of interest's 68% interval, where −2 ln L has risen by 1."""
         return {name: scan.interval for name, scan in self.profiles.items()}
 
     @property
@@ -124,7 +124,7 @@ class CrossCheck(Tabular):
 
     @property
     def curvature_difference(self) -> float:
-        """The largest relative difference between the two errors, in any direction of B."""
+        """The largest relative difference between the two errors, in any direction."""
         if self.numeric is None:
             return np.nan
         return error_difference(self.analytic.matrix, self.numeric.matrix)
@@ -182,7 +182,7 @@ class CrossCheck(Tabular):
 
     @property
     def unconfirmed_ends(self) -> list[str]:
-        """The B with an end of an interval at which MIGRAD failed."""
+        """The parameters of interest with an end of an interval at which MIGRAD failed."""
         return [name for name, scan in self.profiles.items() if np.isnan(scan.confirmed).any()]
 
     def _mismatch(self) -> str | None:

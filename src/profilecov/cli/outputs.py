@@ -1,5 +1,6 @@
 """Where a command's results go."""
 
+import errno
 import os
 import stat
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import click
 
+from profilecov.display import printable
 from profilecov.errors import InputError, naming
 
 _INPUT_KEYS = (
@@ -117,6 +119,8 @@ def save(result: Any, options: Mapping[str, Any], groups: Any = None) -> None:
         is_hepdata = saving.output_suffix(options["output"]) in saving.HEPDATA_SUFFIXES
         shown = options.get("presentation") if is_hepdata else None
         saving.save(result, options["output"], groups=groups, presentation=shown)
+        if not options.get("as_json"):
+            click.echo(f"Saved to {printable(options['output'])}.", err=True)
 
 
 def show(options: Mapping[str, Any], **results: Any) -> None:
@@ -149,7 +153,9 @@ def printing() -> Iterator[None]:
         error = raised if isinstance(raised, OSError) else raised.__context__
         if not isinstance(error, OSError):
             raise
-        raise unprintable(error) from error
+        failure = unprintable(error)
+        # A reader that has seen enough, like `head`, needs no message.
+        raise click.exceptions.Exit(2) if error.errno == errno.EPIPE else failure from error
 
 
 def unprintable(error: OSError) -> InputError:

@@ -56,7 +56,7 @@ def load(
     path
         A file, which may be gzipped; a HEPData folder or archive; or "-" for standard input.
     joint
-        Ask for the joint covariance of a saved run, in place of the regularised one of B.
+        Ask for the joint covariance of a saved run, in place of the regularised, profiled one.
         None takes it if the file has one.
     surrogate
         Ask for the surrogate of a saved run.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -27,7 +27,7 @@ from profilecov.formats.tables.measurement import Measurement, measurements, sta
 from profilecov.formats.tables.shifts import chosen
 from profilecov.formats.tables.table import Table
 from profilecov.formats.text import PathLike
-from profilecov.formats.uncertainties import NO_ERRORS, check_totals, with_errors
+from profilecov.formats.uncertainties import NO_ERRORS, check_totals, is_statistical, with_errors
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import labels
@@ -78,8 +78,31 @@ class Reader:
             options.refuse("values errors kind", _NO_MATRIX)
             if table and not (options.sources or any(c.has_errors for c in table.columns)):
                 raise InputError(NO_ERRORS)  # No choice of column would help.
-            return identified(with_errors(self._values(items, options)[1], options))
+            parts, whole = self._values(items, options)
+            self._ask_about_matrix(items, [whole, *parts], options)
+            return identified(with_errors(whole, options))
         return identified(interpret(matrix, options, partial(self._given_errors, options)))
+
+    def _ask_about_matrix(
+        self, items: list[Item], measured: list[Measurement], options: LoadOptions
+    ) -> None:
+        """Statistical errors count as uncorrelated, which a matrix in the record may belie."""
+        errors = list(measured[0].errors)
+        stated = [*options.correlated, *options.uncorrelated]
+        named = chosen([pattern for pattern in stated if pattern != "*"], errors)
+        assumed = [label for label in errors if is_statistical(label) and label not in named]
+        if not assumed or "*" in options.uncorrelated or not isinstance(self.source, Submission):
+            return
+        titles = tuple(item.title for item in items)
+        for name, matrix in _matrices(self.source):
+            if name not in titles and any(_covers(matrix, each) for each in measured):
+                raise Question(
+                    f"'{name}' is a matrix for these bins, whose correlations would be left out. "
+                    f"Load it with these tables as `values`, or name '{assumed[0]}' in "
+                    "`uncorrelated` to do without it.",
+                    table=(name,),
+                    values=titles,
+                )
 
     def completed(self, saved: Any, options: LoadOptions) -> Any:
         """What we saved, with the values and errors that a matrix alone is given now."""
@@ -184,14 +207,29 @@ def _tables(source: Source, patterns: Sequence[str] = ()) -> list[Item]:
 
 def _first_matrix(source: Submission) -> dict[str, tuple[str, ...]]:
     """The options for a matrix that has as many rows as all the tables before it."""
-    with suppress(InputError):
-        for index, name in enumerate(source.names):
-            if re.search("cov|correlation", source.description(name), re.IGNORECASE):
-                matrix, before = _matrix(source.table(name), LoadOptions()), source.names[:index]
-                if matrix:
-                    fits = matrix.side.size == sum(len(source.table(each)) for each in before)
-                    return {"table": (name,), "values": tuple(before)} if fits else {}
+    with suppress(InputError, StopIteration):
+        name, matrix = next(_matrices(source))
+        before = source.names[: source.names.index(name)]
+        if matrix.side.size == sum(len(source.table(each)) for each in before):
+            return {"table": (name,), "values": tuple(before)}
     return {}
+
+
+def _matrices(source: Submission) -> Iterator[tuple[str, Matrix]]:
+    """The tables that are described as covariances or correlations, and can be read as such."""
+    for name in source.names:
+        if re.search("cov|correlation", source.description(name), re.IGNORECASE):
+            with suppress(InputError):
+                if matrix := _matrix(source.table(name), LoadOptions()):
+                    yield name, matrix
+
+
+def _covers(matrix: Matrix, measurement: Measurement) -> bool:
+    try:
+        aligned(matrix, measurement)
+    except InputError:
+        return False
+    return True
 
 
 def _matrix(content: Any, options: LoadOptions) -> Matrix | None:

@@ -33,18 +33,22 @@ from profilecov.gaussian.summaries.tables import joint_tables
 
 @dataclass(frozen=True, eq=False, repr=False)
 class JointCovariance(Tabular):
-    """A measurement that sees B − Δθ with covariance C_B, while θ has covariance K.
+    """The covariance of the parameters of interest and the nuisance parameters.
+
+    With B for the former and θ for the latter, the measurement sees B − Δθ with covariance C_B,
+    while θ has covariance K.
 
     Make one with `from_shifts`, `from_pyhf`, `from_minuit` or `load`.
 
     Attributes
     ----------
     stat
-        C_B: the covariance of B with θ frozen.
+        C_B, the covariance of the parameters of interest with the nuisance parameters frozen.
     shifts
-        Δ = ∂B/∂θ, with a row for each B and a column for each θ.
+        Δ = ∂B/∂θ, with a row for each parameter of interest and a column for each nuisance
+        parameter.
     nuisance_names, nuisance_values, nuisance_root
-        θ, its best fit, and a square root of K.
+        The nuisance parameters, their best fit, and a square root of K.
     priors
         The constraint terms that the covariance includes; None if they are not known.
     fit
@@ -52,11 +56,12 @@ class JointCovariance(Tabular):
     notes
         What else a reader of the result should know.
     inherited
-        The covariance of B with whatever else has a constraint term: a formula, or an earlier B.
+        The covariance of the parameters of interest with whatever else has a constraint term: a
+        formula, or a quantity that was left out or replaced.
     compatibility
         After `combine`, how well the measurements agree.
     nuisance_bounds
-        A row (low, high) for each θ; None if there are no bounds.
+        A row (low, high) for each nuisance parameter; None if there are no bounds.
     check
         What a cross-check found, if there was one.
     kept_apart
@@ -105,19 +110,20 @@ class JointCovariance(Tabular):
         nuisances: Iterable[str] | None = None,
         kappa: ArrayLike = 1.0,
     ) -> "JointCovariance":
-        """Build the joint covariance from C_B, Δ and κ, with no fit.
+        """Build the joint covariance from a statistical covariance and shifts, with no fit.
 
         Parameters
         ----------
         stat
-            C_B.
+            The covariance of the parameters of interest with the nuisance parameters frozen.
         shifts
-            How far each B moves when one θ moves by its prior width: a matrix with a column for
-            each θ, a single column, or a dict of columns by name.
+            How far each parameter of interest moves when one nuisance parameter moves by its prior
+            width: a matrix with a column for each, a single column, or a dict of columns by name.
         nuisances
-            The names of θ; by default theta0, theta1 and so on.
+            The names of the nuisance parameters; by default theta0, theta1 and so on.
         kappa
-            The error of each θ, or of all: 1 if only its prior constrains it, less if data do too.
+            The error of each nuisance parameter, or of all: 1 if only its prior constrains it, and
+            less if data do too.
         """
         if not isinstance(stat, Covariance):
             stat = Covariance(stat)
@@ -150,28 +156,33 @@ class JointCovariance(Tabular):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The names of B."""
+        """The names of the parameters of interest."""
         return self.stat.names
 
     @property
     def values(self) -> Array | None:
-        """The best fit of B; None if `stat` has no values."""
+        """The best fit of the parameters of interest; None if `stat` has no values."""
         return self.stat.values
 
     @property
+    def errors(self) -> Array:
+        """The total errors of the parameters of interest: those of `profiled`."""
+        return self.profiled.errors
+
+    @property
     def centre(self) -> Array | None:
-        """The centre of the Gaussian in B. It differs from `values` only at a bound."""
+        """The centre of the Gaussian. It differs from `values` only at a bound."""
         return self.profiled.centre
 
     @property
     def nuisance_centre(self) -> Array:
-        """The centre of the Gaussian in θ. It differs from the best fit where that of B does."""
+        """The Gaussian's centre in the nuisance parameters: their best fit, except at a bound."""
         slope = self.stat.slope
         return self.nuisance_values - (slope @ self.cross_covariance if slope.any() else 0.0)
 
     @property
     def bounds(self) -> Array:
-        """A row (low, high) for each B, infinite where there is no bound."""
+        """A row (low, high) for each parameter of interest, infinite where there is no bound."""
         return self.stat.bounds
 
     @property
@@ -195,20 +206,20 @@ class JointCovariance(Tabular):
 
     @cached_property
     def cross_covariance(self) -> Array:
-        """ΔK: the covariance of each B with each θ."""
+        """The covariance ΔK of each parameter of interest with each nuisance parameter."""
         return read_only(self.nuisance_root.covariance_with(self._systematic_root))
 
     @cached_property
     def nuisance_errors(self) -> Array:
-        """The errors of θ, found without forming K."""
+        """The errors of the nuisance parameters, found without forming their covariance."""
         return read_only(np.sqrt(self.nuisance_root.variances()))
 
     @cached_property
     def profiled(self) -> Covariance:
-        """The covariance of B with θ profiled: the inverse of `profiled_hessian`.
+        """The covariance of the parameters of interest with the nuisance parameters profiled.
 
-        By Woodbury's identity that inverse is C_B + ΔKΔᵀ for any Δ. In this form the update
-        subtracts nothing, so it keeps its digits when systematics dominate.
+        It is the inverse of `profiled_hessian`, which by Woodbury's identity is C_B + ΔKΔᵀ. This
+        form subtracts nothing, so it keeps its digits when systematics dominate.
         """
         count = len(self.names)
         require_memory(3 * count**2, f"The covariance of {count} quantities", "Select fewer.")
@@ -220,7 +231,7 @@ class JointCovariance(Tabular):
 
     @cached_property
     def profiled_hessian(self) -> Array:
-        """The Hessian of −ln L in B after profiling: H_B − H_BΔ (K⁻¹ + ΔᵀH_BΔ)⁻¹ ΔᵀH_B.
+        """The Hessian of −ln L after profiling: H_B − H_BΔ (K⁻¹ + ΔᵀH_BΔ)⁻¹ ΔᵀH_B.
 
         With C_B = L Lᵀ and M = L⁻¹ΔR this is L⁻ᵀ (1 + M Mᵀ)⁻¹ L⁻¹. The middle factor comes from a
         QR decomposition of [M | 1]ᵀ, which avoids both the subtraction and squaring M.
@@ -238,7 +249,7 @@ class JointCovariance(Tabular):
 
     @cached_property
     def nuisance(self) -> Covariance:
-        """K: the covariance of θ."""
+        """The covariance K of the nuisance parameters."""
         per_bin = (self.priors or NO_PRIORS).per_bin_names.intersection(self.nuisance_names)
         return Covariance._computed(
             self.nuisance_root.matrix(),
@@ -250,7 +261,10 @@ class JointCovariance(Tabular):
 
     @cached_property
     def full(self) -> Covariance:
-        """The covariance before profiling, B first: [[C_B + ΔKΔᵀ, ΔK], [KΔᵀ, K]]."""
+        """The covariance of all parameters, with those of interest first.
+
+        It is [[C_B + ΔKΔᵀ, ΔK], [KΔᵀ, K]].
+        """
         names = self.names + self.nuisance_names
         require_memory(
             3 * len(names) ** 2,
@@ -309,20 +323,22 @@ class JointCovariance(Tabular):
         )
 
     def from_sources(self, sources: str | Iterable[str]) -> Array:
-        """The part of the profiled covariance that vanishes when the named θ are frozen."""
+        """The part of the profiled covariance that vanishes when these sources are frozen."""
         rows = np.array(matching(sources, self.nuisance_names, "source of uncertainty"), dtype=int)
         return self.nuisance_root.explained(self._systematic_root, rows)
 
     @cached_property
     def systematic_errors(self) -> Array | None:
-        """D_s: each B's error from the constraints that act on several bins, as in `breakdown`.
+        """The errors from the constraints that act on several bins, as in `breakdown`.
 
-        None if the constraint terms are not known.
+        Among several quantities, a constraint that moves only one is uncorrelated, and does not
+        count. The result is None if the constraint terms are not known.
         """
         if self.priors is None or not self.sources_known:
             return None
         cross = self._covariance_with(self.priors.names)
-        cross = cross * (~self.priors.per_bin & (np.count_nonzero(cross, axis=0) > 1))
+        moves_several = np.count_nonzero(cross, axis=0) >= min(2, len(self.names))
+        cross = cross * (~self.priors.per_bin & moves_several)
         variances = np.einsum("ij,ji->i", cross, self.priors.precision() @ cross.T)
         return read_only(np.sqrt(np.maximum(variances, 0.0)))
 
@@ -334,7 +350,7 @@ class JointCovariance(Tabular):
         blocks: Blocks | None = None,
         max_variance_change: float | None = None,
     ) -> Covariance:
-        """The covariance of B, guarded against mistakes in how its systematics are correlated.
+        """The profiled covariance, guarded against mistakes in how its systematics are correlated.
 
         With D_s the `systematic_errors` and D_s C⁻¹ D_s = Σ μ_k v_k v_kᵀ, the result is
         C + Σ (1/z² − 1/μ_k) D_s v_k v_kᵀ D_s over the modes with μ_k > z². Statistical correlations
@@ -353,7 +369,7 @@ class JointCovariance(Tabular):
         return np.append(priors.centres, np.nan)[rows], np.append(priors.widths, np.nan)[rows]
 
     def ranking(self) -> Ranking:
-        """Each θ's pull, κ and impact on each B, in the linear approximation: with no refit."""
+        """Each nuisance parameter's pull, constraint and linear impact, with no refit."""
         centres, widths = self._prior_of_nuisances()
         return Ranking(
             self.profiled,
@@ -366,9 +382,9 @@ class JointCovariance(Tabular):
         )
 
     def compare(self, prediction: ArrayLike | Mapping[str, float], fitted: int = 0) -> Comparison:
-        """χ² against a prediction p for B, and where θ goes to accommodate it.
+        """χ² against a prediction, and where the nuisance parameters go to accommodate it.
 
-        Profiled at B = p, the nuisance parameters sit at θ̂ + KΔᵀ (C_B + ΔKΔᵀ)⁻¹ (p − B̂).
+        Profiled at the prediction p, the nuisance parameters sit at θ̂ + KΔᵀ (C_B + ΔKΔᵀ)⁻¹ (p − B̂).
         `fitted` is the number of the prediction's parameters that were fitted to this measurement.
         """
         self.stat.require_values("a χ²")
@@ -391,16 +407,16 @@ class JointCovariance(Tabular):
         )
 
     def chi2(self, prediction: ArrayLike | Mapping[str, float]) -> float:
-        """χ² against a prediction for B, with θ profiled."""
+        """χ² against a prediction, with the nuisance parameters profiled."""
         return self.profiled.chi2(prediction)
 
     def propagate(
         self, transform: Transform, names: Iterable[str] | None = None
     ) -> "JointCovariance":
-        """Replace B by derived quantities, keeping their correlations with θ.
+        """Replace the parameters of interest by derived quantities, keeping all correlations.
 
-        `transform` is a matrix, or a function of the array of B that returns a number, an array
-        or a dict by name.
+        `transform` is a matrix, or a function of the array of values that returns a number, an
+        array or a dict by name.
         """
         return self._derived(derive(self.profiled, transform, names))
 
@@ -408,14 +424,15 @@ class JointCovariance(Tabular):
         return changes.derived(self, derivation)
 
     def select(self, names: str | Iterable[str]) -> "JointCovariance":
-        """Keep the B with the given names or patterns, in that order, and all θ.
+        """Keep the parameters of interest with the given names or patterns, in that order.
 
-        The other B are profiled, except that one which presses on its bound is held there.
+        The others are profiled, except that one which presses on its bound is held there. All
+        nuisance parameters are kept.
         """
         return changes.selected(self, names)
 
     def rename(self, mapping: Mapping[str, str]) -> "JointCovariance":
-        """The same joint covariance with some names of B or θ replaced, as {old: new}."""
+        """The same joint covariance with some names of any kind replaced, as {old: new}."""
         return changes.relabelled(self, mapping)
 
     def __add__(self, other: object) -> "JointCovariance":
@@ -423,7 +440,7 @@ class JointCovariance(Tabular):
         return changes.widened(self, other)
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures for B, for JSON. `save` keeps θ too."""
+        """The figures of the parameters of interest, for JSON. `save` keeps the rest too."""
         return {
             "names": self.names,
             "values": self.values,

@@ -67,7 +67,7 @@ def _is_minuit(source: Any) -> bool:
 
 
 def from_pyhf(source: Any, pois: Patterns = None, **options: Any) -> JointCovariance:
-    """Fit a pyhf model, and return the joint covariance of B and θ.
+    """Fit a pyhf model, and return the covariance of its parameters of interest and all others.
 
     Parameters
     ----------
@@ -75,7 +75,8 @@ def from_pyhf(source: Any, pois: Patterns = None, **options: Any) -> JointCovari
         A path, a dict, a `pyhf.Workspace`, a `pyhf.Model` with `data=`, a `Likelihood`, or a list
         of these. A model with custom modifiers gets a numeric Hessian, as `.fit.hessian` says.
     pois
-        The names or patterns of B, in the order wanted; by default the measurement's POI.
+        The names or patterns of the parameters of interest, in the order wanted. The default is
+        the measurement's own.
     **options
         Those of `Likelihood`: data, measurement, patches, patchset, patch_name, asimov, bounds,
         inits, fixed, mask and define.
@@ -95,7 +96,7 @@ def from_minuit(
     Parameters
     ----------
     pois
-        The names or patterns of B, in the order wanted.
+        The names or patterns of the parameters of interest, in the order wanted.
     priors
         All the normal constraint terms inside the cost, as a `Covariance` with values or as
         {name: (centre, width)}; {} if it has none. By default they are its `Constraint` and

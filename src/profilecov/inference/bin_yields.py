@@ -41,20 +41,24 @@ def from_pyhf_bins(
     counting_noise: bool = False,
     **options: Any,
 ) -> JointCovariance:
-    """The joint covariance of expected bin yields ν, named like "SR[0]", and θ, with Δ = ∂ν/∂θ.
+    """The joint covariance of the expected bin yields and the nuisance parameters.
+
+    The yields are named like "SR[0]". The shifts are their derivatives by each parameter.
 
     Parameters
     ----------
     source, **options
         As for `from_pyhf`.
     postfit
-        Take θ and K from the fit to all the data. Otherwise the chosen channels' data are not
-        used, and the parameter of interest is held at its start: θ and K are the priors, or, if
-        the yields depend on a parameter that has none, come from a fit to the other channels.
+        Take the nuisance parameters and their covariance from the fit to all the data. Otherwise
+        the chosen channels' data are not used, and the parameter of interest is held at its
+        start. The nuisance parameters then follow their priors or, if the yields depend on one
+        that has none, a fit to the other channels.
     channels, samples
         Names or patterns of the channels to keep, and of the samples to sum; by default all.
     counting_noise
-        Set C_B = diag(ν) rather than zero. Pre-fit, that gives the covariance for a χ² of the data.
+        Put the yields on the diagonal of `stat`, which is otherwise zero. Pre-fit, that gives the
+        covariance for a χ² of the data.
     """
     is_model = hasattr(source, "logpdf") and not postfit
     if without_data := is_model and options.get("data") is None and not options.get("asimov"):

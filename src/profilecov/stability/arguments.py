@@ -40,7 +40,7 @@ def notes_on_input(covariance: Covariance, scales: Array | None) -> tuple[str, .
     """The notes for figures that are computed from `covariance.unregularized`."""
     notes, report = [], covariance.regularization
     if scales is not None:
-        notes.append("Z counts only the systematic errors, as statistical correlations are exact.")
+        notes.append("Z here is Z_s, which counts only the systematic errors.")
     if report and report.modes_raised:
         notes.append(
             f"This is for the matrix as it was before regularising at {report.threshold:g}."

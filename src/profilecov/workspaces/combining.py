@@ -11,7 +11,14 @@ import numpy as np
 
 from profilecov.errors import InputError, listing
 from profilecov.formats.text import Json
-from profilecov.histfactory.description import Description, Functions, Parameter
+from profilecov.histfactory.description import (
+    Datum,
+    Description,
+    Functions,
+    Normal,
+    Parameter,
+    Poisson,
+)
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import Formula
 from profilecov.workspaces.pyhf_json.patching import Specification
@@ -20,6 +27,7 @@ from profilecov.workspaces.source import Conflict, Source
 
 # The fields of a parameter, by the option that sets them.
 _FIELDS = {"inits": ("init",), "bounds": ("lower", "upper"), "fixed": ("fixed",)}
+_KINDS = {Normal: "normal", Poisson: "Poisson", Datum: "a covariance", type(None): "absent"}
 _CONSTRAINT_KEYS = {"auxdata", "sigmas", "factors"}
 _KEYS = {*_FIELDS, *_CONSTRAINT_KEYS}
 _BIN = re.compile(r"\[\d+\]$")
@@ -185,12 +193,18 @@ def _merged(versions: Sequence[_Version], conflicts: list[Conflict]) -> Paramete
             conflicts.append(Conflict(merged.name, option, message))
         merged = merged._replace(**{key: getattr(stating[0].parameter, key) for key in fields})
     stating = [version for version in versions if version.stated & _CONSTRAINT_KEYS] or versions
-    kinds = _clash(versions, lambda p: p.constraint and type(p.constraint).__name__)
-    if clash := kinds or _clash(stating, attrgetter("constraint")):
+    kinds = _clash(versions, lambda p: _KINDS[type(p.constraint)])
+    if clash := kinds or _clash(stating, _constraint_text):
         raise InputError(
             f"The constraint of '{merged.name}' is {clash}. Make them agree, or rename it in one."
         )
     return merged._replace(constraint=stating[0].parameter.constraint)
+
+
+def _constraint_text(parameter: Parameter) -> str:
+    numbers = parameter.constraint._asdict() if parameter.constraint else {}
+    listed = " and ".join(f"{name} {float(number) + 0.0}" for name, number in numbers.items())
+    return f"{_KINDS[type(parameter.constraint)]} with {listed}"
 
 
 def _clash(versions: Sequence[_Version], read: Callable[[Parameter], Any]) -> str | None:

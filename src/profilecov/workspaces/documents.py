@@ -84,7 +84,10 @@ def read_patchset(patchset: Any, workspace: Json) -> tuple[dict[str, Json], list
 def named_patch(entries: Mapping[str, Json], name: str | None) -> list[Json]:
     """The operations of one patch of a patchset."""
     if name is None:
-        raise InputError(f"A patchset needs patch_name (--patch-name): one of {listing(entries)}.")
+        raise InputError(
+            f"A patchset needs patch_name (--patch-name): one of {listing(entries)}. To go through "
+            "them all, use upper_limits or fit_many."
+        )
     if name not in entries:
         raise InputError(f"The patchset has no patch '{name}'. {suggestion(name, entries)}")
     return entries[name]["patch"]

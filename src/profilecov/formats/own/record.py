@@ -23,15 +23,15 @@ class Record:
     Attributes
     ----------
     joint
-        The covariance of B and θ.
+        The covariance of the parameters of interest and the nuisance parameters.
     covariance
-        The profiled covariance of B after regularisation.
+        The profiled covariance after regularisation.
     check
         The cross-check, if one was made.
     settings
         The options of the run.
     surrogate
-        The profile likelihood of B in a form that needs no workspace, if one was built.
+        The profile likelihood in a form that needs no workspace, if one was built.
     """
 
     joint: JointCovariance

@@ -133,7 +133,8 @@ def scaled(covariance: Covariance, factors: Array, **changed: Any) -> Covariance
             }
             for intervals in (check.intervals68, check.intervals95)
         )
-        check = replace(check, intervals68=intervals68, intervals95=intervals95)
+        reason = check.scaled_reason(dict(zip(covariance.names, factors.tolist(), strict=True)))
+        check = replace(check, reason=reason, intervals68=intervals68, intervals95=intervals95)
     parts: dict[str, Any] = {
         "values": None if covariance.values is None else covariance.values * factors,
         "centre": None if covariance.centre is None else covariance.centre * factors,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from profilecov.display import MOST_ROWS, Table, Tabular, rounded
+from profilecov.display import MOST_ROWS, WIDTH, Table, Tabular, rounded
 from profilecov.errors import InputError, naming
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
@@ -19,7 +19,7 @@ from profilecov.gaussian.priors import Priors
 Groups: TypeAlias = Mapping[str, str | Iterable[str]]
 
 STAT, OTHER = "stat", "other"
-_MOST_COLUMNS = 5
+_LEAST_COLUMNS = 5
 
 
 class _Matrices(Mapping[str, Array]):
@@ -40,7 +40,7 @@ class _Matrices(Mapping[str, Array]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Breakdown(Tabular):
-    """The profiled covariance of B, split by source.
+    """The profiled covariance of the parameters of interest, split by source.
 
     Attributes
     ----------
@@ -48,8 +48,8 @@ class Breakdown(Tabular):
         The profiled covariance.
     components
         Matrices that sum to `total`. A group's is C P C, with P the Hessian of its constraint
-        terms: the spread of B when its auxiliary measurements fluctuate. "stat" is the spread from
-        the data, unconstrained parameters included.
+        terms: the spread of the result when its auxiliary measurements fluctuate. "stat" is the
+        spread from the data, unconstrained parameters included.
     removed_by_freezing
         By how much `total` falls when a group is frozen at its best fit. These do not add up.
     members
@@ -70,7 +70,7 @@ class Breakdown(Tabular):
 
     @property
     def errors(self) -> dict[str, Array]:
-        """Each component's error on each B. They add in quadrature to the total."""
+        """Each component's error on each quantity. They add in quadrature to the total."""
         return {name: np.sqrt(np.maximum(part, 0.0)) for name, part in self.variances.items()}
 
     @property
@@ -114,7 +114,12 @@ class Breakdown(Tabular):
             for name in shown
             if name in self.removed_by_freezing
         ]
-        count = min(len(totals), _MOST_COLUMNS)
+        widths = [
+            max(len(name), len(rounded(total, total)), len("in stat")) + 2
+            for name, total in zip(self.total.names, totals, strict=True)
+        ]
+        room = WIDTH - max(map(len, ["source", *(name for name, _ in additive)]))
+        count = min(len(totals), max(int((np.cumsum(widths) <= room).sum()), _LEAST_COLUMNS))
         cut = [f"The first {count} of {len(totals)} quantities are shown."] * (count < len(totals))
 
         def table(title: str, rows: Sequence[tuple[str, Array | None]], note: str) -> Table:

@@ -1,12 +1,15 @@
 """What a cross-check found, in the form that travels with a covariance."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from profilecov.display import Table, Tabular, rounded
 from profilecov.errors import InputError
+
+_NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 
 
 class Interval(NamedTuple):
@@ -51,6 +54,17 @@ class CheckSummary(Tabular):
             for intervals in (self.intervals68, self.intervals95)
         )
         return replace(self, intervals68=narrow, intervals95=wide)
+
+    def scaled_reason(self, factors: Mapping[str, float]) -> str:
+        """The reason in other units: its places, "name = value", and its pieces of intervals."""
+
+        def scaled(found: re.Match[str]) -> str:
+            start, name, numbers = found[1], found[2] or found[3], found[4]
+            return start + re.sub(_NUMBER, lambda n: f"{float(n[0]) * factors[name]:.4g}", numbers)
+
+        names = "|".join(map(re.escape, factors))
+        starts = rf"(?<!\w)({names}) = |'({names})' is in pieces: "
+        return re.sub(rf"({starts})((?<== ){_NUMBER}|(?<=: ).*?(?=\.(?: |$)))", scaled, self.reason)
 
     def to_document(self) -> dict[str, Any]:
         """Plain JSON, with numbers that are not finite as text."""

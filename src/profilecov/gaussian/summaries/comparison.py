@@ -16,7 +16,7 @@ class Comparison(Tabular):
     """A χ² with `ndf` degrees of freedom.
 
     `pulls` and `kappas` are the profiled value and error of each nuisance parameter, in units of
-    its prior, when B is set to the prediction.
+    its prior, when the parameters of interest are set to the prediction.
     """
 
     chi2: float

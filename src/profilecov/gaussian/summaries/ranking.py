@@ -17,23 +17,24 @@ _MOST_COLUMNS = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranking(Tabular):
-    """What the fit did to each θ, and what each θ does to B in the linear approximation.
+    """What the fit did to each nuisance parameter, and its impact in the linear approximation.
 
     `profilecov.impacts` refits instead, and so shows where up and down differ.
 
     Attributes
     ----------
     measured
-        The profiled covariance of B.
+        The profiled covariance of the parameters of interest.
     names
-        θ, in the order of the joint covariance; `order` sorts them.
+        The nuisance parameters, in the order of the joint covariance; `order` sorts them.
     pulls, kappas
         (θ̂ − θ₀)/σ₀ and σ/σ₀, for a prior θ₀ ± σ₀. NaN for an unconstrained parameter.
     impacts
-        Cov(B, θ)/σ, with a row for each B: how far B moves when θ is fixed one post-fit error up
-        and the rest follows the Gaussian. `up` and `down` also respect the bounds.
+        How far each parameter of interest (a row) moves when a nuisance parameter (a column) is
+        fixed one post-fit error up and the rest follows the Gaussian. `up` and `down` also respect
+        the bounds.
     room
-        How far each θ can move down and up within its bounds, in units of its post-fit error.
+        How far each nuisance parameter can move down and up within its bounds, in post-fit errors.
     """
 
     measured: Covariance
@@ -66,7 +67,7 @@ class Ranking(Tabular):
 
     @cached_property
     def up(self) -> Array:
-        """How far B moves when θ is fixed one post-fit error up, or on its bound if nearer."""
+        """The impact of each nuisance parameter one post-fit error up, or on a nearer bound."""
         return read_only(self._shifts(1.0))
 
     @cached_property
@@ -76,7 +77,7 @@ class Ranking(Tabular):
 
     @cached_property
     def prefit_up(self) -> Array:
-        """The same for one prior width up; NaN if θ has no prior."""
+        """The same for one prior width up; NaN for a parameter that has no prior."""
         return read_only(self._shifts(1 / self.kappas))
 
     @cached_property
@@ -86,11 +87,11 @@ class Ranking(Tabular):
 
     @property
     def prefit_impacts(self) -> Array:
-        """How far B moves when θ is fixed one prior width up; NaN if it has no prior."""
+        """The impact of each nuisance parameter one prior width up; NaN if it has no prior."""
         return self.impacts / self.kappas
 
     def order(self, poi: str | None = None) -> Array:
-        """Positions of θ by falling impact on `poi`, or on any B relative to its error."""
+        """Positions of the nuisance parameters by falling impact on `poi`, or on any in σ."""
         errors = self.measured.errors
         relative = np.abs(self.impacts) / np.where(errors > 0, errors, 1.0)[:, None]
         if poi is not None:

@@ -63,6 +63,14 @@ def _correlation_table(covariance: "Covariance") -> Table:
     return Table("Correlations", ("name", *numbered), rows)
 
 
+def _stat_note(count: int) -> str:
+    return {
+        0: "There are no nuisance parameters, so stat is the total.",
+        1: "stat freezes the nuisance parameter; total frees it.",
+        2: "stat freezes both nuisance parameters; total frees them.",
+    }.get(count, f"stat freezes all {count} nuisance parameters; total frees them.")
+
+
 def joint_tables(joint: "JointCovariance") -> list[Table]:
     """The values with their statistical and total errors."""
     values = np.full(len(joint.names), np.nan) if joint.values is None else joint.values
@@ -73,9 +81,7 @@ def joint_tables(joint: "JointCovariance") -> list[Table]:
         )
     ]
     notes = [
-        f"stat freezes all {count} nuisance parameters; total frees them."
-        if (count := len(joint.nuisance_names))
-        else "There are no nuisance parameters, so stat is the total.",
+        _stat_note(len(joint.nuisance_names)),
         *(joint.fit.notes() if joint.fit else ()),
         *joint.profiled.notes(),
         *joint.notes,

@@ -16,6 +16,8 @@ from profilecov.inference.limits.signal import SignalFits
 _NEAR = 1e-3
 _MOST_ROUNDS = 50
 _MOST_GROWTH = 30.0
+_SWEEP_POINTS = 24
+_DIP_ROUNDS = 4
 # In units of μ's error. What is not excluded by there never is.
 _FARTHEST = 1e9
 
@@ -83,6 +85,8 @@ class Asymptotics:
         self._nodes = ({}, {})
         finite = [root for root in roots if root < math.inf]
         self._fit([*finite[: roots[0] < math.inf], *also], [*finite, *also])
+        if finite and not self._fits.model.is_plain:
+            self._sweep(finite)
         for _ in range(_MOST_ROUNDS):
             roots = self._roots(level)
             observed_open = self._unsettled(self._observed, roots[:1])
@@ -96,6 +100,17 @@ class Asymptotics:
                 f"The search for the limit does not settle near {open_root:.4g}, where the "
                 "likelihood is not smooth. Scan the values there with hypotest."
             )
+
+    def _sweep(self, roots: Sequence[float]) -> None:
+        """A formula that turns can allow values again beyond the roots. Fit where it may do so."""
+        bound = self._fits.likelihood.settings.upper[self._fits.index]
+        end = bound if bound < math.inf else 10 * max(roots)
+        if end <= min(roots):
+            return
+        values = np.geomspace(min(roots), end, _SWEEP_POINTS + 1)[1:].tolist()
+        for _ in range(_DIP_ROUNDS):
+            self._fit(values, values, rough=True)
+            values = self._observed.dips() + self._asimov.dips()
 
     @staticmethod
     def _unsettled(rise: Rise, roots: Sequence[float]) -> list[float]:

@@ -14,6 +14,7 @@ from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES
+from profilecov.inference.limits.models import Compiled
 from profilecov.inference.limits.results import ClsCurve, Toys
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.many.jobs import Interrupted, Lost, run_chunks
@@ -111,7 +112,7 @@ class _ToyFitter:
         q, possible = np.where(np.isnan(held.nll), np.nan, 0.0), np.isfinite(held.nll)
         # The slope tells on which side μ̂ lies. On one side the statistic is zero by definition.
         # But a formula that turns has another minimum, of which the slope says nothing.
-        may_turn = len(self.likelihood.model.quantities) > len(self.likelihood.names)
+        may_turn = not Compiled(self.likelihood).is_plain
         counts = may_turn | (side * held.gradient[:, self.index] > 0)
         rows = np.isinf(held.nll) | (possible & counts)
         if rows.any():

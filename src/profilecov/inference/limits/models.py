@@ -29,6 +29,11 @@ class Compiled:
         """The width of each parameter's prior."""
         return self.likelihood.model.widths
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no formula, which could turn, or mean nothing beyond the bounds."""
+        return len(self.likelihood.model.quantities) == len(self.likelihood.names)
+
     def yields(self, x: Array) -> Array:
         """The expected counts."""
         model = self.likelihood.model
@@ -66,6 +71,7 @@ class Uncompiled:
     """The same for a model with custom parts, through pyhf's `logpdf`."""
 
     likelihood: "PyhfBlackBox"
+    is_plain = False
 
     @property
     def widths(self) -> Array:

@@ -2,9 +2,13 @@
 
 import math
 from bisect import bisect_left
+from itertools import pairwise
 from typing import NamedTuple
 
 from profilecov.gaussian.arrays import Array
+
+# A slope of −ln L that is only what a fit leaves.
+_FLAT = 1e-3
 
 
 class Node(NamedTuple):
@@ -66,6 +70,14 @@ class Rise:
         if value <= self.values[0]:
             return 0.0
         return min((abs(value - fitted) for fitted in self.values[1:]), default=math.inf)
+
+    def dips(self) -> list[float]:
+        """Where the slopes of neighbouring fits say that q has a further minimum."""
+        return [
+            left.value + (right.value - left.value) * left.slope / (left.slope - right.slope)
+            for left, right in pairwise(self._nodes[1:])
+            if left.slope < -_FLAT and right.slope > _FLAT
+        ]
 
     def start(self, value: float) -> Array:
         """Where to start a fit at `value`."""

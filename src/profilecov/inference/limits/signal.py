@@ -30,7 +30,8 @@ class SignalFits:
     """A likelihood with its signal strength μ, the best fit, and fits at given values of μ.
 
     The statistic decides μ's range. For q̃ and q₀ it starts at zero. For q̃ and q it has no upper
-    end, which could only cut a limit short.
+    end, which could only cut a limit short. For q it has no lower end either, if only yields limit
+    it: the fit keeps those positive.
     """
 
     def __init__(self, likelihood: Fittable, poi: str | None, test_stat: str) -> None:
@@ -47,6 +48,8 @@ class SignalFits:
         given = likelihood.settings
         lower, upper = given.lower.copy(), given.upper.copy()
         lower[self.index] = min(lower[self.index], 0.0) if test_stat == "q" else 0.0
+        if test_stat == "q" and self.model.is_plain:
+            lower[self.index] = -math.inf
         if test_stat != "q0" or upper[self.index] <= 0:
             upper[self.index] = math.inf
         inits = given.inits.copy()
@@ -131,13 +134,20 @@ class SignalFits:
         if self.test_stat == "qtilde" and given.lower[index] < 0 == self.best_fit:
             notes.append(
                 f"The data prefer a negative '{name}', which q̃ counts as zero. The test statistic "
-                "q lets it fall to the model's lower bound."
+                "q lets it fall below zero."
             )
         if self.test_stat == "q" and self.best_fit == self.settings.lower[index]:
             notes.append(
                 f"'{name}' is best fitted on its lower bound, which q assumes it never reaches. "
                 "Widen the bound, or use the test statistic qtilde."
             )
+        elif self.test_stat == "q" and self.best_fit < 0 and self.best.edges:
+            notes.append(
+                f"'{name}' falls until a yield is zero, which q assumes it never does. Use the "
+                "test statistic qtilde."
+            )
+        elif self.test_stat == "q" and self.best_fit < given.lower[index]:
+            notes.append(f"The lower bound of '{name}', {given.lower[index]:g}, was lifted.")
         if self.best_fit == self.settings.upper[index]:
             notes.append(f"'{name}' is best fitted on its upper bound, which lowers the result.")
         elif largest > given.upper[index]:

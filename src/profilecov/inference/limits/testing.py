@@ -48,7 +48,7 @@ def hypotest(
         The parameter that is the signal strength; by default the measurement's POI.
     test_stat
         "qtilde", for which the signal strength cannot be negative, or "q", for which it can fall
-        to its lower bound.
+        as far as the yields allow. With formulas or custom modifiers it keeps its lower bound.
     toys, seed
         How many toys to throw under each hypothesis, in place of the asymptotic formulas. Without
         a seed a fresh one is drawn, and kept in the result.
@@ -97,6 +97,8 @@ def upper_limit(
     **options: Any,
 ) -> UpperLimit:
     """The upper limit on a signal strength, observed and expected. It needs no range to search.
+
+    If the allowed values form several ranges, the asymptotic limit is the end of the highest.
 
     Parameters
     ----------

@@ -23,7 +23,9 @@ def to_cabinetry(joint: JointCovariance) -> Any:
     """
     fit = getattr(joint, "fit", None)
     if fit is None or not set(joint.names) <= set(fit.names):
-        raise InputError("to_cabinetry takes the result of from_pyhf, whose B are parameters.")
+        raise InputError(
+            "to_cabinetry takes the result of from_pyhf, whose quantities are parameters."
+        )
     rows = positions(joint.full.names, fit.names)
     errors, correlation = np.zeros(len(fit.names)), np.zeros((len(fit.names),) * 2)
     errors[rows], correlation[np.ix_(rows, rows)] = joint.full.errors, joint.full.correlation

@@ -9,6 +9,8 @@ from iminuit.util import describe
 from scipy.linalg import blas
 
 from profilecov.errors import InputError, naming
+from profilecov.formats.own.record import Record
+from profilecov.gaussian.algebra.bounds import NO_SLOPE, pressing_rows
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
@@ -20,6 +22,10 @@ from profilecov.plugins.costs import visualize
 from profilecov.plugins.costs.multiplicative import ScaledCovariance
 from profilecov.plugins.costs.sums import Term
 from profilecov.plugins.failed_check import warn_if_failed
+
+# In σ: how far the measurement's own pull carries a minimum into the wall at its bound.
+# In a steeper wall the curvature is so large that MINOS does not find its way out.
+_WALL_DEPTH = 5e-4
 
 
 class Constraint(Term):
@@ -38,8 +44,9 @@ class Constraint(Term):
         Names to use in the fit, as {name in the covariance: name in the fit}.
     model
         A function that predicts x: in the covariance's order, by name, or as one number for all.
-        The cost then has that function's parameters, and the limits in its annotations. Those
-        replace the covariance's bounds: beyond them, the Gaussian is continued.
+        The cost then has that function's parameters, and the limits in its annotations. A steep
+        wall keeps the prediction within any bound that the measurement presses on. Beyond its
+        other bounds the Gaussian is continued.
     multiplicative
         Names or patterns of the sources of uncertainty that scale with the prediction. They are
         taken at a fixed prediction t₀, and each minimisation is iterated until t₀ is its result.
@@ -66,10 +73,15 @@ class Constraint(Term):
     ) -> None:
         if isinstance(covariance, JointCovariance):
             covariance = covariance.profiled
+        if isinstance(covariance, Record):
+            raise InputError(
+                "Constraint takes a part of the result of run: its .surrogate, which follows the "
+                "likelihood, or its regularised .covariance."
+            )
         if not isinstance(covariance, Covariance | Surrogate):
             raise InputError(
-                "Constraint takes a Covariance(matrix, values, names) or a Surrogate, not a "
-                f"{type(covariance).__name__}."
+                "Constraint takes a Covariance(matrix, values, names) or a Surrogate, not an "
+                f"object of type {type(covariance).__name__}."
             )
         given = covariance.rename(rename) if rename else covariance
         self.covariance, self.model = given, model
@@ -89,6 +101,7 @@ class Constraint(Term):
             elif model is None:
                 self.prior = given
         self._values = np.asarray(given.values)
+        self._wall = None if model is None else _Wall(self._shape, self._values, given.bounds)
         limits = self._own_limits() if model is None else _limits_of(model)
         super().__init__(limits, contents, separate, ndata=len(given), has_grad=model is None)
         self._measured = frozenset(given.names)
@@ -122,9 +135,12 @@ class Constraint(Term):
         if np.ndim(returned) == 0 and not hasattr(returned, "keys"):
             return np.full(len(names), predicted[0])
         if len(predicted) != len(names):
+            remedy = "cut the measurement with select"
+            if isinstance(self.covariance, Surrogate):
+                remedy = "to leave some out, make free parameters of the model predict them"
             raise InputError(
                 f"The model returns {len(predicted)} numbers for {len(names)} measured quantities. "
-                "Return one for each, or a dict by name; cut the measurement with select."
+                f"Return one for each, or a dict by name; {remedy}."
             )
         return predicted
 
@@ -140,7 +156,8 @@ class Constraint(Term):
         prediction = self._prediction(x)
         if not np.isfinite(prediction).all():
             return np.nan
-        return self._shape_at(x, prediction).chi2(prediction)
+        chi2 = self._shape_at(x, prediction).chi2(prediction)
+        return chi2 if self._wall is None else chi2 + self._wall.height(prediction)
 
     def _gradient(self, x: Array) -> Array:
         if self.model is not None:
@@ -177,6 +194,27 @@ class _Gaussian:
 
     def gradient(self, x: Array) -> Array:
         return 2 * blas.dtrmv(self._whitening, self._pulls(x), lower=True, trans=1)
+
+
+class _Wall:
+    """A steep parabola beyond each bound that the best fit presses on.
+
+    There χ² would go on falling, and Minuit cannot put limits on a prediction. The wall starts
+    with no slope, so χ² stays smooth.
+    """
+
+    def __init__(self, shape: _Gaussian | Surrogate, values: Array, bounds: Array) -> None:
+        slopes = shape.gradient(values) * shape.errors
+        self._rows = pressing_rows(values, slopes, bounds) & (np.abs(slopes) > NO_SLOPE)
+        slopes, self._bounds = slopes[self._rows], values[self._rows]
+        steepness = np.maximum(np.abs(slopes), 1.0) / (2 * _WALL_DEPTH)
+        self._scales = np.sign(slopes) * np.sqrt(steepness) / shape.errors[self._rows]
+
+    def height(self, x: Array) -> float:
+        if not self._bounds.size:
+            return 0.0
+        depths = np.maximum((self._bounds - x[self._rows]) * self._scales, 0.0)
+        return float(depths @ depths)
 
 
 def _limits_of(model: Callable[..., Any]) -> Limits:

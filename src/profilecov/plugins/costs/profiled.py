@@ -16,11 +16,14 @@ from profilecov.plugins.costs.sums import Term
 
 
 class ProfiledCost(Term):
-    """The iminuit cost −2 ln [L(B, θ̂(B)) / L(B̂, θ̂)]: the exact `Profile` of B.
+    """The exact `Profile` of the parameters of interest, as an iminuit cost.
 
-    Each call refits θ. The gradient is exact, since θ̂ is a minimum and so its change drops out.
-    B keep their bounds as limits, and `best_fit` holds start values by name. Where no θ can explain
-    the data the cost is infinite. `source`, `pois` and `options` are as for `Profile`, and the
+    It is the rise of −2 ln L from the best fit, and each call refits the nuisance parameters. The
+    gradient is exact, since they are at a minimum and so their change drops out. The bounds are the
+    cost's limits, and `best_fit` holds start values by name. Where no nuisance parameters can
+    explain the data the cost is infinite.
+
+    `source`, `pois` and `options` are as for `Profile`, and the
     source may be one. `separate` lists nuisance parameters that are not those of the same name in
     other terms of a sum.
     """
