@@ -130,7 +130,7 @@ def test_a_signal_stops_the_workers_and_keeps_the_rows(name):
     assert len(workers) >= 2
     if name != "SIGKILL":
         assert command.returncode == 128 + number
-        assert stderr == "Stopped. This is the part that had finished.\n"
+        assert stderr == "Saved to t.csv.\nStopped. This is the part that had finished.\n"
         rows = list(csv.DictReader(Path("t.csv").read_text("utf-8-sig").splitlines()))
         toy = int(rows[0]["fit"].split()[1])
         assert float(rows[0]["mu"]) == pc.fit_many(rich(), toys=toy + 64).values[toy, 0]

@@ -341,7 +341,7 @@ def test_dense_modes_of_a_large_matrix_need_no_full_decomposition(rng, monkeypat
     [
         ([[1]], "a single quantity has no correlations"),
         ([[1], [0]], "no systematic error is shared between quantities"),
-        ([[1], [1]], "the systematics' stability number 1 is within the threshold 4"),
+        ([[1], [1]], "the systematics' stability number is 1 ≤ 4"),
     ],
 )
 def test_one_line_says_why_nothing_changed(shifts, reason):

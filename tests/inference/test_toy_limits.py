@@ -79,16 +79,14 @@ def test_what_the_toys_cannot_resolve_is_said():
 
 @pytest.mark.parametrize("test_stat", ["qtilde", "q", "q0"])
 def test_each_toys_statistic_is_that_of_two_careful_fits(test_stat):
-    likelihood = as_compiled(search(bounds=(-1 if test_stat == "q" else 0, 10)))
+    likelihood = as_compiled(search())
     fits = SignalFits(likelihood, None, test_stat)
     found = distributions(fits, 1.0, ToyPlan(12, 5), lambda found: found)
     value, side = (0.0, -1) if test_stat == "q0" else (1.0, 1)
     for hypothesis, statistics in enumerate([found.signal, found.background]):
         truth, careful = fits.hypotheses(1.0, 0.0)[0][hypothesis], []
         for data in throw(likelihood, truth, range(12), 5, hypothesis):
-            toy = pc.Likelihood(
-                search(bounds=(likelihood.settings.lower[fits.index], 10)), data=data
-            )
+            toy = pc.Likelihood(search(bounds=(-10 if test_stat == "q" else 0, 10)), data=data)
             free, held = toy.fit(), toy.fit(fixed={"mu": value})
             careful.append((held.twice_nll - free.twice_nll) * (side * (value - free["mu"]) > 0))
         assert statistics == pytest.approx(sorted(careful), abs=1e-7)

@@ -122,6 +122,6 @@ def test_bad_lists():
 
 
 def test_constraints_of_different_kinds_are_named_in_words():
-    constrained = pc.constrain(rich(), pc.Covariance([[0.04]], [1.0], ["mu"]))
+    constrained = pc.constrain(pc.Likelihood(rich()), pc.Covariance([[0.04]], [1.0], ["mu"]))
     with pytest.raises(pc.InputError, match=r"'mu' is a covariance in .* but absent in"):
         pc.Likelihood([constrained, other()])

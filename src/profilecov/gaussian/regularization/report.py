@@ -177,15 +177,14 @@ class Regularization(Tabular):
         return f"Regularisation widened the worst direction's error {self.worst_growth:.3g} times."
 
     def _why_unchanged(self) -> str:
-        limit = f"the threshold {self.threshold:g}"
         if len(self.original) == 1:
             return "a single quantity has no correlations"
         if self.blocks:
-            return f"each block is within {limit}"
+            return f"each block is within the threshold {self.threshold:g}"
         if self.scales is not None and not self.scales.any():
             return "no systematic error is shared between quantities"
         whose = "the" if self.scales is None else "the systematics'"
-        return f"{whose} stability number {self.stability_before:.3g} is within {limit}"
+        return f"{whose} stability number is {self.stability_before:.3g} ≤ {self.threshold:g}"
 
     @property
     def _symbol(self) -> str:
