@@ -48,21 +48,24 @@ def test_lost_toys_count_as_failed():
         pc.hypotest(search(), toys=10, executor=Faulty({0, 1}, OSError("lost")))
 
 
-def square_or_die(folder, number):
-    """Ends its process at every attempt at 2, and at the first attempt at 5."""
-    if number == 2 or (number == 5 and not (folder / "tried").exists()):
-        (folder / ("tried" if number == 5 else "two")).touch()
+def square_or_die(folder, deaths, number):
+    """Ends its process at the first `deaths` attempts at 2."""
+    so_far = len(list(folder.iterdir()))
+    if number == 2 and so_far < deaths:
+        (folder / str(so_far)).touch()
         os._exit(1)
     return number**2
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("deaths", [1, 2])
 @pytest.mark.parametrize("pool", [Workers, ProcessPoolExecutor])
-def test_a_dead_worker_costs_only_the_chunk_that_kills_it(pool, tmp_path):
+def test_a_dead_worker_costs_only_the_chunk_that_kills_it(pool, deaths, tmp_path):
     # This also covers the private attributes of ProcessPoolExecutor that a replacement needs.
     with pool(2, get_context("fork" if hasattr(os, "fork") else "spawn")) as executor:
-        found = run_chunks(partial(square_or_die, tmp_path), range(10), dict, executor)
-    assert isinstance(found.pop(2), Lost)
+        found = run_chunks(partial(square_or_die, tmp_path, deaths), range(10), dict, executor)
+    second = found.pop(2)
+    assert second == 4 if deaths == 1 else isinstance(second, Lost)
     assert found == {number: number**2 for number in range(10) if number != 2}
     assert active_children() == []
 

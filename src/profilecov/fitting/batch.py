@@ -21,16 +21,28 @@ from profilecov.gaussian.arrays import Array
 # The squared distance to the minimum, in standard deviations.
 _CONVERGED = 2e-10
 _MOST_STEPS = 100
-_FIRST_ROOM = 8
+_FIRST_ROOM = 16
+_WORTH_DROPPING = 5000
+# A descent this little above a known minimum, and close to it, is on its way there.
+_BACK = 0.05
 _SHORTEST = 1e-3
 _LOST_IN_ROUNDING = 1e-6
 
 
-def nearest_minima(objective: Objective, settings: Settings, guess: Preconditioner) -> Minima:
-    """The minimum that each start leads to. The careful fitter takes over the hard ones."""
-    pinned = settings.pinned()
-    x, values, gradients, converged, evaluations = _descend(objective, pinned, guess)
+def nearest_minima(
+    objective: Objective, settings: Settings, guess: Preconditioner, known: Minima | None = None
+) -> Minima:
+    """The minimum that each start leads to. The careful fitter takes over the hard ones.
+
+    A descent that is plainly on its way to its row of the `known` minima is ended, and gives that.
+    """
+    x, values, gradients, converged, evaluations = _descend(
+        objective, settings.pinned(), guess, known
+    )
     x, nll, gradient, problems = x.T.copy(), values + objective.constant, gradients.T.copy(), {}
+    if known is not None:
+        back = converged & (nll > known.nll) & guess.are_close(x.T, known.x.T)
+        x[back], nll[back], gradient[back] = known.x[back], known.nll[back], known.gradient[back]
     for fit in np.flatnonzero(~converged).tolist():
         own = settings.of_fits(fit)
         for start in (x[fit], own.inits):
@@ -85,8 +97,11 @@ class _History:
         self._inverse[:, last, last] = weight[:, 0]
 
     def keep(self, fits: Array) -> None:
-        self._steps, self._changes = self._steps[fits], self._changes[fits]
-        self._inverse, self._curvatures = self._inverse[fits], self._curvatures[fits]
+        count, kept = self._count, len(fits)
+        for array in (self._steps, self._changes, self._curvatures, self._inverse):
+            array[:kept, :count] = array[fits, :count]
+        self._steps, self._changes = self._steps[:kept], self._changes[:kept]
+        self._inverse, self._curvatures = self._inverse[:kept], self._curvatures[:kept]
 
     def solve(self, gradients: Array, first_guess: Callable[[Array], Array]) -> Array:
         """H⁻¹g for each column, given H₀⁻¹."""
@@ -103,13 +118,13 @@ class _History:
 def _first_guess(guess: Preconditioner, held: Array, scales: Array, vectors: Array) -> Array:
     """H₀⁻¹v over the parameters that are not held."""
     solved = guess.times(np.where(held, 0.0, vectors * scales))
-    if (pinned := held & guess.free[:, None]).any():
+    if np.count_nonzero(pinned := held & guess.free[:, None]):
         solved -= guess.response(pinned, solved)
     return solved * scales
 
 
 def _descend(
-    objective: Objective, settings: Settings, guess: Preconditioner
+    objective: Objective, settings: Settings, guess: Preconditioner, known: Minima | None
 ) -> tuple[Array, Array, Array, Array, int]:
     """Where each fit ended, its value and gradient, whether it converged, and the work done."""
     # Symmetry can put a start on a saddle, which no gradient would leave. A nudge ends that.
@@ -117,10 +132,11 @@ def _descend(
     x = settings.clip(x + guess.nudge * ((settings.lower < x) & (x < settings.upper)))
     points = objective.at_many(x)
     values, gradients = points.values, points.gradients
-    scales = np.broadcast_to(guess.scales(points), x.shape)
+    scales = guess.scales(points)
     count = evaluations = len(values)
     ends = x.copy(), values.copy(), gradients.copy()
     converged, fits, running = np.zeros(count, dtype=bool), np.arange(count), ~points.outside()
+    constants = np.broadcast_to(objective.constant, count)
     history, lengths = _History(*x.shape), np.ones(count)
 
     for iteration in range(_MOST_STEPS + 1):
@@ -129,15 +145,19 @@ def _descend(
         step = np.where(held, 0.0, history.solve(np.where(held, 0.0, -gradients), first_guess))
         decrements = -_dot(gradients, step)
         is_done = np.abs(decrements) < _CONVERGED
+        if known is not None:
+            above = values + constants[fits] - known.nll[fits]
+            is_done |= (above > 0) & (above < _BACK) & guess.are_close(x, known.x[fits].T)
         is_stuck = ~(decrements > 0) | (lengths < _SHORTEST) | (iteration == _MOST_STEPS)
-        if (ending := running & (is_done | is_stuck)).any():
+        if np.count_nonzero(ending := running & (is_done | is_stuck)):
             for end, now in zip(ends, (x, values, gradients), strict=True):
                 end[..., fits[ending]] = now[..., ending]
             converged[fits[ending]] = is_done[ending]
             running &= ~ending
-        if not running.any():
+        if not (left := np.count_nonzero(running)):
             break
-        if running.mean() < 0.8:
+        # Dropping the fits that have ended pays only where they are a fair share of much work.
+        if left < 0.8 * len(running) and (len(running) - left) * objective.size > _WORTH_DROPPING:
             kept = np.flatnonzero(running)
             objective, settings = objective.of_fits(kept), settings.of_fits(kept)
             history.keep(kept)
@@ -156,18 +176,20 @@ def _descend(
                 array.take(kept, -1) for array in state
             )
 
-        trial = _within_bounds(x, step * lengths, gradients, held, settings, guess, scales)
+        trial = _within_bounds(
+            x, np.where(running, step * lengths, 0.0), gradients, held, settings, guess, scales
+        )
         points, step = objective.at_many(trial), trial - x
-        evaluations += int(running.sum())
+        evaluations += int(left)
         inside, change = ~points.outside(), points.gradients - gradients
         slopes, rises = _dot(gradients, step), points.values - values
         # Where rounding hides the rise, the slopes at both ends tell it.
         is_tiny = np.abs(slopes) + np.abs(rises) < _LOST_IN_ROUNDING
         rises = np.where(is_tiny, slopes + _dot(change, step) / 2, rises)
         taken = inside & (slopes < 0) & (rises < 1e-3 * slopes)
-        if taken.all():
+        if np.count_nonzero(taken | ~running) == len(taken):
             x, values, gradients, lengths[:] = trial, points.values, points.gradients, 1.0
-            scales = np.broadcast_to(guess.scales(points), x.shape)
+            scales = guess.scales(points)
         else:
             x, values = np.where(taken, trial, x), np.where(taken, points.values, values)
             gradients = np.where(taken, points.gradients, gradients)
@@ -192,7 +214,7 @@ def _within_bounds(
     wanted = x + step
     clipped = settings.clip(wanted)
     stopped = clipped != wanted
-    if not stopped.any():
+    if not np.count_nonzero(stopped):
         return clipped
     stopped |= held
     adjusted = wanted + scales * guess.response(stopped, (clipped - wanted) / scales)

@@ -54,7 +54,9 @@ def rank_within(groups: Array) -> Array:
 
 def diagonal_view(matrices: Array) -> Array:
     """The diagonal of a matrix, or of each in a stack, writable."""
-    return np.einsum("...ii->...i", matrices)
+    view = matrices.diagonal(0, -2, -1)
+    view.setflags(write=True)
+    return view
 
 
 @dataclass(eq=False)
@@ -110,26 +112,20 @@ class Hessian:
 
     def factorize(self, free: Array, shift: Array | None = None) -> "Factorization | None":
         """Factorise the free rows of H + diag(shift); None if that is not positive definite."""
-        free_shared, free_local = self.layout.split(free, False)
-        corner = self.corner.copy().T
-        local = self.local * (free_local[:, :, None] & free_local[:, None, :])
-        added = (~free_local).astype(float)
+        layout, corner, local = self.layout, self.corner.copy().T, self.local
+        free_shared, free_local = layout.split(free, False)
         if shift is not None:
-            shared_shift, local_shift = self.layout.split(shift)
+            (shared_shift, local_shift), local = layout.split(shift), local.copy()
             diagonal_view(corner)[...] += shared_shift
-            added += local_shift
-        diagonal_view(local)[...] += added
-
-        whitening = _inverse_cholesky(local)
-        if whitening is None:
+            diagonal_view(local)[...] += local_shift
+        if (whitening := _inverse_cholesky(local, free_local)) is None:
             return None
-        whitening *= free_local[:, :, None]
         coupling = stacked_product(whitening, self.edge).reshape(free_local.size, len(corner))
         if coupling.size:
             corner = blas.dsyrk(-1.0, coupling.T, 1.0, corner, lower=True, overwrite_c=True)
-        held = np.flatnonzero(~free_shared)
-        corner[held, :] = corner[:, held] = 0.0
-        corner[held, held] = 1.0
+        if len(held := (~free_shared).nonzero()[0]):
+            corner[held, :] = corner[:, held] = coupling[:, held] = 0.0
+            corner[held, held] = 1.0
         cholesky, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True)
         if failed or not np.isfinite(cholesky.trace()):
             return None
@@ -142,13 +138,22 @@ def stacked_product(left: Array, right: Array) -> Array:
     return left * right if left.shape[2] == 1 else left @ right
 
 
-def _inverse_cholesky(local: Array) -> Array | None:
+def _inverse_cholesky(local: Array, free: Array) -> Array | None:
+    """For each bin, the inverse Cholesky factor of its free rows, and zero for the others."""
     if local.shape[1] <= 1:
-        return local**-0.5 if (local > 0).all() else None
+        local = np.where(free[:, :, None], local, np.inf)
+        return local**-0.5 if np.count_nonzero(local > 0) == local.size else None
+    local = np.where(free[:, :, None] & free[:, None, :], local, np.eye(local.shape[1]))
     try:
-        return np.linalg.inv(np.linalg.cholesky(local))
+        factor = np.linalg.cholesky(local)
     except np.linalg.LinAlgError:
         return None
+    # Forward substitution in all bins at once, which is far quicker than inverting each.
+    inverse = np.eye(local.shape[1]) / factor.diagonal(0, 1, 2)[:, :, None]
+    for row in range(1, local.shape[1]):
+        earlier = factor[:, row, None, :row] @ inverse[:, :row, :row]
+        inverse[:, row, :row] = earlier[:, 0] * -inverse[:, row, row, None]
+    return inverse * free[:, :, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,8 +173,10 @@ class Factorization:
         if local.size:
             local = stacked_product(self.whitening, local)
             shared -= self.coupling.T @ local.reshape(len(self.coupling), -1)
-            shared *= self.free[layout.shared, None]
-        if shared.size:
+        if len(shared) == shared.size > 0:
+            halfway = blas.dtrsv(self.cholesky, shared[:, 0], lower=True)
+            shared = blas.dtrsv(self.cholesky, halfway, lower=True, trans=1)[:, None]
+        elif shared.size:
             shared = lapack.dpotrs(self.cholesky, shared, lower=True)[0]
         if local.size:
             local -= (self.coupling @ shared).reshape(local.shape)
@@ -185,7 +192,10 @@ class Factorization:
         local = (self.coupling @ shared).reshape(*layout.slots.shape, shared.shape[1])
         dense = layout.join(shared, stacked_product(-transposed, local))
 
-        bins, rows, columns = np.nonzero(transposed)
-        places = (layout.slots[bins, rows], layout.slots[bins, columns])
-        own = sparse.csr_array((transposed[bins, rows, columns], places), (layout.count,) * 2)
+        # Built row by row, which SciPy does several times faster than from coordinates.
+        entries = layout.join(np.zeros((len(layout.shared), layout.slots.shape[1])), transposed)
+        places = np.zeros((layout.count + 1, layout.slots.shape[1]), dtype=np.int32)
+        places[layout.slots], used = layout.slots[:, None, :], entries != 0
+        starts = np.append(0, np.cumsum(used.sum(axis=1))).astype(np.int32)
+        own = sparse.csr_array((entries[used], places[:-1][used], starts), (layout.count,) * 2)
         return own, dense

@@ -14,6 +14,8 @@ MOST_STEPS = 400
 _CONVERGED = 1e-15
 _LOST_IN_ROUNDING = 1e-8
 _NEARLY_QUADRATIC = 0.05
+# An old factorisation serves for this many steps, while each cuts the decrement by this factor.
+_MOST_FOLLOWED, _PAYING = 8, 10.0
 
 
 class Escape(Exception):
@@ -87,10 +89,10 @@ class Newton:
     def _follow(self, point: Point, guide: Factorization) -> Point:
         """Take steps with an old factorisation, far cheaper than a Hessian, while they pay."""
         previous, free = np.inf, ~self._settings.fixed
-        for _ in range(8):
+        for _ in range(_MOST_FOLLOWED):
             step = -guide.solve(point.gradient * free) * free
             decrement = -float(point.gradient @ step)
-            if not _CONVERGED / 10 < decrement < previous / 10:
+            if not _CONVERGED / 10 < decrement < previous / _PAYING:
                 break
             trial = self._trial(point, point.x + step)
             if not trial.value <= point.value + _rounding(point) or trial.escaped():
@@ -162,7 +164,7 @@ class _Damper:
         # unconstrained factor. The Hessian's own diagonal would not do: with many events it is
         # huge, and would freeze the directions that the data leave open.
         span = np.where(settings.fixed, np.inf, settings.upper - settings.lower)
-        self._widths, self._settings = widths, settings
+        self._widths, self._unconstrained, self._settings = widths, np.isinf(widths), settings
         self._least = np.minimum(np.maximum(np.abs(x), 1.0), span)
         self._last_decrement = np.inf
         self.metric = np.ones(len(x))
@@ -180,16 +182,16 @@ class _Damper:
             factorization = self._factorize(hessian, free, point.x)
             step = -factorization.solve(point.gradient)
             blocked = self._settings.blocked(point.x, step)
-            if not blocked.any():
+            if not np.count_nonzero(blocked):
                 return factorization, step
             free = free & ~blocked
 
     def _factorize(self, hessian: Hessian, free: Array, x: Array) -> Factorization:
         amount, self.amount = max(self.amount / 8, 1e-9) if self.amount else 0.25, 0.0
-        sizes = np.maximum(np.abs(x), self._least)
-        self.metric = np.where(np.isinf(self._widths), sizes, self._widths) ** -2.0
+        sizes = np.where(self._unconstrained, np.maximum(np.abs(x), self._least), self._widths)
+        self.metric = 1 / (sizes * sizes)
         # Beside a factor at zero, another has a curvature of TINY², which must not pass for one.
-        is_curved = np.all(hessian.diagonal()[free] > 1e-40 * self.metric[free])
+        is_curved = not np.count_nonzero(free & ~(hessian.diagonal() > 1e-40 * self.metric))
         if is_curved and (factorization := hessian.factorize(free)) is not None:
             return factorization
         for _ in range(60):

@@ -11,6 +11,7 @@ from profilecov.fitting.objective import Points
 from profilecov.gaussian.arrays import Array
 
 _LARGEST_DENSE = 700
+_CLOSE = 0.1
 
 
 class Preconditioner:
@@ -103,14 +104,12 @@ class Preconditioner:
 
         For the held set A of each column this is C_·A (C_AA)⁻¹ moves_A.
         """
-        held = held & self.free[:, None]
-        involved = np.flatnonzero(held.any(axis=1))
+        involved = (np.logical_or.reduce(held, axis=1) & self.free).nonzero()[0]
         if not len(involved):
             return np.zeros(moves.shape)
         held, columns = held[involved], self.columns(involved)
         inner, wanted = columns[involved], np.where(held, moves[involved], 0.0)
-        most = held.sum(axis=0).max()
-        if most == 1:
+        if len(involved) == 1 or (most := held.sum(axis=0).max()) == 1:
             return columns @ (wanted / inner.diagonal()[:, None])
         # Each fit's system is padded to one size with the unit matrix.
         chosen = np.argsort(~held.T, axis=1, kind="stable")[:, :most]
@@ -121,10 +120,14 @@ class Preconditioner:
         wanted[chosen, fits] = np.linalg.solve(systems, wanted[chosen, fits][:, :, None])[:, :, 0]
         return columns @ wanted
 
-    def scales(self, points: Points) -> Array | float:
+    def are_close(self, x: Array, other: Array) -> Array:
+        """For each column, whether two points differ by little beside the model's own scales."""
+        return np.maximum.reduce((x - other) ** 2 * self._metric[:, None]) < _CLOSE**2
+
+    def scales(self, points: Points) -> Array:
         """The s for which diag(s) C diag(s) suits the fits at `points` better than C does."""
         own, point = points.own_curvatures(), self._near.point
         if own is None or point is None or (there := point.own_curvatures()) is None:
-            return 1.0
+            return np.ones((1, len(points.values)))
         diagonal = self._diagonal[:, None]
         return np.sqrt(diagonal / np.maximum(diagonal - there + own, 1e-2 * diagonal))

@@ -138,6 +138,7 @@ def _move_lower(
                     objective.of_fits(owners[part]),
                     replace(settings.of_fits(owners[part]), inits=starts.take(part, 1)),
                     guess,
+                    minima.rows(owners[part]),
                 )
                 for part in batches(objective, len(owners))
             ]

@@ -51,7 +51,7 @@ class Settings:
 
     def blocked(self, x: Array, direction: Array) -> Array:
         """The parameters that sit on a bound, with `direction` leading out."""
-        return np.where(direction < 0, x <= self.lower, (x >= self.upper) & (direction > 0))
+        return (x <= self.lower) & (direction < 0) | (x >= self.upper) & (direction > 0)
 
     def clip(self, x: Array) -> Array:
         """x within the bounds."""

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from profilecov.errors import require_memory
 from profilecov.fitting.hessian import Layout, rank_within
@@ -316,8 +315,6 @@ def _shift_arrays(
         run_basis=run_basis[acts],
         by_run=linear_map(run_sizes[acts], cells, entries, len(nominal)),
         by_basis=linear_map(basis_sizes, cells, entries, len(nominal)),
-        by_group=sparse.coo_array(
-            (entries, (rows, cells)), (2 * group_count * count, len(nominal))
-        ),
+        by_group=(rows, cells, entries),
     )
     return arrays, quantity[lopsided]

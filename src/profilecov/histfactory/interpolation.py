@@ -35,39 +35,44 @@ def code4_coefficients(hi: Array, lo: Array) -> Array:
     return np.column_stack([np.ones(len(hi)), (_CODE4 @ ends).T])
 
 
-def shift_basis(alpha: Array, codes: Mapping[str, Array], order: int) -> Array:
-    """A derivative of u(α) and of v(α), stacked. `codes` gives the rows that have each code.
+def shift_basis(alpha: Array, codes: Mapping[str, Array]) -> tuple[Array, Array]:
+    """u(α) and v(α) stacked, and v′(α). `codes` gives the rows that have each code.
 
-    A histosys shifts a yield by u (hi − lo)/2 + v ((hi + lo)/2 − nominal).
+    A histosys shifts a yield by u (hi − lo)/2 + v ((hi + lo)/2 − nominal), and u′ is 1.
     """
-    basis = np.empty((2, *alpha.shape))
+    found = np.empty((3, *alpha.shape))
     for code, rows in codes.items():
         chosen = rows if len(codes) > 1 else slice(None)
-        basis[0, chosen], basis[1, chosen] = _shift_functions(alpha[chosen], code, order)
-    return basis
+        found[0, chosen], found[1, chosen], found[2, chosen] = _shift_functions(alpha[chosen], code)
+    return found[:2], found[2]
 
 
-def _shift_functions(alpha: Array, code: str, order: int) -> tuple[Array | float, Array | float]:
-    odd = (alpha, 1.0, 0.0)[order]
+def _shift_functions(alpha: Array, code: str) -> tuple[Array, Array, Array]:
     if code == "code0":
-        return odd, np.abs(alpha) if order == 0 else np.sign(alpha) * (order == 1)
+        return alpha, np.abs(alpha), np.sign(alpha)
     near = np.minimum(np.maximum(alpha, -1.0), 1.0)
     square = near * near
     if code == "code4p":
         # (15α² − 10α⁴ + 3α⁶)/8 meets |α| at ±1 with two derivatives.
-        if order == 0:
-            return odd, square * (1.875 + square * (0.375 * square - 1.25)) + np.abs(alpha - near)
-        if order == 1:
-            return odd, near * (3.75 + square * (2.25 * square - 5.0))
-        return odd, 3.75 + square * (11.25 * square - 15.0)
-    if order:
-        return odd, 2 * near if order == 1 else 2.0 * (alpha == near)
+        even = square * (1.875 + square * (0.375 * square - 1.25)) + np.abs(alpha - near)
+        return alpha, even, near * (3.75 + square * (2.25 * square - 5.0))
     # pyhf's code2 jumps at ±1, and is reproduced as it is.
-    offset = near if code == "code2-offset" else np.maximum(near, 0.0)
-    inside = alpha == near
-    return np.where(inside, alpha, alpha - offset), np.where(
-        inside, square, 2 * np.abs(alpha - offset)
+    inside, beyond = (
+        alpha == near,
+        alpha - (near if code == "code2-offset" else np.maximum(near, 0)),
     )
+    return np.where(inside, alpha, beyond), np.where(inside, square, 2 * np.abs(beyond)), 2 * near
+
+
+def shift_bends(alpha: Array, codes: Mapping[str, Array]) -> Array:
+    """v″(α)."""
+    square, bends = np.minimum(alpha * alpha, 1.0), np.zeros(alpha.shape)
+    for code, rows in codes.items():
+        if code == "code4p":
+            bends[rows] = (3.75 + square * (11.25 * square - 15.0))[rows]
+        elif code != "code0":
+            bends[rows] = 2.0 * (np.abs(alpha[rows]) <= 1)
+    return bends
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +159,11 @@ class Factors:
         return linear_map(sizes, columns.ravel(), entries.ravel(), count * entries.shape[1])
 
     @cached_property
+    def logarithms(self) -> LinearMap:
+        """Maps the x above and below their reach to each ln f."""
+        return self._by_quantity(np.column_stack([self.log_hi, -self.log_lo]))
+
+    @cached_property
     def exponents(self) -> tuple[LinearMap, LinearMap]:
         """Maps the x above and below their reach to ln(each template's factors); its transpose."""
         matrix = self._by_template(np.column_stack([self.log_hi, -self.log_lo]))
@@ -178,7 +188,7 @@ class FactorValues:
     def __init__(self, factors: Factors, x: Array) -> None:
         self._factors, self._x = factors, x
         self._beyond = np.abs(x) >= factors.reach
-        self._any_beyond = bool(self._beyond.any())
+        self._any_beyond = np.count_nonzero(self._beyond) > 0
         # Beyond its reach a factor's polynomial is taken at zero, where it is 1.
         self._powers = powers = np.empty((7, *x.shape))
         powers[0], powers[1] = 1.0, np.where(self._beyond, 0.0, x) if self._any_beyond else x
@@ -191,8 +201,8 @@ class FactorValues:
         self.products = np.multiply.reduceat(columns, factors.first_columns, axis=0)
         if self._any_beyond:
             far = x - powers[1]
-            sides = np.concatenate([np.maximum(far, 0.0), np.minimum(far, 0.0)])
-            self.products *= np.exp(factors.exponents[0] @ sides)
+            self._sides = np.concatenate([np.maximum(far, 0.0), np.minimum(far, 0.0)])
+            self.products *= np.exp(factors.exponents[0] @ self._sides)
 
     def _over_factors(self, sums: Array) -> Array:
         """For each factor, its template's entry of `sums` divided by its polynomial."""
@@ -205,7 +215,7 @@ class FactorValues:
 
     def gradient(self, sums: Array) -> Array:
         """Σ_templates sums × f′/f, by quantity."""
-        gradient = np.einsum("kij,kij->ij", self._powers[:6], self._moments(sums))
+        gradient = np.add.reduce(self._powers[:6] * self._moments(sums), axis=0)
         if self._any_beyond:
             above, below = (self._factors.exponents[1] @ sums).reshape(2, *self._x.shape)
             np.copyto(gradient, np.where(self._x > 0, above, below), where=self._beyond)
@@ -213,10 +223,8 @@ class FactorValues:
 
     @cached_property
     def _exponents(self) -> Array:
-        """ln(f)/x for the factors beyond their reach, else zero."""
-        factors = self._factors
-        far = (self._x - self._powers[1]).take(factors.quantity, 0)
-        return (far > 0) * factors.log_hi[:, None] - (far < 0) * factors.log_lo[:, None]
+        """ln(f)/x for the factors beyond their reach, else zero, in a single fit."""
+        return self._factors.logarithms @ (self._sides != 0).astype(float).ravel()
 
     def log_slopes(self) -> Array:
         """f′/f for each factor, in a single fit."""
@@ -224,7 +232,7 @@ class FactorValues:
         slopes /= self._table.ravel()
         if self._any_beyond:
             beyond = self._beyond.ravel()[self._factors.quantity]
-            np.copyto(slopes, self._exponents.ravel(), where=beyond)
+            np.copyto(slopes, self._exponents, where=beyond)
         return slopes
 
     def curvatures(self, sums: Array) -> Array:
@@ -232,7 +240,7 @@ class FactorValues:
         factors = self._factors
         curvatures = _POWERS[1:6] @ (self._powers[:5] * self._moments(sums)[1:])[:, :, 0]
         if self._any_beyond:
-            terms = sums.ravel()[factors.template] * self._exponents.ravel() ** 2
+            terms = sums.ravel()[factors.template] * self._exponents**2
             beyond = np.bincount(factors.quantity, terms, len(curvatures))
             np.copyto(curvatures, beyond, where=self._beyond.ravel())
         return curvatures
@@ -241,6 +249,7 @@ class FactorValues:
         """Σ_templates sums × (f(α)/f − 1), by α of `GRID` and quantity; zero for plain factors."""
         factors, ratios = self._factors, self._over_factors(sums)
         if self._any_beyond:
-            ratios *= np.exp(-self._exponents * self._x.take(factors.quantity, 0))
+            # This only picks places to look at, and single precision is many times quicker.
+            ratios /= np.exp((factors.logarithms @ self._sides).astype(np.float32))
         moved, carried = factors.on_grid
         return (moved @ ratios).reshape(len(GRID), *self._x.shape) - carried @ sums

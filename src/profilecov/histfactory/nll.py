@@ -175,7 +175,7 @@ class NllPoints(Points):
         terms = ratio - 1 - np.log(ratio)
         self.rates, self.slopes = rates, 1 - objective.filled / ratio
         self.below_knee = exact < ratio
-        self.any_below_knee = bool(self.below_knee.any())
+        self.any_below_knee = np.count_nonzero(self.below_knee) > 0
         if self.any_below_knee:
             depth = exact - ratio
             terms += depth * (self.slopes + depth / (2 * ratio**2))
@@ -189,13 +189,13 @@ class NllPoints(Points):
 
         offsets = quantities - objective.centres
         self._pulling = offsets * model.precisions
-        squares = np.einsum("ij,ij->j", offsets, self._pulling)
+        squares = np.add.reduce(offsets * self._pulling)
         for term in model.constraints.multivariate:
             pulls = term.whitening @ (quantities[term.parameters] - objective.auxdata[term.data])
             self._pulling[term.parameters] += term.whitening.T @ pulls
-            squares += np.einsum("ij,ij->j", pulls, pulls)
+            squares += np.add.reduce(pulls * pulls)
         self._normal = squares / 2
-        self.values = terms.sum(axis=0) + self._normal
+        self.values = np.add.reduce(terms) + self._normal
 
     @cached_property
     def _all_slopes(self) -> Array:
@@ -229,7 +229,7 @@ class NllPoints(Points):
     def _prior_curvatures(self) -> Array:
         """The second derivative of each quantity's independent constraint, if it has one."""
         model, poisson = self.objective.model, self.objective.model.constraints.poisson
-        curvatures = np.repeat(model.precisions, len(self.values), axis=1)
+        curvatures = model.precisions.repeat(len(self.values), axis=1)
         curvatures[poisson.parameters] = (
             self._curvatures[model.bin_count :] * poisson.scales[:, None] ** 2
         )
@@ -237,7 +237,9 @@ class NllPoints(Points):
 
     def outside(self) -> Array:
         is_false = self.below_knee | (self.rates < self.objective.floors)
-        return is_false.any(axis=0) | ~np.isfinite(self.values + self.gradients.sum(axis=0))
+        return np.logical_or.reduce(is_false) | ~np.isfinite(
+            self.values + np.add.reduce(self.gradients)
+        )
 
     def own_curvatures(self) -> Array | None:
         model = self.objective.model

@@ -8,19 +8,29 @@ rule, one sample in one channel. Each cell yields
 where a group is the cells of a bin that carry the same local factors. The last axis counts fits.
 """
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from profilecov.fitting.hessian import Hessian, Layout, diagonal_view, stacked_product
 from profilecov.fitting.objective import TINY
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.interpolation import GRID, Factors, FactorValues, shift_basis
-from profilecov.histfactory.linear_map import LinearMap, summing
+from profilecov.histfactory.interpolation import (
+    GRID,
+    Factors,
+    FactorValues,
+    shift_basis,
+    shift_bends,
+)
+from profilecov.histfactory.linear_map import (
+    LinearMap,
+    SparseMap,
+    scattered_products,
+    sparse_map,
+    summing,
+)
 
 _NO_YIELD = 1e-40
 
@@ -31,7 +41,7 @@ class ShiftArrays:
 
     The three matrices hold the same numbers, with a column for each cell. `by_run` has a row for
     each run and `by_basis` for each basis function. `by_group` has one for each group and basis
-    function, so that one product sums the Jacobian over samples.
+    function, so that one product sums the Jacobian over samples. It is a list of its entries.
     """
 
     codes: Mapping[str, Array]
@@ -40,11 +50,16 @@ class ShiftArrays:
     run_basis: Array
     by_run: LinearMap
     by_basis: LinearMap
-    by_group: sparse.coo_array
+    by_group: tuple[Array, Array, Array]
 
     @cached_property
     def by_cell(self) -> LinearMap:
         return self.by_basis.T
+
+    @cached_property
+    def on_grid(self) -> Array:
+        """The basis functions by quantity and α of `GRID`."""
+        return shift_basis(np.tile(GRID, (self.count, 1)), self.codes)[0].transpose(1, 2, 0).copy()
 
     @cached_property
     def run_place(self) -> Array:
@@ -89,7 +104,7 @@ class Rates:
 
     @cached_property
     def sum_by_bin(self) -> LinearMap:
-        return summing(self.cell_bin, len(self.incidence))
+        return summing(self.cell_bin[None], len(self.incidence))
 
     @cached_property
     def first_cells(self) -> Array:
@@ -99,14 +114,18 @@ class Rates:
     @cached_property
     def sum_by_local(self) -> LinearMap:
         """Adds each cell to the local factors that it carries."""
-        count = self.layout.count
-        return sum(summing(row, count + 1) for row in self.cell_locals)[:count]  # type: ignore[index]
+        return summing(self.cell_locals, self.layout.count)
 
     @cached_property
-    def cells_by_group(self) -> sparse.csc_array:
+    def cells_by_group(self) -> SparseMap:
         """The pattern that sums over the cells of each group; one entry per cell, by template."""
-        shape = (self.incidence.shape[0] * self.incidence.shape[1], self.template_count)
-        return sparse.csc_array((self.nominal.ravel(), self.cell_group, self.first_cells), shape)
+        groups = self.incidence.shape[0] * self.incidence.shape[1]
+        return sparse_map(np.diff(self.first_cells), self.cell_group, self.nominal[:, 0], groups).T
+
+    @cached_property
+    def carriers(self) -> Array:
+        """`incidence` as numbers, by bin, slot and group."""
+        return self.incidence.transpose(0, 2, 1).astype(float, order="C")
 
     @cached_property
     def factor_place(self) -> Array:
@@ -128,14 +147,15 @@ class Yields:
     def __init__(self, rates: Rates, x: Array, chosen_cells: Array | None = None) -> None:
         self._rates = rates
         # With no factor at exactly zero, the product of the others can be had by division.
-        self._padded = np.ones((len(x) + 1, x.shape[1]))
-        self._padded[:-1] = np.where(np.abs(x) < TINY, TINY, x)
+        self._padded = padded = np.empty((len(x) + 1, x.shape[1]))
+        padded[:-1], padded[-1] = x, 1.0
+        padded[np.abs(padded) < TINY] = TINY
         shared = self._padded.take(rates.layout.shared, 0)
 
         shifts, shifted = rates.shifts, rates.nominal
         if shifts:
             self._alpha = shared[: shifts.count]
-            self._basis = shift_basis(self._alpha, shifts.codes, 0)
+            self._basis, self._even_slopes = shift_basis(self._alpha, shifts.codes)
             shifted = shifts.by_cell @ self._basis.reshape(-1, x.shape[1]) + shifted
         self._factors = None
         if len(rates.factors.reach):
@@ -182,11 +202,6 @@ class Yields:
         by_cell *= self._scale
         return cells, np.add.reduceat(cells, self._rates.first_cells[:-1], axis=0), by_cell
 
-    @cached_property
-    def _basis_slopes(self) -> Array:
-        assert self._rates.shifts
-        return shift_basis(self._alpha, self._rates.shifts.codes, 1)
-
     def gradient(self, weights: Array) -> Array:
         """Σ_bins w ∂ν/∂x."""
         rates, shifts = self._rates, self._rates.shifts
@@ -196,7 +211,7 @@ class Yields:
             shared[rates.factor_columns] = self._factors.gradient(sums)
         if shifts:
             odd, even = (shifts.by_basis @ scales).reshape(self._basis.shape)
-            shared[: shifts.count] += odd + even * self._basis_slopes[1]
+            shared[: shifts.count] += odd + even * self._even_slopes
         if len(rates.cell_locals):
             gradient = rates.sum_by_local @ cells / self._padded[:-1]
         else:
@@ -213,10 +228,8 @@ class Yields:
             changes[:, rates.factor_columns] = self._factors.changes_on_grid(sums)
         if shifts:
             parts = (shifts.by_basis @ scales).reshape(self._basis.shape)
-            there = shift_basis(np.tile(GRID, (shifts.count, 1)), shifts.codes, 0)
-            changes[:, : shifts.count] += (
-                there.transpose(1, 2, 0) @ parts.transpose(1, 0, 2)
-            ).transpose(1, 0, 2)
+            there = shifts.on_grid
+            changes[:, : shifts.count] += (there @ parts.transpose(1, 0, 2)).transpose(1, 0, 2)
             changes[:, : shifts.count] -= (parts * self._basis).sum(axis=0)
         return changes
 
@@ -232,11 +245,11 @@ class Yields:
     @cached_property
     def _local_log_slopes(self) -> Array:
         """∂ ln(group's yield)/∂γ, by bin, slot and group."""
-        return self._rates.incidence.transpose(0, 2, 1) / self._padded[self._rates.layout.slots]
+        return self._rates.carriers / self._padded[self._rates.layout.slots]
 
     @cached_property
     def _local_jacobian(self) -> Array:
-        return np.einsum("bsg,bg->bs", self._local_log_slopes, self._groups)
+        return np.add.reduce(self._local_log_slopes * self._groups[:, None, :], axis=2)
 
     def _group_jacobian(self) -> tuple[Array, Array]:
         """∂(group's yield)/∂(shared x) by bin and group, and ∂ ln(template's factors)/∂x."""
@@ -245,12 +258,12 @@ class Yields:
         if self._factors:
             padded[rates.factor_place] = self._factors.log_slopes()
         log_slopes = padded[:-1].reshape(rates.template_count, width)
-        summed = copy.copy(rates.cells_by_group)
-        summed.data = self._cells.ravel()
-        jacobian = summed @ log_slopes
+        jacobian = rates.cells_by_group._replace(entries=self._cells.ravel()) @ log_slopes
         if shifts:
-            odd, even = np.reshape(shifts.by_group @ self._scale.ravel(), (2, -1, shifts.count))
-            even *= self._basis_slopes[1, :, 0]
+            size = 2 * len(jacobian) * shifts.count
+            parts = scattered_products(*shifts.by_group, self._scale.ravel(), size)
+            odd, even = parts.reshape(2, -1, shifts.count)
+            even *= self._even_slopes[:, 0]
             odd += even
             jacobian[:, : shifts.count] += odd
         return jacobian.reshape(*rates.incidence.shape[:2], width), log_slopes
@@ -267,7 +280,7 @@ class Yields:
         """Jᵀ diag(curvatures) J + Σ_bins w ∂²ν; without weights, the first term alone."""
         rates, shifts = self._rates, self._rates.shifts
         by_group, log_slopes = self._group_jacobian()
-        jacobian = by_group.sum(axis=1)
+        jacobian = np.add.reduce(by_group, axis=1)
         jacobian *= np.sqrt(curvatures)
         corner = jacobian.T @ jacobian
 
@@ -291,13 +304,14 @@ class Yields:
             own[rates.factor_columns] = self._factors.curvatures(sums)
         if shifts:
             count, runs = shifts.count, shifts.by_run @ scales.ravel()
-            slopes = runs * self._basis_slopes.ravel()[shifts.run_basis]
+            slopes = runs * np.append(np.ones(count), self._even_slopes)[shifts.run_basis]
             shifting = np.bincount(shifts.run_place, slopes, len(sums) * count).reshape(-1, count)
             partner[:, :count] += shifting
-            bends = shift_basis(self._alpha, shifts.codes, 2)[1, :, 0]
+            bends = shift_bends(self._alpha, shifts.codes)[:, 0]
             own[:count] += np.bincount(shifts.run_basis, runs, 2 * count)[count:] * bends
             own[:count] += 2 * np.einsum("kj,kj->j", log_slopes[:, :count], shifting)
-        pairs = log_slopes.T @ partner
+        pairs, columns = np.zeros(corner.shape), rates.factor_columns
+        np.matmul(log_slopes[:, columns].T, partner, out=pairs[columns])
         # On the diagonal the product pairs each factor with itself, where f″ belongs instead.
         diagonal_view(pairs)[...] = own / 2
         corner += pairs

@@ -160,7 +160,10 @@ def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) ->
     kinds, rows = np.nonzero(np.isfinite(wanted))
     moves, problems = np.full((*shifts.shape, len(expansion.pois)), np.nan), {}
     if len(rows):
-        found = fittable.refit(expansion.minimum, indices[rows, None], targets[kinds, rows, None])
+        # A shift raises −ln L so little that only a rival of the best fit could come out lower.
+        best_fit, held = expansion.minimum, indices[rows, None]
+        search = len(best_fit.rivals) > 0
+        found = fittable.refit(best_fit, held, targets[kinds, rows, None], search=search)
         fitted = np.isfinite(found.nll)
         moves[kinds[fitted], rows[fitted]] = (found.x - best)[fitted][:, expansion.pois]
         problems = {
