@@ -15,6 +15,7 @@ from profilecov.inference.profile.crossings import FARTHEST
 # Distances in σ. Each stage of the far ones is one batch of fits.
 _NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0])
 _FAR = ((5.0,), (8.0,), (13.0, 20.0), (32.0, 50.0), (80.0, 130.0), (200.0, 400.0, 1000.0))
+_SIDES = np.array([-1, 1])
 _UNFITTED = np.geomspace(5.0, FARTHEST, 20)
 # The rise at which a walk ends.
 _CEILING, _CEILING_OF_BLACK_BOX = 16.0, 1000.0
@@ -106,8 +107,8 @@ class Survey:
         counts = [len(values) for values in new]
         if not any(counts):
             return list(samples)
-        held, values = np.repeat(self.pois, counts), np.concatenate(new)
-        points = self.branches.evaluate(held[:, None], values[:, None], search=search)
+        held, values = self._held(np.repeat(np.arange(len(new)), counts)), np.concatenate(new)
+        points = self.branches.evaluate(held, values[:, None], search=search)
         columns = values, points.rises, points.slopes[:, 0], points.x
         parts = zip(*(np.split(column, np.cumsum(counts)[:-1]) for column in columns), strict=True)
         return [known.merged(Samples(*part)) for known, part in zip(samples, parts, strict=True)]
@@ -119,8 +120,12 @@ class Survey:
             starts = np.empty((len(values), len(self.branches.best.x)))
             for column in np.unique(columns):
                 starts[columns == column] = self.samples[column].path(values[columns == column])
-        held = self.pois[columns, None]
+        held = self._held(columns)
         return self.branches.evaluate(held, values[:, None], search=search, starts=starts)
+
+    def _held(self, columns: Array) -> Array:
+        """The parameter that each row holds. A single B is named once, which makes fits cheaper."""
+        return self.pois if len(self.pois) == 1 else self.pois[columns, None]
 
     def around(self, centres: Array, distances: Array) -> list[Array]:
         """For each B, the values at these distances in σ on both sides of its centre."""
@@ -130,7 +135,12 @@ class Survey:
         """Go on outwards for as long as the rise is moderate."""
         ceiling, walks = _CEILING if self._has_searched else _CEILING_OF_BLACK_BOX, self.samples
         for stage in _FAR:
-            sides = [np.array([-1, 1])[walk.rises[[0, -1]] < ceiling] for walk in walks]
+            sides = [
+                _SIDES[(walk.rises[[0, -1]] < ceiling) & (walk.values[[0, -1]] != bounds)]
+                for walk, bounds in zip(walks, self.bounds, strict=True)
+            ]
+            if not any(map(len, sides)):
+                break
             wanted = [
                 value + error * np.outer(side, stage).ravel()
                 for value, error, side in zip(self.values, self.errors, sides, strict=True)
