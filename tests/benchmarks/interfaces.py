@@ -10,24 +10,28 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 import pyhf
 from iminuit.cost import NormalConstraint
-from peers import pyhf_model, with_jax_hessian
 from published import DATA, reference, typical_time, workspaces
 
 import profilecov as pc
 
 BACKGROUND, PATCHSET = DATA / "patchset/BkgOnly.json", DATA / "patchset/patchset.json"
-
-
-def timed(function):
-    start = time.perf_counter()
-    result = function()
-    return result, time.perf_counter() - start
+WIDTH = ("belle2_tutorial", "cms_ttgamma", "atlas_ttz_unfolding")
+ON_WORKSPACES = (
+    "check",
+    "profile",
+    "surrogate",
+    "impacts",
+    "hypotest",
+    "upper-limit",
+    "significance",
+)
 
 
 def compare(what, ours, theirs, peer):
@@ -98,7 +102,7 @@ def cls():
         ours = timed_cls("numpy", pc.Optimizer(), *arguments)[1]
         slsqp = pyhf.optimize.scipy_optimizer(tolerance=1e-11, maxiter=1000)
         # JAX's gradient is NaN in a bin that has neither events nor a yield.
-        void = likelihood.expected_data(likelihood.inits)[: likelihood.model.bin_count] == 0
+        void = likelihood.expected_data(likelihood.inits)[: arguments[2].config.nmaindata] == 0
         backend, note = "numpy" if void.any() else "jax", ""
         theirs = timed_cls(backend, slsqp, *arguments)[1]
         if np.isnan(theirs):
@@ -106,58 +110,6 @@ def cls():
             note = " (pyhf fails to fit with the POI at zero, so that fit is ours)"
         print(f"CLs on {name}: {ours:.6f}, off by {ours - theirs:.1e}{note}", flush=True)
     pyhf.set_backend("numpy")
-
-
-def check():
-    """The check of one B, against one compiled pyhf + JAX fit with its Hessian."""
-    import jax
-
-    pyhf.set_backend("jax", precision="64b")
-    ratios = []
-    for name, path in workspaces().items():
-        likelihood, poi = pc.Likelihood(path), reference(name)["pois"][0]
-        ours = typical_time(lambda: pc.crosscheck(likelihood, poi, verify=False))  # noqa: B023
-        fit = with_jax_hessian(*pyhf_model(path), jax)
-        try:
-            fit()
-        except pyhf.exceptions.FailedMinimization:
-            print(f"check on {name}: {ours:.3g} s; pyhf + JAX fails")
-            continue
-        ratios.append(compare(f"check on {name}", ours, typical_time(fit), "pyhf + JAX"))
-    print(f"check: {geometric_mean(ratios):.1f} times faster than a pyhf + JAX fit")
-    pyhf.set_backend("numpy")
-
-
-def patchset():
-    """All 64 patches, against pyhf + JAX."""
-    import jax
-
-    def theirs():
-        background = json.loads(BACKGROUND.read_text())
-        for patch in pyhf.PatchSet(json.loads(PATCHSET.read_text())):
-            workspace = pyhf.Workspace(patch.apply(background), validate=False)
-            model = workspace.model(validate=False)
-            with_jax_hessian(model, workspace.data(model), jax)()
-
-    ours = typical_time(lambda: pc.fit_many(BACKGROUND, patchset=PATCHSET))
-    pyhf.set_backend("jax", precision="64b")
-    compare("64 patches", ours, timed(theirs)[1], "pyhf + JAX")
-    pyhf.set_backend("numpy")
-
-
-def ranking():
-    """The ranking against one fit of ours, and against cabinetry's refits."""
-    import cabinetry
-
-    likelihood = pc.Likelihood(workspaces()["atlas_tttt"])
-    joints = iter([pc.from_pyhf(likelihood) for _ in range(50)])
-    ours = np.median([timed(lambda: next(joints).ranking().order())[1] for _ in range(50)])
-    compare("ranking of atlas_tttt", ours, typical_time(likelihood.fit), "one fit")
-    likelihood = pc.Likelihood(workspaces()["sh4b"])
-    model, data = likelihood.to_pyhf(), likelihood.data.tolist()
-    ours = typical_time(lambda: pc.from_pyhf(model, data=data).ranking().order())
-    theirs = timed(lambda: cabinetry.fit.ranking(model, data))[1]
-    compare("fit and ranking of sh4b", ours, theirs, "cabinetry")
 
 
 def constraint():
@@ -193,52 +145,88 @@ def small():
     pyhf.set_backend("numpy")
 
 
-def process():
-    """`profilecov run` as a process, against one that only builds the pyhf model."""
-    path = workspaces()["atlas_tttt"]
-    building = f"import json, pyhf; pyhf.Workspace(json.load(open({str(path)!r}))).model()"
-    times = [
-        typical_time(
-            lambda a=a: subprocess.run([sys.executable, *a], check=True, capture_output=True), 8
-        )
-        for a in (["-m", "profilecov", "run", path], ["-c", building])
-    ]
-    compare("profilecov run on atlas_tttt", *times, "building the pyhf model")
+def in_process(*arguments):
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+
+
+def commands():
+    """Every command as a process, beside one that only builds the pyhf model."""
+    for name in WIDTH:
+        path, poi = workspaces()[name], ("--poi", reference(name)["pois"][0])
+        building = f"import json, pyhf; pyhf.Workspace(json.load(open({str(path)!r}))).model()"
+        print(f"{name}, pyhf's model: {typical_time(partial(in_process, '-c', building)):.2f} s")
+        with tempfile.TemporaryDirectory() as folder:
+            result, other = Path(folder, "result.json"), Path(folder, "other.json")
+            pc.save(independent(pc.from_pyhf(path, poi[1])), other)
+            for arguments in (
+                ("run", path, *poi, "-o", result),
+                *((command, path, *poi) for command in ON_WORKSPACES),
+                ("bins", path),
+                ("many", path, *poi, "--toys", 20),
+                *((command, result) for command in ("stability", "breakdown")),
+                ("regularize", result, "--repeat"),
+                ("combine", result, other),
+            ):
+                seconds = typical_time(partial(in_process, "-m", "profilecov", *arguments))
+                print(f"{name}, {arguments[0]}: {seconds:.2f} s", flush=True)
+
+
+def independent(joint):
+    """Another measurement of the same quantities, with no data or systematics in common."""
+    twin = pc.Covariance(joint.profiled.matrix, joint.values, joint.names)
+    return pc.JointCovariance.from_shifts(twin, {"own": twin.errors})
 
 
 def width():
-    """Every other function, on a small and a large workspace."""
-    for name in ("belle2_tutorial", "atlas_ttz_unfolding"):
-        width_on(name, pc.Likelihood(workspaces()[name]), reference(name)["pois"])
+    """Every function, from a likelihood that is already built."""
+    for name in WIDTH:
+        with tempfile.TemporaryDirectory() as folder:
+            likelihood = pc.Likelihood(workspaces()[name])
+            for what, job in every_job(likelihood, reference(name)["pois"], Path(folder)).items():
+                job()
+                print(f"{name}, {what}: {1e3 * typical_time(job, 0.2):.3g} ms", flush=True)
 
 
-def width_on(name, likelihood, pois):
-    joint, model = pc.from_pyhf(likelihood, pois), likelihood.to_pyhf()
+def every_job(likelihood, pois, folder):
+    analysis, model = pc.run(likelihood, pois), likelihood.to_pyhf()
+    joint, profile, poi = analysis.joint, pc.Profile(likelihood, pois), pois[0]
     cost, rng = pc.ProfiledCost(likelihood, pois), np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = {
-            "from_pyhf(model)": lambda: pc.from_pyhf(model, pois, data=likelihood.data),
-            "from_pyhf_bins": lambda: pc.from_pyhf_bins(likelihood, postfit=True).profiled,
-            "run": lambda: pc.run(likelihood, pois),
-            "breakdown": lambda: joint.breakdown().tables(),
-            "propagate": lambda: joint.propagate(lambda x: x / x.sum()).profiled,
-            "regularize(full)": lambda: joint.full.regularize().regularization.tables(),
-            "scan_thresholds(full)": lambda: pc.stability.scan_thresholds(joint.full),
-            "combine": lambda: pc.combine([joint, joint]).profiled,
-            "constrain": lambda: pc.constrain(model, joint),
-            "ProfiledCost call": lambda: cost(joint.values * rng.uniform(0.9, 1.1)),
-            "minuit": likelihood.minuit,
-            "10 toys": lambda: pc.fit_many(likelihood, pois, toys=10),
-        }
-        for suffix in (".json", ".csv", ".zip"):
-            path = Path(folder) / f"result{suffix}"
-            jobs[f"save {suffix}"] = lambda path=path: pc.save(joint, path)
-            jobs[f"load {suffix}"] = lambda path=path: pc.load(path)
-        for what, job in jobs.items():
-            print(f"{name}, {what}: {1e3 * typical_time(job, 0.3):.3g} ms", flush=True)
+    value = joint.values[0] + 2 * joint.profiled.errors[0]
+    jobs = {
+        "from_pyhf(model)": lambda: pc.from_pyhf(model, pois, data=likelihood.data),
+        "from_pyhf_bins": lambda: pc.from_pyhf_bins(likelihood, postfit=True).profiled,
+        "run": lambda: pc.run(likelihood, pois),
+        "crosscheck": lambda: pc.crosscheck(likelihood, pois),
+        "intervals": lambda: pc.Profile(likelihood, pois).intervals(),
+        "surrogate": lambda: pc.surrogate(likelihood, pois),
+        "impacts": lambda: pc.impacts(likelihood, pois),
+        "hypotest": lambda: pc.hypotest(likelihood, value, poi=poi),
+        "upper_limit": lambda: pc.upper_limit(likelihood, poi=poi),
+        "significance": lambda: pc.significance(likelihood, poi=poi),
+        "10 toys": lambda: pc.fit_many(likelihood, pois, toys=10),
+        "breakdown": lambda: joint.breakdown().tables(),
+        "ranking": lambda: joint.ranking().order(),
+        "propagate": lambda: joint.propagate(lambda x: x**2).profiled,
+        "regularize": joint.regularize,
+        "scan_thresholds": lambda: pc.stability.scan_thresholds(joint),
+        "unstable_directions": lambda: pc.stability.unstable_directions(joint),
+        "rank_decorrelations": lambda: pc.stability.rank_decorrelations(joint),
+        "combine": lambda: pc.combine([joint, independent(joint)]).profiled,
+        "constrain": lambda: pc.constrain(model, independent(joint).profiled),
+        "ProfiledCost call": lambda: cost(joint.values * rng.uniform(0.9, 1.1)),
+        "minuit": likelihood.minuit,
+        "to_cabinetry": lambda: pc.to_cabinetry(joint),
+        "write_report": lambda: pc.write_report(analysis, folder / "report.html"),
+    }
+    if len(pois) > 1:
+        jobs["contour"] = lambda: profile.contour(*pois[:2])
+    for suffix in (".json", ".csv", ".zip"):
+        jobs[f"save {suffix}"] = partial(pc.save, joint, folder / f"result{suffix}")
+        jobs[f"load {suffix}"] = partial(pc.load, folder / f"result{suffix}")
+    return jobs
 
 
-SECTIONS = (small, constraint, process, width, ranking, hypotest, cls, check, patchset)
+SECTIONS = (small, constraint, width, commands, hypotest, cls)
 
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)

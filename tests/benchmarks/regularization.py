@@ -1,23 +1,16 @@
-"""Time `Covariance.regularize` against a full eigendecomposition and rebuild, and our block
-Lanczos solver against SciPy's solvers for the same modes.
+"""Time `Covariance.regularize` against a full eigendecomposition and rebuild.
 
 Run as `python tests/benchmarks/regularization.py [size]`; the size is 4000 by default.
 """
 
 import sys
 import time
-import warnings
 
 import numpy as np
-from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, eigsh, lobpcg
 
 import profilecov as pc
-from profilecov.gaussian.algebra.spectrum import shifted_cholesky
-from profilecov.gaussian.regularization import modes
 
 THRESHOLD = 4.0
-FLOOR = THRESHOLD**-2
 
 
 def full_rebuild(matrix):
@@ -25,62 +18,6 @@ def full_rebuild(matrix):
     scales = np.outer(errors, errors)
     eigenvalues, vectors = np.linalg.eigh(matrix / scales)
     return (vectors * np.maximum(eigenvalues, THRESHOLD**-2)) @ vectors.T * scales
-
-
-def by_value(correlation):
-    return linalg.eigh(correlation, subset_by_value=(-np.inf, FLOOR), check_finite=False)
-
-
-def count_and_inverse(correlation):
-    """What our solver starts from too: the number of modes, and a shifted inverse."""
-    factor = shifted_cholesky(correlation, FLOOR / 4), True
-
-    def solve(columns):
-        return linalg.cho_solve(factor, columns, check_finite=False)
-
-    inverse = LinearOperator(correlation.shape, solve, matmat=solve, dtype=float)
-    return modes._count_below(correlation, FLOOR), inverse
-
-
-def shift_invert(correlation):
-    count, inverse = count_and_inverse(correlation)
-    return eigsh(correlation, count, sigma=-FLOOR / 4, OPinv=inverse, v0=np.ones(len(correlation)))
-
-
-def preconditioned(correlation):
-    count, inverse = count_and_inverse(correlation)
-    start = np.random.default_rng(0).standard_normal((len(correlation), count + 4))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The table shows how far it converged.
-        values, vectors = lobpcg(
-            correlation, start, M=inverse, largest=False, tol=1e-11, maxiter=200
-        )
-    low = np.argsort(values)[:count]
-    return values[low], vectors[:, low]
-
-
-SOLVERS = {
-    "ours": lambda correlation: modes._few_below(correlation, FLOOR),
-    "eigh by value": by_value,
-    "eigsh shift-invert": shift_invert,
-    "lobpcg": preconditioned,
-}
-
-
-def compare_solvers(size, rng):
-    """Equal data sets side by side repeat each eigenvalue, which a single vector can miss."""
-    print("\nmatrix              solver              seconds  largest error of the correction")
-    cases = {f"{count} modes": example(size, count, rng).correlation for count in (5, 20)}
-    cases["4 copies of 3"] = np.kron(np.eye(4), example(size // 4, 3, rng).correlation)
-    for case, correlation in cases.items():
-        expected = full_rebuild(correlation) - correlation
-        for name, solver in SOLVERS.items():
-            seconds, found = best_time(solver, correlation, 2)
-            error = "declined"
-            if found is not None:
-                correction = (found[1] * (FLOOR - found[0])) @ found[1].T
-                error = f"{np.abs(correction - expected).max():.1e}"
-            print(f"{case:20}{name:20}{seconds:7.2f}  {error}")
 
 
 def example(size, unstable, rng):
@@ -118,7 +55,6 @@ def main(size):
             f"{result.regularization.modes_raised:12}  {slow:16.2f}  {fast:10.2f}  "
             f"{slow / fast:8.1f}  {difference:18.1e}"
         )
-    compare_solvers(size, rng)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The inverse Hessian of a known minimum, as a first guess at that of each fit near it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +29,8 @@ class Preconditioner:
         if (found := known.get(key)) is None:
             if len(known) > 3:
                 known.clear()
-            found = known[key] = cls(near, free, widths)
+            # A copy has no preconditioners, so no cycle keeps the model alive.
+            found = known[key] = cls(replace(near), free, widths)
         return found
 
     @cached_property

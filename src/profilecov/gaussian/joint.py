@@ -227,7 +227,14 @@ class JointCovariance(Tabular):
         origin = self.stat.origin
         if self.nuisance_names:
             origin = replace(origin, had_nuisances=True)
-        return self.stat.with_matrix(matrix)._changed(check=self.check, origin=origin, joint=self)
+        profiled = self.stat.with_matrix(matrix)
+        return profiled._changed(check=self.check, origin=origin, joint=self._twin())
+
+    def _twin(self) -> "JointCovariance":
+        """An equal for a kept result to point back to. A cycle would hold on to large arrays."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @cached_property
     def profiled_hessian(self) -> Array:
@@ -290,7 +297,7 @@ class JointCovariance(Tabular):
             bounds=np.vstack([self.bounds, self._nuisance_bounds]),
             check=self.check,
             origin=replace(self.profiled.origin, per_bin=per_bin),
-            joint=self,
+            joint=self._twin(),
         )
 
     def _covariance_with(self, parameters: Iterable[str]) -> Array:

@@ -1,0 +1,22 @@
+"""Results free their arrays when they are dropped, without waiting for the garbage collector."""
+
+import gc
+import weakref
+
+from models import rich
+
+import profilecov as pc
+
+
+def test_a_dropped_result_and_its_fit_are_freed_at_once():
+    gc.disable()
+    try:
+        profile = pc.Profile(rich())
+        joint = profile.expansion.joint()
+        assert joint.full.joint.names == joint.profiled.joint.names == joint.names
+        large = [joint.full.matrix, joint.profiled.matrix, profile.minimum.hessian]
+        watched = list(map(weakref.ref, large))
+        del profile, joint, large
+        assert [watcher() for watcher in watched] == [None] * 3
+    finally:
+        gc.enable()
