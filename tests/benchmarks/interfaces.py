@@ -115,7 +115,7 @@ def cls():
 def constraint():
     """Value and gradient with 500 parameters."""
     root = np.random.default_rng(0).normal(size=(500, 1000))
-    covariance, x = pc.Covariance(root @ root.T), np.ones(500).tolist()
+    covariance, x = pc.Covariance(root @ root.T, np.zeros(500)), np.ones(500).tolist()
     costs = (
         pc.Constraint(covariance),
         NormalConstraint(covariance.names, covariance.values, covariance.matrix),
@@ -161,7 +161,7 @@ def commands():
             for arguments in (
                 ("run", path, *poi, "-o", result),
                 *((command, path, *poi) for command in ON_WORKSPACES),
-                ("bins", path),
+                ("bins", path, "--postfit"),
                 ("many", path, *poi, "--toys", 20),
                 *((command, result) for command in ("stability", "breakdown")),
                 ("regularize", result, "--repeat"),
@@ -210,7 +210,6 @@ def every_job(likelihood, pois, folder):
         "regularize": joint.regularize,
         "scan_thresholds": lambda: pc.stability.scan_thresholds(joint),
         "unstable_directions": lambda: pc.stability.unstable_directions(joint),
-        "rank_decorrelations": lambda: pc.stability.rank_decorrelations(joint),
         "combine": lambda: pc.combine([joint, independent(joint)]).profiled,
         "constrain": lambda: pc.constrain(model, independent(joint).profiled),
         "ProfiledCost call": lambda: cost(joint.values * rng.uniform(0.9, 1.1)),
