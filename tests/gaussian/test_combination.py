@@ -281,6 +281,14 @@ def test_a_slice_must_say_which_it_is():
         pc.combine([in_slice(1, y="0-1"), in_slice(7, y="1-2"), in_slice(3)])
 
 
+def test_qualifiers_of_other_names_leave_the_question_to_the_user():
+    parts = [in_slice(1, y="0-1"), in_slice(7, abs_y="1-2")]
+    with pytest.raises(pc.InputError, match="by 'y' and another by 'abs_y'"):
+        pc.combine(parts)
+    assert pc.combine(parts, shared="pt").values == pytest.approx([4])
+    assert pc.combine(parts, separate="pt").values == pytest.approx([1, 7])
+
+
 def test_a_fit_contains_the_data_of_its_constraint(copies):
     model, _ = built(observing(1300))
     constrained = pc.constrain(model, copies[0])

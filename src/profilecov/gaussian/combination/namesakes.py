@@ -93,6 +93,8 @@ def _qualified(
             continue
         stated = {item for _, _, qualifiers in members for item in qualifiers.items()}
         differing = sorted(key for key, n in Counter(key for key, _ in stated).items() if n > 1)
+        if not differing:
+            _require_one_meaning(base, [qualifiers for _, _, qualifiers in members])
         longest = max((name for _, name, _ in members), key=lambda name: (len(name), name))
         for index, name, qualifiers in members:
             if lacking := [key for key in differing if key not in qualifiers]:
@@ -106,6 +108,19 @@ def _qualified(
         if differing:
             slices.add(base)
     return mappings, slices
+
+
+def _require_one_meaning(name: str, described: Sequence[Mapping[str, str]]) -> None:
+    """One description may say less than another. If each says something else, they may differ."""
+    fullest = max(described, key=len)
+    for qualifiers in described:
+        if extra := sorted(qualifiers.keys() - fullest.keys()):
+            own = sorted(fullest.keys() - qualifiers.keys())
+            raise InputError(
+                f"One '{name}' is qualified by {listing(own)} and another by {listing(extra)}, so "
+                "they may be different quantities. List the name in `shared` if they are one, or "
+                "in `separate` if they are not."
+            )
 
 
 def _number(
