@@ -41,10 +41,11 @@ from .inference.limits import upper_limits as upper_limits
 from .inference.many.fits import fit_many as fit_many
 from .inference.many.jobs import Interrupted as Interrupted
 from .inference.many.table import FitTable as FitTable
-from .inference.profile import Piece as Piece
 from .inference.profile import Profile as Profile
 from .inference.profile import Rival as Rival
 from .inference.surrogates import surrogate as surrogate
+from .intervals import Interval as Interval
+from .intervals import Piece as Piece
 from .plugins.cabinetry import to_cabinetry as to_cabinetry
 from .plugins.constrain import constrain as constrain
 from .plugins.costs.constraint import Constraint as Constraint

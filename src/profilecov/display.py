@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 20
 WIDTH = 80
+ASIMOV = "Asimov data"
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,34 @@ class Tabular:
 
         text = io.StringIO()
         write_tables(
-            self.tables(), Console(file=text, width=WIDTH, color_system=None, force_jupyter=False)
+            headed_tables(self),
+            Console(file=text, width=WIDTH, color_system=None, force_jupyter=False),
         )
         return text.getvalue().rstrip()
 
     def _repr_html_(self) -> str:
-        return "".join(table.shortened().html() for table in self.tables())
+        return "".join(table.shortened().html() for table in headed_tables(self))
+
+
+def is_asimov(result: Any) -> bool:
+    """Whether a result is from Asimov data, which all that is made from it says in its heading."""
+    return getattr(result, "asimov", False) is True
+
+
+def headed(heading: str, result: Any) -> str:
+    """The heading of a summary, a plot or a page, with what the result is from."""
+    return ": ".join(filter(None, [ASIMOV * is_asimov(result), heading]))
+
+
+def headed_tables(result: Tabular) -> list[Table]:
+    """A result's tables, with what it is from in the title of the first."""
+    tables = result.tables()
+    return [replace(table, title=headed(table.title, result)) for table in tables[:1]] + tables[1:]
+
+
+def heading_entries(result: Any) -> dict[str, str]:
+    """The same for JSON, and as a column of CSV."""
+    return {"data": ASIMOV} if is_asimov(result) else {}
 
 
 def printable(text: str) -> str:

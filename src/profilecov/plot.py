@@ -34,6 +34,7 @@ from profilecov.report.plots.matrices import correlation, ratio
 from profilecov.report.plots.profile import draw_curves
 from profilecov.report.plots.ranking import DEFAULT_TOP, draw_ranking
 from profilecov.report.plots.stability import spectrum, threshold_scan
+from profilecov.report.plots.style import titled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,6 +55,7 @@ __all__ = [
 ]
 
 
+@titled
 def measurement(
     result: Record | JointCovariance | Covariance,
     predictions: Any = None,
@@ -87,6 +89,7 @@ def measurement(
     return draw_measurement(estimates, predicted, shown, ratio=ratio, log=log, ax=ax)
 
 
+@titled
 def breakdown(
     result: Record | JointCovariance | Breakdown,
     groups: Groups | None = None,
@@ -131,6 +134,7 @@ def _presented(presentation: Any, labels: Labels) -> Presentation:
     return replace(shown, labels={**shown.labels, **texts_of(labels)})
 
 
+@titled
 def normalizations(
     result: Record | JointCovariance,
     names: str | Iterable[str] | None = None,
@@ -146,6 +150,7 @@ def normalizations(
     return draw_factors(gathering.factors(result, names), labels, ax=ax)
 
 
+@titled
 def profile(
     check: Record | CrossCheck | Profile,
     name: str | None = None,
@@ -169,6 +174,7 @@ def profile(
     return draw_curves(gathering.curves(check, name, surrogate), labels, ax=ax)
 
 
+@titled
 def contours(
     result: Record | JointCovariance | Profile,
     pair: Sequence[str] | None = None,
@@ -196,6 +202,7 @@ def contours(
     return draw_regions(gathering.regions(result, pair, source, delta_chi2), labels, ax=ax)
 
 
+@titled
 def ranking(
     result: Impacts | Ranking | Record | JointCovariance,
     poi: str | None = None,
@@ -225,6 +232,7 @@ def ranking(
     return draw_ranking(result, poi, top, labels, ax=ax)
 
 
+@titled
 def cls(limit: UpperLimit, *, labels: Labels = None, ax: Axes | None = None) -> Axes:
     """CLs against the parameter of interest, observed and expected, from an `upper_limit`."""
     if not isinstance(limit, UpperLimit):

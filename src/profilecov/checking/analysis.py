@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from profilecov.checking.crosscheck import CheckOptions, check_profile, fitted_profile
+from profilecov.checking.crosscheck import CheckOptions, check_profile
 from profilecov.checking.verdict import CrossCheck
 from profilecov.checking.wording import errors_table
 from profilecov.display import Table, Tabular
@@ -16,12 +16,13 @@ from profilecov.inference import surrogates
 from profilecov.inference.adapters import as_fittable, joint_of
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.likelihoods.defined import DependentQuantitiesError
+from profilecov.inference.profile import Profile
 from profilecov.workspaces.documents import is_path
 
 # In σ, as much as the Gaussian may be off.
 _USABLE = 0.1
 _NOT_ASKED = "it was not asked for"
-_SHAPING_OPTIONS = ("bounds", "inits", "fixed", "mask", "define")
+_SHAPING_OPTIONS = ("bounds", "inits", "fixed", "mask", "define", "asimov")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,7 +137,7 @@ def run(
     settings.update(verify=verify, hesse=hesse, engine=engine, tolerance=tolerance)
     outcome = built = None
     try:
-        profile = fitted_profile(fittable, pois)
+        profile = Profile.of_fit(fittable, pois)
     except DependentQuantitiesError:
         joint = joint_of(fittable, pois)
         missing = "the quantities depend on each other, so they have no joint profile"

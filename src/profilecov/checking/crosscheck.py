@@ -29,8 +29,8 @@ from profilecov.inference.fittable import Fittable, Patterns
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.minuit import plain_minuit
 from profilecov.inference.profile import Profile
-from profilecov.inference.profile.findings import SIGMA_68, SIGMA_95
-from profilecov.inference.profile.intervals import End
+from profilecov.inference.profile.ends import End
+from profilecov.intervals import SIGMA_68, SIGMA_95
 
 ENGINES = ("compiled", "pyhf")
 # For each B, two fits give the curvature, and one confirms each end of its two intervals.
@@ -91,19 +91,13 @@ def crosscheck(
         Show a progress bar on a terminal; by default for the slow engines only.
     """
     checking = CheckOptions(verify, hesse, engine, tolerance, span, progress)
-    return check_profile(fitted_profile(as_fittable(source, **options), pois), checking)
-
-
-def fitted_profile(fittable: Fittable, pois: Patterns) -> Profile:
-    """The profile around the very fit that `from_pyhf` and `from_minuit` report."""
-    fittable = fittable.measuring(pois)
-    return Profile.of_fit(fittable, fittable.expand(fittable.choose(pois)))
+    return check_profile(Profile.of_fit(as_fittable(source, **options), pois), checking)
 
 
 def check_profile(profile: Profile, options: CheckOptions) -> CrossCheck:
     """The cross-check of a profile's own Gaussian."""
     fittable, expansion = profile.fittable, profile.expansion
-    judged = _judged(fittable, options.engine)
+    judged = _judged(fittable.local(profile.minimum.x)[0], options.engine)
     shown = judged.engine != "compiled" if options.progress is None else options.progress
     fits = _FITS_FOR_EACH * len(profile)
     with numerics(), progress_bar("Cross-checking", fits, shown) as advance:
@@ -111,14 +105,14 @@ def check_profile(profile: Profile, options: CheckOptions) -> CrossCheck:
         parabola = Parabola(joint.profiled)
         probing = Probing(profile, parabola)
         ends = [
-            [end for interval in both for end in interval.ends if np.isfinite(end.value)]
+            [end for level in both for end in level if np.isfinite(end.value)]
             for both in zip(*profile.ends([SIGMA_68, SIGMA_95]), strict=True)
         ]
         in_batches = partial(_gradients, judged) if isinstance(judged, CompiledLikelihood) else None
         with naming(fittable.label):
             judge = Judge(judged.surface(), expansion, advance, in_batches)
         numeric = _numeric(judge, joint)
-        confirmed = [_confirmed(judge, column, own) for column, own in enumerate(ends)]
+        confirmed = [_confirmed(judge, fittable, column, own) for column, own in enumerate(ends)]
         check = CrossCheck(
             joint,
             numeric,
@@ -133,7 +127,7 @@ def check_profile(profile: Profile, options: CheckOptions) -> CrossCheck:
         )
         if options.verify and isinstance(fittable, CompiledLikelihood):
             points = [end.sample.x[0] for own in ends for end in own]
-            count, difference, agrees = astuple(compare(fittable, expansion.roles.x, points))
+            count, difference, agrees = astuple(compare(fittable, profile.minimum.x, points))
             check = replace(
                 check, pyhf_points=count, pyhf_difference=difference, pyhf_agrees=agrees
             )
@@ -160,9 +154,15 @@ def _numeric(judge: Judge, joint: JointCovariance) -> Covariance | None:
     return Covariance(matrix, analytic.values, analytic.names, bounds=analytic.bounds)
 
 
-def _confirmed(judge: Judge, column: int, ends: Sequence[End]) -> Array:
+def _confirmed(judge: Judge, fittable: Fittable, column: int, ends: Sequence[End]) -> Array:
     """A row for each end: its value, the rise there by MIGRAD, and that by the profile."""
-    rows = [(end.value, judge.rise(column, end.value, end.sample.x[0]), end.rise) for end in ends]
+    rows = []
+    for end in ends:
+        # A defined quantity may have that value on another solution of its formula.
+        local, start = fittable.local(end.sample.x[0])
+        if local is not fittable:
+            judge.follow(local.surface())
+        rows.append((end.value, judge.rise(column, end.value, start), end.rise))
     return np.array(rows).reshape(-1, 3)
 
 

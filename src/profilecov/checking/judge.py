@@ -55,8 +55,8 @@ class Judge:
             "from_pyhf, and profilecov run --no-check, give the covariance without the check.",
         )
         self.solved_inside = int((roles.movable & ~is_kept).sum())
-        self._shared = None if is_kept.all() else SharedSurface(surface, expansion, kept)
-        self._surface = surface = self._shared.surface if self._shared else surface
+        self._expansion = expansion
+        surface = self._for_migrad(surface)
         self._x, self._pois = roles.x[kept], np.searchsorted(kept, expansion.pois)
         self._varying, self._movable = roles.varying[kept], roles.movable[kept]
         self._lower, self._upper = settings.lower[kept], settings.upper[kept]
@@ -76,6 +76,16 @@ class Judge:
         self._least_edm = 30 * rounding_noise(surface, self._x, scales)
         self._floor = surface.value(self._x)
 
+    def _for_migrad(self, whole: Surface) -> Surface:
+        is_whole = len(self._kept) == len(self._expansion.roles.x)
+        self._shared = None if is_whole else SharedSurface(whole, self._expansion, self._kept)
+        self._surface: Surface = self._shared.surface if self._shared else whole
+        return self._surface
+
+    def follow(self, surface: Surface) -> None:
+        """From now on judge another part of the same likelihood, in the same parameters."""
+        self._migrad.surface = self._for_migrad(surface)
+
     def _measured(self, gradients: Callable[[Array], Array], scales: Array) -> Array:
         """Differences of the gradient: with the Hessian under test, MIGRAD might stop early."""
         x, moving = self._x, np.flatnonzero(self._movable)
@@ -91,7 +101,8 @@ class Judge:
         if self._shared:
             self._shared.start_from(start)
         x, free = start[self._kept], self._movable.copy()
-        x[self._pois[column]], free[self._pois[column]] = value, False
+        index = self._pois[column]
+        x[index], free[index] = np.clip(value, self._lower[index], self._upper[index]), False
         edm = max(_EDM_AT_ENDS, self._least_edm)
         fit = self._migrad.minimize(x, free, self._lower, self._upper, edm)
         return 2 * (fit.value - self._floor) if fit.valid else np.nan

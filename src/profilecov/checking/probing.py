@@ -12,7 +12,6 @@ import numpy as np
 from profilecov.checking.parabola import Parabola
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile import Profile
-from profilecov.inference.profile.branches import LOWER_BY
 
 JUDGED_SHELLS = (1.0, 2.0)
 REACH_GAP, LONGEST_REACH = 0.1, 5.0
@@ -77,9 +76,8 @@ class Probing:
 
     def __init__(self, profile: Profile, parabola: Parabola) -> None:
         self._profile, self._parabola = profile, parabola
-        # The survey comes first, so that the branches it finds are followed here too.
-        branches = profile.survey.branches
-        self._sunken: list[tuple[float, Array]] = []
+        # The walk comes first, so that the minima it finds are followed here too.
+        known = profile.walk.known
         directions = self._directions()
         if len(directions) > _MOST_DIRECTIONS:
             # With many B, one shell picks the directions that are followed on all of them.
@@ -97,14 +95,10 @@ class Probing:
             probes += self._search((shell,), directions)
         self.reach = self._reach(probes)
 
-        branches.descend_from(x for _, x in sorted(self._sunken, key=lambda pair: pair[0])[:2])
         # A rival minimum can make a hollow that lies on no shell.
         self.worst = on_shells
-        for rival in branches.rivals:
-            point = rival.x[profile.pois]
-            hollow = self._deviation(
-                point, branches.rise(rival), parabola.rises(parabola.whitened(point))
-            )
+        for point, rise in zip(known.rivals.x[:, profile.pois], known.rises, strict=True):
+            hollow = self._deviation(point, rise, parabola.rises(parabola.whitened(point)))
             if hollow.exact < hollow.gaussian:
                 if hollow.gap > REACH_GAP:
                     self.reach = min(self.reach, float(np.sqrt(max(hollow.exact, 0.0))))
@@ -117,16 +111,15 @@ class Probing:
 
     def _exact(self, points: Array) -> tuple[Array, Array]:
         """The profile's rises and slopes."""
-        survey = self._profile.survey
-        # For one B the survey has fitted the shells already, and is smooth between them.
-        if len(survey.samples) == 1 and not survey.branches.rivals:
-            samples = survey.samples[0]
-            if np.isfinite(samples.rises).all() and (spline := samples.spline()) is not None:
-                within = points.clip(*samples.values[[0, -1]])
-                return spline(within[:, 0]), spline(within, 1)
+        walk = self._profile.walk
+        # For one B the walk has fitted the shells already, and is smooth between them.
+        if len(walk.curves) == 1 and not len(walk.known.rivals):
+            (curve,) = walk.curves
+            if np.isfinite(curve.rises).all():
+                rises, slopes = curve(points[:, 0].clip(*curve.values[[0, -1]]))
+                return rises, slopes[:, None]
         found = self._profile.evaluate(points)
-        for row in np.flatnonzero(found.rises < -LOWER_BY):
-            self._sunken.append((found.rises[row], found.x[row]))
+        walk.known.learn_from(found)
         return found.rises, found.slopes
 
     def _probe(self, directions: Array, radii: Array) -> _Probes:

@@ -1,15 +1,16 @@
 """What a cross-check keeps of the profile of each B, beside the Gaussian's."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from profilecov.checking.parabola import Parabola
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.profile import Piece, Profile
-from profilecov.inference.profile.findings import SIGMA_68, SIGMA_95, piece_around
+from profilecov.inference.profile import Profile
+from profilecov.inference.profile.walk import around, extended
+from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, piece_around
 
 _STEPS_PER_SIGMA = 2
 
@@ -42,8 +43,8 @@ class Scan:
     parabola: Array
     interval: tuple[float, float]
     cut: tuple[bool, bool]
-    pieces68: tuple[Piece, ...]
-    pieces95: tuple[Piece, ...]
+    pieces68: tuple[Interval, ...]
+    pieces95: tuple[Interval, ...]
     gaussian68: tuple[float, float]
     gaussian95: tuple[float, float]
     confirmed: Array
@@ -52,7 +53,7 @@ class Scan:
     curve_parabola: Array
 
     @property
-    def levels(self) -> tuple[tuple[int, tuple[Piece, ...], tuple[float, float]], ...]:
+    def levels(self) -> tuple[tuple[int, tuple[Interval, ...], tuple[float, float]], ...]:
         """For 68 and 95: that number, the pieces of the interval, and the Gaussian's."""
         return (68, self.pieces68, self.gaussian68), (95, self.pieces95, self.gaussian95)
 
@@ -63,7 +64,11 @@ class Scan:
 
     def to_dict(self) -> dict[str, Any]:
         """All but the interpolated curves, for JSON."""
-        return {key: value for key, value in asdict(self).items() if not key.startswith("curve")}
+        found = {key: value for key, value in vars(self).items() if not key.startswith("curve")}
+        return found | {
+            f"pieces{level}": [piece._asdict() for piece in pieces]
+            for level, pieces, _ in self.levels
+        }
 
 
 def collect_scans(
@@ -71,37 +76,37 @@ def collect_scans(
 ) -> dict[str, Scan]:
     """The scan of each B to ± `span` errors. Most of its points are known from the intervals."""
     reach = np.append(np.arange(1, _STEPS_PER_SIGMA * span) / _STEPS_PER_SIGMA, span)
-    survey = profile.survey
-    grids = survey.around(profile.values, reach)
-    sampled = survey.extended(survey.samples, grids)
+    walk = profile.walk
+    grids = [around(curve, reach) for curve in walk.curves]
+    sampled = extended(walk.curves, grids, walk.fit)
     narrow, wide = profile.ends([SIGMA_68, SIGMA_95])
     gaussian = np.stack([parabola.intervals(SIGMA_68), parabola.intervals(SIGMA_95)], axis=1)
     scans = {}
     for column, (name, samples) in enumerate(zip(profile.names, sampled, strict=True)):
-        for end in (*narrow[column].ends, *wide[column].ends):
-            # Nearly equal values would give the spline a wild slope.
-            if np.abs(samples.values - end.sample.values).min() > 1e-6 * parabola.errors[column]:
-                samples = samples.merged(end.sample)
+        for last in (end.sample for end in (*narrow[column], *wide[column])):
+            if len(samples.unknown(last.values)):
+                samples = samples.merged(last.values, last.rises, last.slopes, last.x)
+        pieces = [profile.between(column, ends[column]) for ends in (narrow, wide)]
         rises, slopes = parabola.profile(np.full(len(samples.values), column), samples.values)
-        main = piece_around(narrow[column].pieces, profile.values[column])
+        main = piece_around(pieces[0], profile.values[column])
         low, high = grids[column].min(), grids[column].max()
         within = (low <= samples.values) & (samples.values <= high)
-        shown = np.array([low, high, *(end.value for end in wide[column].ends)])
+        shown = np.array([low, high, *(end.value for end in wide[column])])
         shown = shown[np.isfinite(shown)].clip(*samples.values[[0, -1]])
-        curve, curve_rises = samples.curve(shown.min(), shown.max())
+        curve, curve_rises = samples.evenly(shown.min(), shown.max())
         scans[name] = Scan(
             samples.values[within],
             samples.rises[within],
             rises[within],
             (main.lower, main.upper),
             (main.lower_bound == name, main.upper_bound == name),
-            narrow[column].pieces,
-            wide[column].pieces,
+            pieces[0],
+            pieces[1],
             tuple(gaussian[column, 0].tolist()),
             tuple(gaussian[column, 1].tolist()),
             confirmed[column],
             curve,
             curve_rises,
-            replace(samples, rises=rises, slopes=slopes).curve(curve[0], curve[-1])[1],
+            replace(samples, rises=rises, slopes=slopes).evenly(curve[0], curve[-1])[1],
         )
     return scans

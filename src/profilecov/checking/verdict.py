@@ -16,9 +16,9 @@ from profilecov.errors import listing
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.summaries.check import CheckSummary, Interval
-from profilecov.inference.profile.branches import LOWER_BY
-from profilecov.inference.profile.findings import Piece, Rival, piece_around, place_text
+from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.inference.profile.findings import Rival, place_text
+from profilecov.intervals import Interval, piece_around
 
 # How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's.
 END_TOLERANCE = 0.02
@@ -95,6 +95,11 @@ class CrossCheck(Tabular):
     hesse_errors: Array | None = None
 
     @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return self.joint.asimov
+
+    @property
     def analytic(self) -> Covariance:
         """The profiled covariance from the Hessian update."""
         return self.joint.profiled
@@ -117,7 +122,7 @@ class CrossCheck(Tabular):
     @property
     def lower_minimum(self) -> LowerMinimum | None:
         """A better minimum than the fit's, if the profile came across one."""
-        if not self.rivals or self.rivals[0].rise > -LOWER_BY:
+        if not self.rivals or self.rivals[0].rise >= 0:
             return None
         lowest = self.rivals[0]
         return LowerMinimum(-lowest.rise, {**lowest.values, **lowest.moved})
@@ -258,7 +263,7 @@ class CrossCheck(Tabular):
         """A row for each piece of each interval, with the Gaussian's and the verdict, for CSV."""
         ends = ("lower", "upper", "lower_bound", "upper_bound", "gaussian_lower", "gaussian_upper")
         return [("name", "best_fit", "level", *ends, "verdict")] + [
-            (name, value, level, *asdict(piece).values(), *gaussian, self.verdict)
+            (name, value, level, *piece, *gaussian, self.verdict)
             for (name, scan), value in zip(self.profiles.items(), self.best_fit, strict=True)
             for level, pieces, gaussian in scan.levels
             for piece in pieces
@@ -275,5 +280,5 @@ class CrossCheck(Tabular):
         return wording.verdict_table(self)
 
 
-def _marked(piece: Piece) -> Interval:
+def _marked(piece: Interval) -> Interval:
     return Interval(piece.lower, piece.upper, bool(piece.lower_bound), bool(piece.upper_bound))

@@ -10,7 +10,8 @@ import numpy as np
 from profilecov.checking.probing import LONGEST_REACH, REACH_GAP
 from profilecov.display import WIDTH, Table, rounded
 from profilecov.errors import listing
-from profilecov.inference.profile.findings import Piece, interval_notes, pieces_text
+from profilecov.inference.profile.findings import interval_notes
+from profilecov.intervals import Interval, pieces_text
 
 if TYPE_CHECKING:
     from profilecov.checking.verdict import CrossCheck
@@ -41,9 +42,9 @@ def _intervals(check: CrossCheck) -> tuple[Sequence[str], list[Sequence[str]]]:
     for (name, scan), error in zip(check.profiles.items(), check.analytic.errors, strict=True):
         cells = [name]
         for level, pieces, ends in scan.levels:
-            gaussian = pieces_text([Piece(*ends)], error)
+            gaussian = Interval(*ends).text(error)
             cells += [pieces_text(pieces, error), gaussian]
-            long += [(name, f"{level}%", pieces_text([p], error), gaussian) for p in pieces]
+            long += [(name, f"{level}%", p.text(error), gaussian) for p in pieces]
         wide.append(cells)
     width = sum(max(map(len, column)) + 2 for column in zip(*wide, strict=True)) - 2
     if width <= WIDTH and len(long) == 2 * len(check.profiles):

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from profilecov import __version__
-from profilecov.cli import outputs
+from profilecov.cli import model, outputs
 from profilecov.cli.commands import bins, checks, covariances, impacts, limits, many, surrogates
 from profilecov.display import printable
 from profilecov.errors import ProfileCovError
@@ -24,6 +24,9 @@ class _Commands(click.Group):
         # A command also answers to the name of its function in Python.
         name = cmd_name.replace("_", "-")
         return super().get_command(ctx, "upper-limit" if name == "upper-limits" else name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, model.with_asimov_values(args))
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:

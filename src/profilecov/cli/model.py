@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from os.path import exists
 from typing import Any
 
 import click
@@ -55,6 +56,22 @@ def _by_name(read: Callable[[str], Any], *, bare: bool = False) -> Callable[...,
     return callback
 
 
+def _asimov(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    return _by_name(float)(ctx, option, tuple(filter(None, given))) or bool(given)
+
+
+def with_asimov_values(arguments: list[str]) -> list[str]:
+    """The arguments, with an empty value for each --asimov that is not followed by its own.
+
+    Click would take whatever follows for the value, even the name of the workspace.
+    """
+    completed = []
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        has_value = "=" in following and not following.startswith("-") and not exists(following)
+        completed.append("--asimov=" if argument == "--asimov" and not has_value else argument)
+    return completed
+
+
 def _range(text: str) -> list[float | None]:
     low, high = (side.strip() for side in re.split("[,:]", text.strip("()[]")))
     return [float(side) if side else None for side in (low, high)]
@@ -74,7 +91,13 @@ options = bundle(
     repeated("-p", "--patch", "patches", metavar="FILE", help="A JSON patch to apply."),
     click.option("--patchset", metavar="FILE", help="A patchset; its digest is verified."),
     click.option("--patch-name", metavar="NAME", help="The patch to take from the patchset."),
-    click.option("--asimov", is_flag=True, help="Fit the data expected at the start values."),
+    repeated(
+        "--asimov",
+        metavar="[PATTERN=VALUE]",
+        callback=_asimov,
+        help="Fit the data expected at the start values, or at these. For tests and limits they "
+        "have no signal, unless you set it.",
+    ),
     repeated(
         "--bounds",
         metavar="PATTERN=LOW,HIGH",
@@ -157,7 +180,7 @@ def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
 
 
 def _constrained(
-    covariances: list[tuple[str, Any]], choices: dict[str, Any], asimov: bool, plain: Any
+    covariances: list[tuple[str, Any]], choices: dict[str, Any], asimov: Any, plain: Any
 ) -> Any:
     from profilecov.inference.likelihoods.public import behind
 

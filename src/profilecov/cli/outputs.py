@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from profilecov.display import printable
+from profilecov.display import headed_tables, heading_entries, printable
 from profilecov.errors import InputError, naming
 
 _INPUT_KEYS = (
@@ -129,13 +129,13 @@ def show(options: Mapping[str, Any], **results: Any) -> None:
     if options["as_json"]:
         from profilecov.formats.text import to_json
 
-        figures = {key: result.to_dict() for key, result in results.items()}
+        figures = {key: heading_entries(it) | it.to_dict() for key, it in results.items()}
         with printing():
             click.echo(to_json(figures if len(figures) > 1 else next(iter(figures.values()))))
     else:
         from profilecov.report.terminal import print_tables
 
-        tables = [table for result in results.values() for table in result.tables()]
+        tables = [table for result in results.values() for table in headed_tables(result)]
         with printing():
             print_tables(tables)
 

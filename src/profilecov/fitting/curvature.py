@@ -11,7 +11,6 @@ from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.newton import softest_direction
 from profilecov.fitting.objective import Objective
-from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 
 # In units of a parameter's error with all others frozen.
@@ -56,14 +55,12 @@ class Inverse:
         return self.shared @ self.shared.T + self.local @ self.local.T
 
 
-def assign_roles(
-    hessian: Hessian, gradient: Array, x: Array, settings: Settings, kept: Sequence[int]
-) -> Roles:
+def roles_at(minimum: Minimum, kept: Sequence[int]) -> Roles:
     """Sort the parameters. Those in `kept` go on varying when they press against a bound."""
+    hessian, gradient, x, settings = minimum.hessian, minimum.gradient, minimum.x, minimum.settings
     free, diagonal = ~settings.fixed, np.abs(hessian.diagonal())
     curved = diagonal > _NOTHING
-    span = settings.upper - settings.lower
-    size = np.where(np.isfinite(span), span, np.maximum(np.abs(x), 1.0))
+    size = np.minimum(settings.upper - settings.lower, minimum.sizes)
     tolerance = _ON_BOUND * curved * np.minimum(np.maximum(diagonal, _NOTHING) ** -0.5, size)
     at_lower = free & (x - settings.lower <= tolerance)
     at_upper = free & (settings.upper - x <= tolerance) & ~at_lower
@@ -77,11 +74,6 @@ def assign_roles(
         unused[unused] = np.all(np.abs(couplings) <= _NOTHING, axis=1)
     x = np.where(at_lower, settings.lower, np.where(at_upper, settings.upper, x))
     return Roles(x, at_lower | at_upper, held, unused, free & ~held & ~unused)
-
-
-def roles_at(minimum: Minimum, kept: Sequence[int]) -> Roles:
-    """`assign_roles` at a minimum."""
-    return assign_roles(minimum.hessian, minimum.gradient, minimum.x, minimum.settings, kept)
 
 
 def invert(
@@ -112,24 +104,31 @@ def invert_at(objective: Objective, minimum: Minimum, roles: Roles) -> Inverse:
     names, known, point = objective.names, minimum.factorization, minimum.point
     if minimum.edges:
         raise zero_yield_error(minimum.edges[0])
-    on_kink = objective.kinked & roles.varying & (np.abs(roles.x) < _ON_KINK)
+    on_kink = objective.kinked & roles.varying & (np.abs(roles.x) < _ON_KINK * minimum.sizes)
     if (on_kink := on_kink & ~roles.at_bound).any():
         raise FitError(
             f"The best fit has {listing(np.array(names)[on_kink])} on the kink that interpolation "
             "codes 0 and 1, and abs, have at zero, where no Hessian exists. Use pyhf's default "
             "interpolation, or take an interval from Profile."
         )
+    if minimum.on_kink:
+        raise FitError(
+            "The best fit lies on a kink, where a sample is clipped at zero or a formula has one, "
+            "so no Hessian exists. Take an interval from Profile."
+        )
     inverse = invert(minimum.hessian, minimum.gradient, roles, names, known)
 
-    if point is not None and np.max(inverse.variances * minimum.hessian.diagonal()) > _SUSPECT:
-        # Beside a curved valley of equal likelihood, the little gradient that a fit leaves passes
-        # for curvature. It goes with one more step, while real curvature stays.
+    stiffness = np.maximum(minimum.hessian.diagonal(), minimum.sizes**-2.0)
+    if point is not None and np.max(inverse.variances * stiffness) > _SUSPECT:
+        # Beside a curved valley of equal likelihood, or at a minimum like that of x⁴, the little
+        # gradient that a fit leaves passes for curvature. It goes with one more step, while real
+        # curvature stays.
         known = known or minimum.hessian.factorize(roles.varying & ~roles.at_bound)
         assert known is not None
         closer = point.moved(point.x - known.solve(point.gradient))
         again = invert(closer.hessian(), closer.gradient, roles, names)
-        if not np.allclose(again.variances, inverse.variances, rtol=1e-2, atol=0):
-            raise _no_covariance(minimum.hessian, roles, names)
+        if not (stays := np.isclose(again.variances, inverse.variances, rtol=1e-2, atol=0)).all():
+            raise _flat(listing(np.array(names)[~stays]))
     return inverse
 
 
@@ -139,6 +138,14 @@ def zero_yield_error(place: str) -> FitError:
         f"At the best fit the expected yield in {place} is pressed against zero, where the "
         "likelihood ends, so no Gaussian describes it. Merge that bin with a neighbour, or bound "
         "the parameter that drives it negative."
+    )
+
+
+def _flat(along: str) -> FitError:
+    return FitError(
+        f"The likelihood is flat along {along}: the data do not determine that direction, so "
+        "there is no covariance. Fix or constrain one of these parameters, or take intervals from "
+        "Profile."
     )
 
 
@@ -153,10 +160,7 @@ def _no_covariance(hessian: Hessian, roles: Roles, names: Sequence[str]) -> FitE
     direction = softest_direction(factorization, metric) * np.sqrt(metric)
     along = direction_names(direction, names)
     if shift < 1e-5:
-        return FitError(
-            f"The likelihood is flat along {along}: the data do not determine that direction, so "
-            "there is no covariance. Fix or constrain one of these parameters."
-        )
+        return _flat(along)
     return FitError(
         f"The likelihood curves downwards along {along}, as it can at a bound, so there is no "
         "covariance. Widen the bound, or fix one of these parameters."

@@ -11,6 +11,10 @@ from profilecov.fitting.objective import Point
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 
+# One fit is lower than another if its −ln L is lower by this. That is above what any of our fits
+# leaves unconverged, and moves a result at 1σ by only 1e-5σ.
+LOWER = 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Minima:
@@ -65,12 +69,18 @@ class Minimum:
 
     Attributes
     ----------
+    sizes
+        The scale on which the function bends along each parameter there.
     factorization
         That of the Hessian over the parameters that could move, if it is positive definite there.
     point
         Where the descent ended, on the stand-in for the objective that it followed last.
     edges
         What is pressed against the edge of the domain, in words.
+    on_kink
+        Whether it lies on a kink that no single parameter accounts for.
+    noise
+        The rounding error of −ln L, where that is more than usual.
     rivals
         The other minima that the search met, lowest first.
     evaluations
@@ -82,13 +92,21 @@ class Minimum:
     nll: float
     gradient: Array
     hessian: Hessian
+    sizes: Array
     factorization: Factorization | None = None
     point: Point | None = None
     edges: tuple[str, ...] = ()
+    on_kink: bool = False
+    noise: float = 0.0
     rivals: Minima = NO_MINIMA
     evaluations: int = 0
     # The preconditioners made from this minimum, by the parameters that they leave free.
     preconditioners: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def tolerance(self) -> float:
+        """By how much another fit must be lower to count as lower."""
+        return LOWER + 30 * self.noise
 
     def as_row(self) -> Minima:
         """This minimum as the one row of many."""

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from profilecov.errors import FitError
+from profilecov.errors import FitError, ZeroLikelihoodError
 from profilecov.fitting.hessian import Factorization
-from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.minimum import LOWER, Minimum
 from profilecov.fitting.newton import Newton
 from profilecov.fitting.objective import TINY, Objective
 from profilecov.fitting.settings import Settings
+from profilecov.gaussian.arrays import Array
 
 _MOST_CROSSINGS = 100
+_MOST_RESTARTS = 10
 
 
 def nearest_minimum(
@@ -19,7 +21,14 @@ def nearest_minimum(
 ) -> Minimum:
     """Descend with the careful fitter. `guide` is the factorisation from a similar fit."""
     pinned = settings.pinned()
-    minimum = _across_kinks(objective, pinned, guide)
+    try:
+        minimum = _across_kinks(objective, pinned, guide)
+    except FitError as error:
+        if isinstance(error, ZeroLikelihoodError) or not objective.has_other_kinks:
+            raise
+        if (on_kink := _along_kinks(objective, pinned)) is None:
+            raise
+        minimum = on_kink
     x = np.where(np.abs(minimum.x) <= TINY, 0.0, minimum.x)
     return replace(minimum, settings=settings, x=x)
 
@@ -46,7 +55,7 @@ def _across_kinks(objective: Objective, settings: Settings, guide: Factorization
         x, evaluations = minimum.x, evaluations + minimum.evaluations
         on_kink = kinked & (np.abs(x) <= TINY)
         far_slope = minimum.point.moved(np.where(on_kink, -x, x)).gradient
-        crossing = on_kink & (side * far_slope > 1e-7)
+        crossing = on_kink & (side * far_slope * objective.units > 1e-7)
         if not crossing.any():
             return replace(minimum, evaluations=evaluations)
         side[crossing] *= -1
@@ -54,3 +63,46 @@ def _across_kinks(objective: Objective, settings: Settings, guide: Factorization
         f"The fit did not converge: '{objective.names[crossing.argmax()]}' keeps crossing "
         "the kink at zero. Use pyhf's default interpolation."
     )
+
+
+def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
+    """A minimum on a kink that lies at an angle to the parameters; None if none is found.
+
+    Newton's method cannot follow such a kink, but a quasi-Newton method learns it as a steep
+    curvature (Lewis and Overton, Math. Program. 141, 135). SciPy's SLSQP is one that keeps bounds.
+    """
+    from scipy.optimize import Bounds, minimize
+
+    point, free, evaluations = objective.at(settings.clip(settings.inits)), ~settings.fixed, 0
+    for _ in range(_MOST_RESTARTS):
+        if not np.isfinite(point.value):
+            return None
+        start, sizes = point, objective.sizes(point.x)
+        scales = (point.hessian(exact=False).diagonal() + sizes**-2.0)[free] ** -0.5
+
+        def moved(steps: Array, x: Array = start.x, scales: Array = scales) -> Array:
+            return settings.clip(x + np.bincount(np.flatnonzero(free), steps * scales, len(x)))
+
+        def cost(steps: Array, scales: Array = scales) -> tuple[float, Array]:
+            there = objective.at(moved(steps))
+            return np.nan_to_num(there.value, nan=np.inf), there.gradient[free] * scales
+
+        rooms = Bounds(
+            *((end - start.x)[free] / scales for end in (settings.lower, settings.upper))
+        )
+        options = {"ftol": 1e-7 * LOWER, "maxiter": 300}
+        found = minimize(cost, 0 * scales, jac=True, method="SLSQP", bounds=rooms, options=options)
+        point = min(start, objective.at(moved(found.x)), key=lambda each: each.value)
+        evaluations += found.nfev
+        if start.value - point.value < 1e-3 * LOWER:
+            break
+    else:
+        return None
+    try:  # The kink may only have lain on the way.
+        return _across_kinks(objective, replace(settings, inits=point.x), None)
+    except FitError:
+        if point.outside().any():
+            return None
+    nll = point.value + float(np.sum(objective.constant))
+    figures = point.x, nll, point.gradient, point.hessian(exact=False), sizes
+    return Minimum(settings, *figures, point=point, on_kink=True, evaluations=evaluations)

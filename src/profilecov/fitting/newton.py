@@ -16,6 +16,9 @@ _LOST_IN_ROUNDING = 1e-8
 _NEARLY_QUADRATIC = 0.05
 # An old factorisation serves for this many steps, while each cuts the decrement by this factor.
 _MOST_FOLLOWED, _PAYING = 8, 10.0
+# A descent is caught on a kink once so many steps have each gained less than this share of what
+# the Hessian promised. On a smooth function a step gains half.
+_MOST_CRAWLS, _CRAWL = 3, 1e-3
 
 
 class Escape(Exception):
@@ -41,7 +44,7 @@ class Newton:
             raise FitError("The likelihood is not finite at the start. Choose other start values.")
         if point.escaped():
             raise Escape(point, point)
-        damper = _Damper(objective.widths, x, self._settings)
+        damper, crawls = _Damper(objective, x, self._settings), 0
         for iteration in range(MOST_STEPS):
             if guide is not None:
                 point = self._follow(point, guide)
@@ -71,6 +74,7 @@ class Newton:
                         point.value + float(np.sum(objective.constant)),
                         point.gradient,
                         hessian,
+                        objective.sizes(point.x),
                         None if damper.amount else factorization,
                         point,
                         evaluations=self.evaluations,
@@ -78,6 +82,11 @@ class Newton:
             assert trial is not None
             if trial.escaped():
                 raise Escape(point, trial)
+            crawls += decrement > _LOST_IN_ROUNDING and (
+                point.value - trial.value < _CRAWL * decrement
+            )
+            if crawls > _MOST_CRAWLS and objective.has_other_kinks:
+                raise _failure("it is caught on a kink", objective, point, step)
             point = trial
             guide = factorization if decrement < _NEARLY_QUADRATIC and not damper.amount else None
         raise _failure(f"it is still moving after {MOST_STEPS} steps", objective, point, step)
@@ -159,13 +168,14 @@ def _failure(reason: str, objective: Objective, point: Point, step: Array) -> Fi
 class _Damper:
     """Adds `amount` × `metric` to a Hessian's diagonal, as little as makes it positive definite."""
 
-    def __init__(self, widths: Array, x: Array, settings: Settings) -> None:
+    def __init__(self, objective: Objective, x: Array, settings: Settings) -> None:
         # The metric is the scale on which the model bends: a prior's width, or the size of an
         # unconstrained factor. The Hessian's own diagonal would not do: with many events it is
         # huge, and would freeze the directions that the data leave open.
         span = np.where(settings.fixed, np.inf, settings.upper - settings.lower)
-        self._widths, self._unconstrained, self._settings = widths, np.isinf(widths), settings
-        self._least = np.minimum(np.maximum(np.abs(x), 1.0), span)
+        self._widths, self._settings = objective.widths, settings
+        self._unconstrained = np.isinf(self._widths)
+        self._least = np.minimum(objective.sizes(x), span)
         self._last_decrement = np.inf
         self.metric = np.ones(len(x))
         self.amount = 0.0

@@ -97,8 +97,10 @@ class Objective(Protocol):
     ----------
     widths
         The scale on which the function bends along each parameter; inf where none is known.
-    kinked
-        The parameters along which the slope jumps at zero.
+    units
+        That scale for a parameter without a width, unless its own value is larger.
+    kinked, has_other_kinks
+        The parameters along which the slope jumps at zero, and whether it can jump elsewhere.
     """
 
     @property
@@ -117,8 +119,16 @@ class Objective(Protocol):
         return np.full(len(self.names), np.inf)
 
     @property
+    def units(self) -> Array:
+        return np.ones(len(self.names))
+
+    @property
     def kinked(self) -> Array:
         return np.zeros(len(self.names), dtype=bool)
+
+    @property
+    def has_other_kinks(self) -> bool:
+        return False
 
     @property
     def remedy(self) -> str:
@@ -129,6 +139,20 @@ class Objective(Protocol):
     def size(self) -> int:
         """About how many numbers one evaluation handles, which sets how many go into a batch."""
         return len(self.names)
+
+    def sizes(self, x: Array) -> Array:
+        """The scale on which the function bends along each parameter, around x."""
+        return np.where(np.isinf(self.widths), np.maximum(np.abs(x), self.units), self.widths)
+
+    def distant_starts(
+        self, x: Array, settings: Settings, near: "Minimum", free: Array, *, every: bool
+    ) -> tuple[Array, Array]:
+        """Starts far from the columns of x that may lead lower, and the column that each is for.
+
+        `near` is a fit in which the parameters `free` may move. With `every`, the starts also lead
+        to minima that are somewhat higher.
+        """
+        return x[:, :0], np.zeros(0, dtype=int)
 
     def of_fits(self, fits: Array | int) -> "Objective":
         """The objective of some of the fits, if they have different data."""

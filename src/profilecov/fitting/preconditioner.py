@@ -18,29 +18,28 @@ _CLOSE = 0.1
 class Preconditioner:
     """C ≈ H⁻¹ over the `free` parameters, positive definite whatever the Hessian H is."""
 
-    def __init__(self, near: Minimum, free: Array, widths: Array) -> None:
-        self.free, self._near, self._widths = free, near, widths
+    def __init__(self, near: Minimum, free: Array) -> None:
+        self.free, self.near = free, near
         self._columns_solved = 0
 
     @classmethod
-    def of(cls, near: Minimum, free: Array, widths: Array) -> "Preconditioner":
+    def of(cls, near: Minimum, free: Array) -> "Preconditioner":
         """The preconditioner of a minimum, which keeps the last few."""
         known, key = near.preconditioners, free.tobytes()
         if (found := known.get(key)) is None:
             if len(known) > 3:
                 known.clear()
             # A copy has no preconditioners, so no cycle keeps the model alive.
-            found = known[key] = cls(replace(near), free, widths)
+            found = known[key] = cls(replace(near), free)
         return found
 
     @cached_property
     def _metric(self) -> Array:
-        sizes = np.maximum(np.abs(self._near.x), 1.0)
-        return np.where(np.isinf(self._widths), sizes, self._widths) ** -2.0
+        return self.near.sizes**-2.0
 
     @cached_property
     def _diagonal(self) -> Array:
-        return np.abs(self._near.hessian.diagonal()) + 1e-6 * self._metric
+        return np.abs(self.near.hessian.diagonal()) + 1e-6 * self._metric
 
     @cached_property
     def nudge(self) -> Array:
@@ -50,7 +49,7 @@ class Preconditioner:
     @cached_property
     def factorization(self) -> Factorization:
         """That of H, with as little added to its diagonal as makes it positive definite."""
-        near, free, metric = self._near, self.free, self._metric
+        near, free, metric = self.near, self.free, self._metric
         if near.factorization is not None and np.array_equal(near.factorization.free, free):
             return near.factorization
         for shift in self._shifts():
@@ -62,7 +61,7 @@ class Preconditioner:
 
     def _shifts(self) -> Iterator[Array | float]:
         """Ever larger additions to the diagonal. One that is too large hides a flat valley."""
-        near, shift = self._near, np.zeros(len(self.free))
+        near, shift = self.near, np.zeros(len(self.free))
         yield shift
         known = near.factorization
         if known is not None and len(stuck := np.flatnonzero(self.free & ~known.free)):
@@ -128,7 +127,7 @@ class Preconditioner:
 
     def scales(self, points: Points) -> Array:
         """The s for which diag(s) C diag(s) suits the fits at `points` better than C does."""
-        own, point = points.own_curvatures(), self._near.point
+        own, point = points.own_curvatures(), self.near.point
         if own is None or point is None or (there := point.own_curvatures()) is None:
             return np.ones((1, len(points.values)))
         diagonal = self._diagonal[:, None]

@@ -37,12 +37,32 @@ def rival_starts(
     settings: Settings,
     guess: Preconditioner,
     is_warm: bool,
+    ended: Array,
 ) -> tuple[Array, Array]:
     """Promising starts as columns, and the fit that each belongs to, for the minima x.
 
-    `is_warm` says that those were not reached from the start that `settings` has.
+    `is_warm` says that those were not reached from the start that `settings` has. A fit that has
+    not `ended` in a minimum gets only distant starts.
     """
+    distant = objective.distant_starts(x, settings, guess.near, guess.free, every=not is_warm)
     moves = _with_far_bounds(points.suspects(settings), objective, x, settings, guess)
+    moves = moves if ended.all() else Moves(*(column[ended[moves.fits]] for column in moves))
+    nearby = _after(moves, objective, x, points, settings, guess, is_warm)
+    if not len(distant[1]):
+        return nearby
+    return np.hstack([distant[0], nearby[0]]), np.concatenate([distant[1], nearby[1]])
+
+
+def _after(
+    moves: Moves,
+    objective: Objective,
+    x: Array,
+    points: Points,
+    settings: Settings,
+    guess: Preconditioner,
+    is_warm: bool,
+) -> tuple[Array, Array]:
+    """The starts that these moves lead to, without the hopeless ones."""
     if not len(moves.fits):
         return x[:, :0], moves.fits
 

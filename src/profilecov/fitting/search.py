@@ -1,11 +1,13 @@
 """The lowest minimum that can be found: of one fit, or of many near a known minimum."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from profilecov.errors import FitError
 from profilecov.fitting.batch import nearest_minima
-from profilecov.fitting.minimum import NO_MINIMA, Minima, Minimum
+from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
 from profilecov.fitting.nearest import nearest_minimum
 from profilecov.fitting.objective import Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
@@ -15,7 +17,6 @@ from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 
 _MOST_MOVES = 6
-_LOWER = 1e-6
 # Two minima are one if no parameter differs by this many times its error with all others frozen.
 _SAME_PLACE = 0.1
 
@@ -23,10 +24,10 @@ _SAME_PLACE = 0.1
 def minimize(objective: Objective, settings: Settings, *, search: bool = True) -> Minimum:
     """Descend from the start, then from wherever a lower minimum may lie, and keep the lowest."""
     with numerics():
-        best = nearest_minimum(objective, settings)
         if not search:
-            return best
-        guess = Preconditioner.of(best, ~settings.fixed, objective.widths)
+            return nearest_minimum(objective, settings)
+        best = _first_minimum(objective, settings)
+        guess = Preconditioner.of(best, ~settings.fixed)
         lowest = best.as_row()
         met = _move_lower(objective, lowest, settings.columns(), guess, best.point)
         if not met:
@@ -38,6 +39,25 @@ def minimize(objective: Objective, settings: Settings, *, search: bool = True) -
             evaluations += best.evaluations
         rivals = _distinct(others, best)
     return replace(best, settings=settings, rivals=rivals, evaluations=evaluations)
+
+
+def _first_minimum(objective: Objective, settings: Settings) -> Minimum:
+    """The minimum that the start leads to or, if it leads to none, that a distant one does."""
+    try:
+        return nearest_minimum(objective, settings)
+    except FitError:
+        x = settings.pinned().clip(settings.inits)
+        point = objective.at(x)
+        if np.isfinite(point.value):
+            figures = point.value, point.gradient, point.hessian(exact=False), objective.sizes(x)
+            near = Minimum(settings, x, *figures, point=point)
+            starts, _ = objective.distant_starts(
+                x[:, None], settings.columns(), near, ~settings.fixed, every=True
+            )
+            for start in starts.T:
+                with suppress(FitError):
+                    return nearest_minimum(objective, replace(settings, inits=start.copy()))
+        raise
 
 
 def refit(
@@ -62,7 +82,7 @@ def refit(
     if parameters.ndim == 1:
         always[parameters] = True
     parameters = np.broadcast_to(parameters, values.shape)
-    guess, parts = Preconditioner.of(near, ~always, objective.widths), []
+    guess, parts = Preconditioner.of(near, ~always), []
     with numerics():
         for fits in batches(objective, len(values)):
             x = np.repeat(near.x[:, None], len(fits), 1) if starts is None else starts[fits].T
@@ -80,7 +100,8 @@ def refit(
                 minima = _retried(own, minima, cold, guess)
             met = _move_lower(own, minima, cold, guess) if search else []
             evaluations = minima.evaluations + sum(part.evaluations for part in met)
-            parts.append(replace(minima, evaluations=evaluations))
+            problems = {r: why for r, why in minima.problems.items() if not minima.nll[r] < np.inf}
+            parts.append(replace(minima, problems=problems, evaluations=evaluations))
     return parts[0] if len(parts) == 1 else Minima.joined(parts)
 
 
@@ -122,13 +143,14 @@ def _move_lower(
     `points` are those of minima that were reached from the start in `settings`.
     """
     is_warm = points is None
-    met, fits = [], np.flatnonzero(np.isfinite(minima.nll))
+    met, fits = [], np.arange(len(minima))
     for _ in range(_MOST_MOVES):
         if not len(fits):
             break
         own, x = objective.of_fits(fits), minima.x[fits].T.copy()
         points = points or own.at_many(x)
-        starts, owners = rival_starts(own, x, points, settings.of_fits(fits), guess, is_warm)
+        ended = np.isfinite(minima.nll[fits])
+        starts, owners = rival_starts(own, x, points, settings.of_fits(fits), guess, is_warm, ended)
         if not len(owners):
             break
         owners, points = fits[owners], None
@@ -144,8 +166,11 @@ def _move_lower(
             ]
         )
         met.append(found)
-        lower = np.flatnonzero(found.nll < minima.nll[owners] - _LOWER)
-        lower = lower[np.argsort(found.nll[lower], kind="stable")]
+        # Of minima that are equally low the first is taken, so that rounding does not choose.
+        lowest = np.full(len(minima), np.inf)
+        np.fmin.at(lowest, owners, found.nll)
+        is_lower = ~(found.nll >= minima.nll[owners] - LOWER)
+        lower = np.flatnonzero(is_lower & (found.nll < lowest[owners] + LOWER))
         fits, first = np.unique(owners[lower], return_index=True)
         minima.x[fits], minima.nll[fits] = found.x[lower[first]], found.nll[lower[first]]
         minima.gradient[fits] = found.gradient[lower[first]]

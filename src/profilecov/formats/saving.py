@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.display import heading_entries
 from profilecov.errors import InputError
 from profilecov.formats.own import csv_file, json_file
 from profilecov.formats.own.presentation import Presentation
@@ -53,7 +54,10 @@ def save(
     if suffix == ".json":
         content = to_json(json_file.to_document(result)) + "\n"
     elif not isinstance(result, Record | JointCovariance | Covariance):
-        content = csv_file.rows_to_csv(result.to_rows())
+        (headings, *rows), about = result.to_rows(), heading_entries(result)
+        content = csv_file.rows_to_csv(
+            [[*headings, *about], *([*r, *about.values()] for r in rows)]
+        )
     elif suffix in HEPDATA_SUFFIXES:
         from profilecov.formats.hepdata.export import Export
 

@@ -23,7 +23,7 @@ from profilecov.gaussian.arrays import Array, numbers, read_only, symmetric, vec
 from profilecov.gaussian.changes import covariance as changes
 from profilecov.gaussian.changes.propagation import Transform
 from profilecov.gaussian.names import labels, positions
-from profilecov.gaussian.origin import Origin, new_ids
+from profilecov.gaussian.origin import Origin, has_asimov, new_ids
 from profilecov.gaussian.regularization import eigenvalues
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.report import Regularization
@@ -217,6 +217,11 @@ class Covariance(Tabular):
     def origin(self) -> Origin:
         """What the covariance was made from."""
         return self._state.origin
+
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return has_asimov(self.data_ids)
 
     @property
     def data_ids(self) -> frozenset[str]:

@@ -19,7 +19,7 @@ from profilecov.gaussian.changes import joint as changes
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import labels, matching, positions
-from profilecov.gaussian.origin import Origin
+from profilecov.gaussian.origin import Origin, has_asimov
 from profilecov.gaussian.priors import NO_PRIORS, Priors
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.eigenvalues import regularization_of
@@ -189,6 +189,11 @@ class JointCovariance(Tabular):
     def _nuisance_bounds(self) -> Array:
         known = self.nuisance_bounds
         return unbounded(len(self.nuisance_names)) if known is None else known
+
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return has_asimov(self.data_ids)
 
     @property
     def data_ids(self) -> frozenset[str]:
@@ -386,6 +391,7 @@ class JointCovariance(Tabular):
             impacts=self.cross_covariance / self.nuisance_errors,
             room=(self._nuisance_bounds - self.nuisance_values[:, None])
             / self.nuisance_errors[:, None],
+            asimov=self.asimov,
         )
 
     def compare(self, prediction: ArrayLike | Mapping[str, float], fitted: int = 0) -> Comparison:
@@ -411,6 +417,7 @@ class JointCovariance(Tabular):
             nuisance_names=self.nuisance_names,
             pulls=(self.nuisance_centre + residual @ cross - centres) / widths,
             kappas=np.sqrt(np.maximum(variances, 0.0)) / widths,
+            asimov=self.asimov,
         )
 
     def chi2(self, prediction: ArrayLike | Mapping[str, float]) -> float:

@@ -15,7 +15,7 @@ from profilecov.gaussian.arrays import Array
 # A Covariance or a JointCovariance. Both are built on this module.
 Measurement = TypeVar("Measurement", bound=Any)
 
-_PRIOR = "prior "
+_PRIOR, _ASIMOV = "prior ", "asimov "
 # How often numbers were typed in, by the start of their digest, which limits the table's size.
 _repeats: dict[str, Iterator[int]] = defaultdict(count)
 
@@ -86,6 +86,16 @@ def new_ids(names: Sequence[str], values: Array, matrix: Array) -> frozenset[str
     content = repr(names).encode() + values.tobytes() + matrix.diagonal().tobytes()
     digest = hashlib.sha256(content).hexdigest()[:16]
     return frozenset([f"{digest}-{next(_repeats[digest[:4]])}"])
+
+
+def as_asimov(data_ids: Iterable[str]) -> frozenset[str]:
+    """The identifiers, marked as those of Asimov data."""
+    return frozenset(_ASIMOV + each for each in data_ids)
+
+
+def has_asimov(data_ids: Iterable[str]) -> bool:
+    """Whether any of the data are Asimov data."""
+    return any(each.startswith(_ASIMOV) for each in data_ids)
 
 
 def as_prior(data_ids: frozenset[str], names: Iterable[str]) -> frozenset[str]:

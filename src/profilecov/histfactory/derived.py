@@ -21,10 +21,28 @@ class Link(NamedTuple):
     inputs: Array
     outputs: Array
 
-    def jacobian(self, quantities: Array) -> Array:
+    def slopes(self, x: Array, weights: Array, nudges: Array | None = None) -> Array:
+        """Σ_k w_k ∂f_k/∂x. One that is infinite, as that of √x at 0, is taken `nudges` away."""
+        slopes = self.functions.slopes(x, weights)
+        for side in (1, -1):
+            if nudges is None or not (singular := ~np.isfinite(slopes)).any():
+                break
+            beside = x + side * singular * nudges[self.inputs, None]
+            slopes = np.where(singular, self.functions.slopes(beside, weights), slopes)
+        return slopes
+
+    def jacobian(self, quantities: Array, nudges: Array | None = None) -> Array:
         """∂f/∂x at one point, by output and input."""
         points = np.repeat(quantities[self.inputs], len(self.outputs), axis=1)
-        return self.functions.slopes(points, np.eye(len(self.outputs))).T
+        return self.slopes(points, np.eye(len(self.outputs)), nudges).T
+
+    def fold(self, hessian: Hessian, jacobian: Array) -> None:
+        """Add, in place, to the rows of the inputs what they do through the outputs."""
+        corner, edge = hessian.corner, hessian.edge
+        inputs, outputs = hessian.layout.columns[self.inputs], hessian.layout.columns[self.outputs]
+        edge[:, :, inputs] += edge[:, :, outputs] @ jacobian
+        corner[:, inputs] += corner[:, outputs] @ jacobian
+        corner[inputs] += jacobian.T @ corner[outputs]
 
 
 @dataclass(frozen=True)
@@ -63,10 +81,11 @@ class Derived:
             quantities[outputs] = functions.values(quantities[inputs])
         return quantities
 
-    def pull_back(self, quantities: Array, gradient: Array) -> Array:
+    def pull_back(self, quantities: Array, gradient: Array, nudges: Array | None = None) -> Array:
         """Add, in place, to the slope along each quantity those through what derives from it."""
-        for functions, inputs, outputs in reversed(self.links):
-            gradient[inputs] += functions.slopes(quantities[inputs], gradient[outputs])
+        for link in reversed(self.links):
+            own = quantities[link.inputs], gradient[link.outputs]
+            gradient[link.inputs] += link.slopes(*own, nudges)
         return gradient
 
     def chain(self, quantities: Array, jacobian: Array) -> Array:
@@ -76,20 +95,24 @@ class Derived:
             jacobian[:, link.inputs] += jacobian[:, link.outputs] @ link.jacobian(quantities)
         return jacobian[:, : self.parameter_count]
 
-    def reduce(self, quantities: Array, hessian: Hessian, gradient: Array | None) -> Hessian:
+    def reduce(
+        self, quantities: Array, hessian: Hessian, gradient: Array | None, nudges: Array | None
+    ) -> Hessian:
         """The Hessian by the parameters; without the pulled-back gradient, less the last term."""
         if not self.links:
             return hessian
         layout, corner, edge = self.layout, hessian.corner, hessian.edge
         for link in reversed(self.links):
-            inputs, outputs = layout.columns[link.inputs], layout.columns[link.outputs]
-            jacobian = link.jacobian(quantities)
-            edge[:, :, inputs] += edge[:, :, outputs] @ jacobian
-            corner[:, inputs] += corner[:, outputs] @ jacobian
-            corner[inputs] += jacobian.T @ corner[outputs]
+            link.fold(hessian, link.jacobian(quantities, nudges))
             if gradient is not None:
                 x, weights = quantities[link.inputs, 0], gradient[link.outputs, 0]
-                corner[np.ix_(inputs, inputs)] += link.functions.curvature(x, weights)
+                curvature, inputs = (
+                    link.functions.curvature(x, weights),
+                    layout.columns[link.inputs],
+                )
+                if nudges is not None:
+                    curvature[~np.isfinite(curvature)] = 0.0
+                corner[np.ix_(inputs, inputs)] += curvature
         count = self.parameter_count
         kept = np.flatnonzero(layout.shared < count)
         reduced = Layout(count, layout.shared[kept], np.minimum(layout.slots, count))

@@ -121,6 +121,13 @@ class Channel(NamedTuple):
     observed: Sequence[float] | None = None
 
 
+class Asimov(NamedTuple):
+    """The parameters at which Asimov data are expected, if known, and those that a user set."""
+
+    values: Mapping[str, float] | None = None
+    chosen: frozenset[str] = frozenset()
+
+
 @dataclass(frozen=True, eq=False)
 class Description:
     """A whole model. Its data are the channels' bins in order, then the auxiliary data.
@@ -140,6 +147,8 @@ class Description:
         Identifiers of data that the constraints contain, as those from an earlier fit do.
     profiled
         The nuisance parameters of such fits that their constraints have profiled away.
+    asimov
+        What is known of the observations, if they are Asimov data.
     """
 
     channels: Sequence[Channel]
@@ -153,3 +162,4 @@ class Description:
     bin_floor: float | None = None
     data_ids: frozenset[str] = frozenset()
     profiled: frozenset[str] = frozenset()
+    asimov: Asimov | None = None

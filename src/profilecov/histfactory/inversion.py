@@ -1,4 +1,4 @@
-"""Makes derived quantities into parameters, so that they can be measured, held and profiled.
+"""Makes derived quantities into parameters, on one solution of their formulas, for a covariance.
 
 For quantities y = F(c, u), as many inputs c are solved for as there are y. Then c = G(y, u) is
 derived in their place. With λ = (∂F/∂c)⁻ᵀ w, the implicit function theorem gives
@@ -28,6 +28,10 @@ class _Renamed:
     def inputs(self) -> tuple[str, ...]:
         return self.functions.inputs
 
+    @property
+    def has_other_kinks(self) -> bool:
+        return getattr(self.functions, "has_other_kinks", False)
+
     def values(self, x: Array) -> Array:
         return self.functions.values(x)
 
@@ -43,7 +47,7 @@ class Inverse:
     """G, on the branch through the point `anchor` of all inputs; NaN where y is out of its reach.
 
     `outputs` are the positions of y among the functions, and `solved` those of c among the inputs.
-    `lower` and `upper` are the bounds of c, as columns.
+    `lower` and `upper` are the bounds of c, and `errors` the rough ones of y, as columns.
     """
 
     functions: Functions
@@ -52,6 +56,7 @@ class Inverse:
     anchor: Array
     lower: Array
     upper: Array
+    errors: Array
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -86,7 +91,7 @@ class Inverse:
         sizes = (
             np.abs(wanted)
             + np.abs(self.functions.values(self.anchor[:, None])[self.outputs])
-            + 1e-3
+            + 1e-2 * self.errors
         )
         for _ in range(_MOST_STEPS):
             if not np.any(np.abs(misses) > 1e-15 * sizes):

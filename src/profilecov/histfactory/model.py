@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import InputError, listing
+from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.compiler import compile_rates
 from profilecov.histfactory.constraints import Constraints, compile_constraints
 from profilecov.histfactory.derived import Copies, Derived, Link
 from profilecov.histfactory.description import Description
+from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.rates import Rates, Yields
 
 # Asimov data made at a yield pressed against zero can lie this far below it.
@@ -93,6 +95,26 @@ class Model:
     def bin_count(self) -> int:
         """The number of bins in all channels together."""
         return len(self.rates.incidence)
+
+    @cached_property
+    def formulas(self) -> Link | None:
+        """The formulas, if there are any. They are all in one link, whose inputs are parameters."""
+        return next((k for k in self.derived.links if isinstance(k.functions, Formulas)), None)
+
+    @cached_property
+    def has_other_kinks(self) -> bool:
+        """Whether a clipped sample or a formula can have a kink that `kinked` does not mark."""
+        in_formulas = any(getattr(k.functions, "has_other_kinks", 0) for k in self.derived.links)
+        return self.rates.smooth and (in_formulas or self.rates.clipped is not None)
+
+    def confined(self, settings: Settings) -> Settings:
+        """`settings`, without the values at which a root in a formula has none."""
+        if (link := self.formulas) is None:
+            return settings
+        domain = np.tile([-np.inf, np.inf], (len(self.names), 1))
+        domain[link.inputs] = link.functions.domain  # type: ignore[attr-defined]
+        lower, upper = settings.lower.clip(*domain.T), settings.upper.clip(*domain.T)
+        return replace(settings, lower=lower, upper=upper)
 
     @cached_property
     def widths(self) -> Array:

@@ -6,6 +6,7 @@ It is written once, for many fits: the last axis of every array counts them.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, xlogy
@@ -15,14 +16,20 @@ from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.objective import Moves, Objective, Point, Points
 from profilecov.fitting.settings import Settings, of_fits
 from profilecov.gaussian.arrays import Array
+from profilecov.histfactory.coefficients import Coefficients
+from profilecov.histfactory.formula_minima import formula_starts
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.positive_yields import KNEE, above_zero
 from profilecov.histfactory.rates import Yields
 from profilecov.histfactory.suspects import suspect_moves
+from profilecov.histfactory.ties import Ties
 
 # Minuit knows no limits on yields. A wall of this height keeps those of empty bins above −1e-5.
 WALL = 1e5
 _NEGATIVE = -1e-12
+# In a coefficient's units, how far inside the edge of a root its infinite slope is taken. For the
+# gradient that is too near to hide a minimum. The Hessian only guides, and should not be extreme.
+_BESIDE_FOR_GRADIENT, _BESIDE_FOR_HESSIAN = 1e-10, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,10 @@ class Nll(Objective):
         A term with no events gains wall × ν²/2 where its rate ν is negative.
     unguarded
         The terms with too few events to keep their own rate above zero.
+    coefficients
+        The scales of the parameters, which a fit of formulas needs.
+    ties
+        Further terms, if defined quantities are being measured.
     """
 
     model: Model
@@ -51,14 +62,16 @@ class Nll(Objective):
     knee: float | None = KNEE
     wall: float = 0.0
     unguarded: Array | None = None
+    coefficients: Coefficients | None = None
+    ties: Ties | None = None
 
     @classmethod
-    def on(cls, model: Model, data: Array) -> "Nll":
+    def on(cls, model: Model, data: Array, **rest: Any) -> "Nll":
         """The objective for checked data: one data set, or a row for each fit."""
         data = np.ascontiguousarray(np.atleast_2d(data).T)
         observed, auxdata = data[: model.bin_count], data[model.bin_count :]
         counts = np.concatenate([observed, auxdata[model.constraints.poisson.data]])
-        return cls(model, auxdata, counts)
+        return cls(model, auxdata, counts, **rest)
 
     def at(self, x: Array) -> "NllPoint":
         return NllPoint(self, x)
@@ -67,10 +80,41 @@ class Nll(Objective):
         return NllPoints(self, x)
 
     def of_fits(self, fits: Array | int) -> "Nll":
-        if self.counts.shape[1] == 1:
+        if self.counts.shape[1] == 1 and self.ties is None:
             return self
         fits = np.atleast_1d(fits)
-        return replace(self, auxdata=of_fits(self.auxdata, fits), counts=of_fits(self.counts, fits))
+        auxdata, counts = of_fits(self.auxdata, fits), of_fits(self.counts, fits)
+        ties = self.ties and self.ties.of_fits(fits)
+        return replace(self, auxdata=auxdata, counts=counts, ties=ties)
+
+    def distant_starts(
+        self, x: Array, settings: Settings, near: Minimum, free: Array, *, every: bool
+    ) -> tuple[Array, Array]:
+        if not self.has_formula_minima or not isinstance(near.point, NllPoint):
+            return super().distant_starts(x, settings, near, free, every=every)
+        assert self.coefficients is not None
+        points = self.at_many(x)
+        expansion = points.quantities, *near.point.least_squares(points)
+        return formula_starts(
+            self.model, self.coefficients, self.ties, *expansion, settings, free, every
+        )
+
+    @cached_property
+    def has_formula_minima(self) -> bool:
+        """Whether formulas can give the likelihood further minima."""
+        link, scales = self.model.formulas, self.coefficients
+        if link is None or scales is None or link.functions.is_linear:  # type: ignore[attr-defined]
+            return False
+        matters = self.ties is not None or scales.sensitivities[link.outputs].any()
+        return bool(matters and len(scales.searched))
+
+    def nudges(self, share: float) -> Array | None:
+        """By quantity, how far aside a slope is taken where it is infinite."""
+        if self.coefficients is None:
+            return None
+        return np.append(
+            share * self.units, np.zeros(self.model.rates.layout.count - len(self.names))
+        )
 
     def confine(self, descend: Callable[[Objective, Array], Minimum], x: Array) -> Minimum:
         return above_zero(self, descend, x)
@@ -91,6 +135,14 @@ class Nll(Objective):
         return self.model.kinked
 
     @property
+    def has_other_kinks(self) -> bool:
+        return self.model.has_other_kinks
+
+    @cached_property
+    def units(self) -> Array:
+        return np.ones(len(self.names)) if self.coefficients is None else self.coefficients.units
+
+    @property
     def size(self) -> int:
         rates = self.model.rates
         return len(rates.factors.quantity) + 2 * len(rates.nominal) + 8 * rates.layout.count
@@ -107,7 +159,7 @@ class Nll(Objective):
     @cached_property
     def exact(self) -> "Nll":
         """The likelihood as it is, even where it is not finite."""
-        return replace(self, knee=None)
+        return replace(self, knee=None, coefficients=None)
 
     @cached_property
     def constant(self) -> Array:
@@ -196,19 +248,30 @@ class NllPoints(Points):
             squares += np.add.reduce(pulls * pulls)
         self._normal = squares / 2
         self.values = np.add.reduce(terms) + self._normal
+        if (ties := objective.ties) is not None:
+            stretches = ties.gaps(quantities) + ties.shifts
+            self._tensions = ties.stiffness * stretches
+            self.values += np.add.reduce(self._tensions * stretches) / 2
 
-    @cached_property
-    def _all_slopes(self) -> Array:
-        """Σ_bins (1 − n/ν) ∂ν plus the slopes of the constraints, along every quantity."""
+    def _own_slopes(self, weights: Array) -> Array:
+        """Σ_bins w ∂ν plus the slopes of the constraints, as if every quantity were free."""
         model = self.objective.model
-        gradient, poisson = (
-            self.yields.gradient(self.slopes[: model.bin_count]),
-            model.constraints.poisson,
-        )
+        gradient, poisson = self.yields.gradient(weights), model.constraints.poisson
         gradient += self._pulling
         if len(poisson.scales):
             gradient[poisson.parameters] += self.slopes[model.bin_count :] * poisson.scales[:, None]
-        return model.derived.pull_back(self.quantities, gradient)
+        return gradient
+
+    @cached_property
+    def _all_slopes(self) -> Array:
+        """The slopes along every quantity, for which w = 1 − n/ν."""
+        objective, model = self.objective, self.objective.model
+        gradient = self._own_slopes(self.slopes[: model.bin_count])
+        if (ties := objective.ties) is not None:
+            gradient[ties.quantities] += self._tensions
+            gradient[ties.parameters] -= self._tensions
+        nudges = objective.nudges(_BESIDE_FOR_GRADIENT)
+        return model.derived.pull_back(self.quantities, gradient, nudges)
 
     @property
     def gradients(self) -> Array:
@@ -271,12 +334,44 @@ class NllPoint(NllPoints, Point):
         """
         model = self.objective.model
         slopes, curvatures = self.slopes[: model.bin_count], self._curvatures[: model.bin_count]
-        hessian = self.yields.hessian(slopes if exact else None, curvatures)
+        hessian = self._own_hessian(slopes if exact else None, curvatures)
+        if (ties := self.objective.ties) is not None:
+            pairs = hessian.layout.columns[np.column_stack([ties.quantities, ties.parameters])]
+            springs = ties.stiffness[:, :, None] * [[1, -1], [-1, 1]]
+            hessian.corner[pairs[:, :, None], pairs[:, None]] += springs
+        gradient = self._all_slopes if exact else None
+        nudges = self.objective.nudges(_BESIDE_FOR_HESSIAN)
+        return model.derived.reduce(self.quantities, hessian, gradient, nudges)
+
+    def _own_hessian(self, slopes: Array | None, curvatures: Array) -> Hessian:
+        """The Hessian as if every quantity were free."""
+        hessian = self.yields.hessian(slopes, curvatures)
         hessian.add_to_diagonal(self._prior_curvatures[:, 0])
-        for term in model.constraints.multivariate:
+        for term in self.objective.model.constraints.multivariate:
             columns = hessian.layout.columns[term.parameters]
             hessian.corner[np.ix_(columns, columns)] += term.precision
-        return model.derived.reduce(self.quantities, hessian, self._all_slopes if exact else None)
+        return hessian
+
+    def least_squares(self, others: NllPoints) -> tuple[Hessian, Array]:
+        """The Hessian here and the gradients at `others` of Σ (ν − n)²/2v, with the constraints.
+
+        The variances v are those here. Unlike the likelihood's own expansion, this one is lowest
+        at the data however far from them a point lies. What a searched coefficient does through
+        the formulas is left out.
+        """
+        model, scales = self.objective.model, self.objective.coefficients
+        assert scales is not None
+        bins = slice(model.bin_count)
+        weights = 2 / np.maximum(self.rates[bins] + self.objective.counts[bins], 1.0)
+        hessian = self._own_hessian(None, weights)
+        gradients = others._own_slopes(weights * (others.rates - others.objective.counts)[bins])
+        for link in reversed(model.derived.links):
+            jacobian = link.jacobian(self.quantities)
+            if link is model.formulas:
+                jacobian[:, np.isin(link.inputs, scales.searched)] = 0.0
+            link.fold(hessian, jacobian)
+            gradients[link.inputs] += jacobian.T @ gradients[link.outputs]
+        return hessian, gradients
 
     def moved(self, x: Array) -> "NllPoint":
         """The point at x; infinitely high if a rate plunges below its knee on the way.
@@ -310,7 +405,8 @@ class NllPoint(NllPoints, Point):
             assert isinstance(trial, NllPoint)
             departures = trial.yields.total - self.yields.total - length * slopes
             gradient = self.yields.gradient(self._curvatures[: model.bin_count] * departures)
-            return model.derived.pull_back(self.quantities, gradient)[: len(self.x), 0]
+            nudges = self.objective.nudges(_BESIDE_FOR_HESSIAN)
+            return model.derived.pull_back(self.quantities, gradient, nudges)[: len(self.x), 0]
 
         return bend
 

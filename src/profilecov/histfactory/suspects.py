@@ -1,9 +1,8 @@
-"""Where else a minimum may lie. One-sided systematics, and formulas that turn, give several.
+"""Where else a minimum may lie. One-sided systematics give several.
 
 Replace each bin's term by its tangent at the minimum, and the likelihood becomes a lower bound
 that is nearly a sum of one curve for each α. If every curve is lowest where its α now is, no
-better minimum exists. Where one comes close to it elsewhere, that place is suspect. So is a place
-where a formula comes back to the value that it has now.
+better minimum exists. Where one comes close to it elsewhere, that place is suspect.
 """
 
 from collections.abc import Iterator
@@ -15,7 +14,6 @@ from profilecov.fitting.hessian import rank_within
 from profilecov.fitting.objective import ALWAYS, Moves
 from profilecov.fitting.settings import Settings, of_fits
 from profilecov.gaussian.arrays import Array
-from profilecov.histfactory.derived import Copies
 from profilecov.histfactory.interpolation import GRID
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.rates import Yields
@@ -29,8 +27,6 @@ _SUSPECT = 0.2
 _ELSEWHERE = 0.25
 # The data care about a factor at zero if they change its prior's slope by more than this share.
 _FEW_EVENTS, _PULLED = 1.0, 0.05
-# The distances, in units of a parameter's size, at which a formula is looked at.
-_DISTANCES = np.geomspace(1e-3, 1e3, 64)
 
 
 def suspect_moves(points: "NllPoints", settings: Settings) -> Moves:
@@ -42,7 +38,6 @@ def suspect_moves(points: "NllPoints", settings: Settings) -> Moves:
             _along_alphas(model, quantities, points.objective.centres, changes, settings),
             *_along_factors_at_zero(points, changes, settings),
             *_along_empty_priors(points, settings),
-            *_along_formulas(model, quantities, settings),
         ]
     )
 
@@ -127,32 +122,3 @@ def _along_empty_priors(points: "NllPoints", settings: Settings) -> Iterator[Mov
     )
     distances = (np.where(here > lower, lower, far) - here)[rows, fits]
     yield Moves(parameters[rows], fits, distances, np.full(len(fits), ALWAYS), distances > 0)
-
-
-def _along_formulas(model: Model, quantities: Array, settings: Settings) -> Iterator[Moves]:
-    """For each parameter and side, the first and the last place where some formula comes back."""
-    rates, count = model.rates, quantities.shape[1]
-    for functions, inputs, outputs in model.derived.links:
-        in_yields = rates.layout.columns[outputs] < rates.factor_columns.stop
-        if isinstance(functions, Copies) or not in_yields.any():
-            continue
-        x, now = quantities[inputs], quantities[outputs[in_yields], None, None]
-        for row, parameter in enumerate(inputs.tolist()):
-            if parameter >= len(model.names) or settings.fixed[parameter].all():
-                continue
-            steps = np.multiply.outer([-_DISTANCES, _DISTANCES], np.maximum(np.abs(x[row]), 1.0))
-            there = np.clip(x[row] + steps, settings.lower[parameter], settings.upper[parameter])
-            scanned = np.tile(x, 2 * len(_DISTANCES))
-            scanned[row] = there.ravel()
-            gaps = np.abs(functions.values(scanned)[in_yields].reshape(-1, *there.shape) - now)
-            closing = np.diff(gaps, axis=2) < -1e-9 * np.abs(now)
-            dips = (closing & ~np.pad(closing[:, :, 1:], ((0, 0), (0, 0), (0, 1), (0, 0)))).any(
-                axis=0
-            )
-            dips &= ~np.broadcast_to(settings.fixed[parameter], count)
-            seen = np.cumsum(dips, axis=1)
-            side, place, fits = np.nonzero(dips & ((seen == 1) | (seen == seen[:, -1:])))
-            distances = there[side, place + 1, fits] - x[row, fits]
-            yield Moves(
-                np.full(len(fits), parameter), fits, distances, np.full(len(fits), ALWAYS), fits < 0
-            )

@@ -1,12 +1,11 @@
 """Joint covariances from pyhf models and iminuit fits."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from profilecov.errors import InputError, UnsupportedModelError, listing
-from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
@@ -14,10 +13,11 @@ from profilecov.inference.blackbox.function import BlackBox
 from profilecov.inference.fittable import Fittable, Patterns
 from profilecov.inference.likelihoods.building import compile_source, is_given
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
-from profilecov.inference.likelihoods.defined import DependentQuantitiesError, propagated
-from profilecov.workspaces.options import adjusted_settings
+from profilecov.inference.likelihoods.defined import DependentQuantitiesError, measuring, propagated
+from profilecov.workspaces.options import adjusted_settings, asimov_of, entries, is_asimov
 
 _SETTINGS = ("bounds", "inits", "fixed")
+_Box = TypeVar("_Box", bound=BlackBox)
 
 
 def as_compiled(source: Any, **options: Any) -> CompiledLikelihood:
@@ -37,28 +37,23 @@ def as_fittable(source: Any, **options: Any) -> Fittable:
         return as_compiled(source, **options)
     except UnsupportedModelError as error:
         from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
-        from profilecov.workspaces.built_model import settings_of
 
         model = source[0] if isinstance(source, list | tuple) else source
         data, asimov = options.pop("data", None), options.pop("asimov", False)
-        if asimov:
-            start = _settings(model.config.par_names, settings_of(model), options).inits
-            data = model.expected_data(start.tolist())
         what = f"this model. {str(error).split(', so it cannot be compiled')[0].rstrip('.')}"
-        return _adjusted(pyhf_black_box(model, data), options, what)
+        box = _adjusted(pyhf_black_box(model, data), options, what)
+        if not is_asimov(asimov):
+            return box
+        started = [box.names[i] for i, _ in entries("inits", options.get("inits"), box.names)]
+        return box.with_asimov(asimov_of(box.names, box.settings, asimov, started))
 
 
-def _adjusted(box: BlackBox, options: Mapping[str, Any], what: str) -> BlackBox:
+def _adjusted(box: _Box, options: Mapping[str, Any], what: str) -> _Box:
     if given := [key for key, value in options.items() if key not in _SETTINGS and is_given(value)]:
         raise InputError(f"{listing(given)} cannot be applied to {what}.")
-    settings = _settings(box.names, box.settings, options)
+    own = {key: options[key] for key in options.keys() & _SETTINGS}
+    settings = adjusted_settings(box.names, box.settings, **own)
     return box if settings is box.settings else replace(box, settings=settings)
-
-
-def _settings(names: Sequence[str], own: Settings, options: Mapping[str, Any]) -> Settings:
-    return adjusted_settings(
-        names, own, **{key: options[key] for key in options.keys() & _SETTINGS}
-    )
 
 
 def _is_minuit(source: Any) -> bool:
@@ -121,7 +116,7 @@ def joint_of(fittable: Fittable, pois: Patterns) -> JointCovariance:
     pois = pois if pois is None or isinstance(pois, str) else list(pois)
     with numerics():
         try:
-            fittable = fittable.measuring(pois)
+            fittable = measuring(fittable, pois)
         except DependentQuantitiesError:
             assert isinstance(fittable, CompiledLikelihood)
             return propagated(fittable, fittable.wanted(pois))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeAlias
 
+import numpy as np
+
 from profilecov.errors import FitError, InputError, listing, suggestion
 from profilecov.fitting.curvature import Roles
 from profilecov.fitting.minimum import Minima, Minimum
@@ -10,6 +12,7 @@ from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.names import matching
+from profilecov.histfactory.description import Asimov
 from profilecov.inference.expansion import Expansion, chosen
 
 Patterns: TypeAlias = str | Iterable[str] | None
@@ -28,6 +31,8 @@ class Fittable(Protocol):
         Whose likelihood it is: "compiled", "pyhf" or "minuit".
     data_ids
         Identifiers of the data that it contains.
+    asimov
+        Where its data are expected, if they are Asimov data.
     """
 
     @property
@@ -48,8 +53,8 @@ class Fittable(Protocol):
     @property
     def data_ids(self) -> frozenset[str]: ...
 
-    def measuring(self, pois: Patterns) -> "Fittable":
-        """The same likelihood, in which any of `pois` that a formula defines is a parameter."""
+    @property
+    def asimov(self) -> Asimov | None: ...
 
     def choose(self, pois: Patterns) -> list[int]:
         """The positions of the parameters of interest."""
@@ -75,6 +80,15 @@ class Fittable(Protocol):
         `parameters` has the positions for all rows, or a row of them for each. Values may lie
         beyond the bounds. `starts` has a row of all parameters for each fit.
         """
+
+    def local(self, x: Array) -> tuple["Fittable", Array]:
+        """This likelihood around x in the parameters of its expansions, and x in those."""
+
+    def reported(self, x: Array) -> Array:
+        """Rows of fitted parameters, with any that ran away put at the bound that it was going to."""
+
+    def landmarks(self, index: int) -> Array:
+        """Values of one parameter that span all that it does, for a fit that ran away along it."""
 
     def surface(self) -> Surface:
         """The function, for Minuit."""
@@ -116,6 +130,12 @@ def choose_pois(
             f"fixed={{'{frozen[0]}': False}} (--fixed NAME=free), or measure something else."
         )
     return found
+
+
+def asimov_point(likelihood: Fittable, asimov: Asimov) -> Array:
+    """The parameters at which Asimov data are expected. Those that it lacks are at their start."""
+    starts = zip(likelihood.names, likelihood.settings.inits.tolist(), strict=True)
+    return np.array([(asimov.values or {}).get(name, start) for name, start in starts])
 
 
 def require_used(pois: Sequence[int], roles: Roles, names: Sequence[str]) -> None:

@@ -11,8 +11,8 @@ from profilecov.errors import listing
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.names import positions
 from profilecov.inference.adapters import as_fittable
-from profilecov.inference.expansion import Expansion
-from profilecov.inference.fittable import Fittable, Patterns
+from profilecov.inference.fittable import Patterns
+from profilecov.inference.profile import Profile
 
 _MOST_TABLES = 3
 
@@ -58,6 +58,7 @@ class Impacts(Tabular):
     stopped: tuple[str, ...]
     held: tuple[str, ...]
     problems: Mapping[str, str]
+    asimov: bool = False
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -143,13 +144,9 @@ def impacts(source: Any, pois: Patterns = None, *, prefit: bool = True, **option
         Also shift each by the width of its constraint, and not only by its post-fit error.
     """
     pois = pois if pois is None or isinstance(pois, str) else list(pois)
-    fittable = as_fittable(source, **options).measuring(pois)
-    return impacts_of(fittable, fittable.expand(fittable.choose(pois)), prefit)
-
-
-def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) -> Impacts:
-    """The impacts at a minimum that is already known."""
-    joint, best, settings = expansion.joint(), expansion.fit.values, fittable.settings
+    profile = Profile.of_fit(as_fittable(source, **options), pois)
+    fittable, expansion, best = profile.fittable, profile.expansion, profile.minimum.x
+    joint, settings = expansion.joint(), fittable.settings
     names, errors = joint.nuisance_names, joint.nuisance_errors
     linear = joint.ranking()
     widths, indices = errors / linear.kappas, np.array(positions(names, fittable.names), dtype=int)
@@ -160,12 +157,10 @@ def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) ->
     kinds, rows = np.nonzero(np.isfinite(wanted))
     moves, problems = np.full((*shifts.shape, len(expansion.pois)), np.nan), {}
     if len(rows):
-        # A shift raises −ln L so little that only a rival of the best fit could come out lower.
-        best_fit, held = expansion.minimum, indices[rows, None]
-        search = len(best_fit.rivals) > 0
-        found = fittable.refit(best_fit, held, targets[kinds, rows, None], search=search)
-        fitted = np.isfinite(found.nll)
-        moves[kinds[fitted], rows[fitted]] = (found.x - best)[fitted][:, expansion.pois]
+        found = profile.known.evaluate(indices[rows, None], targets[kinds, rows, None])
+        fitted = np.isfinite(found.rises)
+        moved = fittable.reported(found.x[fitted]) - best
+        moves[kinds[fitted], rows[fitted]] = moved[:, profile.pois]
         problems = {
             names[rows[row]]: found.problems.get(row, "The data are impossible at that value.")
             for row in np.flatnonzero(~fitted).tolist()
@@ -173,10 +168,10 @@ def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) ->
     stopped = (np.abs(targets - wanted) > 0).any(axis=0)
     return Impacts(
         joint.names,
-        best[expansion.pois],
+        joint.values,
         joint.profiled.errors,
         names,
-        best[indices],
+        joint.nuisance_values,
         errors,
         widths,
         linear.pulls,
@@ -188,4 +183,5 @@ def impacts_of(fittable: Fittable, expansion: Expansion, prefit: bool = True) ->
         tuple(names[row] for row in np.flatnonzero(stopped)),
         expansion.fit.held,
         problems,
+        joint.asimov,
     )

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.checking.crosscheck import fitted_profile
 from profilecov.checking.parabola import Parabola
 from profilecov.checking.verdict import CrossCheck
 from profilecov.errors import InputError, listing, naming
@@ -64,7 +63,7 @@ def regions(result: Any, pair: Sequence[str] | None, source: Any, delta_chi2: An
     if source is None:
         return found
     # Like the run's own, this profile rises from the fit even where a lower minimum exists.
-    profile = fitted_profile(_fittable(source), names)
+    profile = Profile.of_fit(_fittable(source), names)
     _require_same_fit(fitted, profile.values, profile.expansion.joint().profiled.errors)
     return replace(found, bounds=profile.bounds, outlines=profile.contour(*names, np.sqrt(rises)))
 

@@ -17,7 +17,7 @@ from profilecov.checking.analysis import Analysis
 from profilecov.checking.probing import LONGEST_REACH, REACH_GAP
 from profilecov.checking.scans import Scan
 from profilecov.checking.wording import errors_table
-from profilecov.display import MOST_ROWS, Table
+from profilecov.display import MOST_ROWS, Table, headed
 from profilecov.errors import InputError, ProfileCovError, import_extra
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.text import PathLike, write_atomically
@@ -79,7 +79,8 @@ def report_html(analysis: Analysis, source: Any = None) -> str:
     if not isinstance(analysis, Analysis):
         raise InputError(f"A report needs the result of run(), not {type(analysis).__name__}.")
     origin = analysis.settings.get("source")
-    title = escape(f"Covariance from {PurePath(origin).name}" if origin else "Covariance")
+    title = f"Covariance from {PurePath(origin).name}" if origin else "Covariance"
+    title = escape(headed(title, analysis))
     sections: dict[str, list[_Part]] = {
         "Result": list(_result(analysis, source)),
         "Cross-check": list(_cross_check(analysis)),

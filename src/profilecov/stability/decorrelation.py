@@ -39,6 +39,7 @@ class DecorrelationRanking(Tabular):
     chi2_before: float | None
     ndf: int
     correlation: float
+    asimov: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """The ranking, for JSON."""
@@ -162,6 +163,7 @@ def rank_decorrelations(
         chi2_before=None if predicted is None else chi2_before,
         ndf=len(before),
         correlation=correlation,
+        asimov=joint.asimov,
     )
 
 

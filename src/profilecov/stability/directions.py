@@ -49,6 +49,7 @@ class UnstableDirections(Tabular):
     vectors: Array = field(repr=False)
     chi2: Array | None = field(repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
+    asimov: bool = False
 
     def __len__(self) -> int:
         return len(self.eigenvalues)
@@ -134,4 +135,5 @@ def unstable_directions(
         read_only(vectors / lengths),
         chi2,
         notes_on_input(given, scales),
+        given.asimov,
     )

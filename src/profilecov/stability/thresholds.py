@@ -45,6 +45,7 @@ class ThresholdScan(Tabular):
     worst_growth: Array
     chi2: Array | None
     notes: tuple[str, ...] = ()
+    asimov: bool = False
 
     @property
     def n_sigma(self) -> Array | None:
@@ -132,4 +133,5 @@ def scan_thresholds(
         worst_growth=growth,
         chi2=None if predicted is None else chi2s,
         notes=notes_on_input(given, scales),
+        asimov=given.asimov,
     )

@@ -1,7 +1,7 @@
-"""The options `bounds`, `inits` and `fixed`."""
+"""The options `bounds`, `inits`, `fixed` and `asimov`."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from profilecov.errors import InputError, naming
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.names import matching
+from profilecov.histfactory.description import Asimov
 
 _EXAMPLES = {"bounds": "{'mu': (0, 20)}", "inits": "{'mu': 2}", "fixed": "{'mu': 1, 'jes': None}"}
+_EXAMPLES["asimov"] = _EXAMPLES["inits"]
 
 
 def entries(option: str, given: Any, names: Sequence[str]) -> Iterator[tuple[int, Any]]:
@@ -67,6 +69,23 @@ def adjusted_settings(
                 f"[{lower[index]:g}, {upper[index]:g}]. Widen them with bounds (--bounds)."
             )
     return Settings.checked(tuple(names), start, np.column_stack([lower, upper]), held)
+
+
+def is_asimov(option: Any) -> bool:
+    """Whether the option `asimov` asks for such data. An empty mapping must not unblind."""
+    return isinstance(option, Mapping) or (
+        option is not None and option is not False and option != 0
+    )
+
+
+def asimov_of(
+    names: Sequence[str], settings: Settings, option: Any, started: Collection[str]
+) -> Asimov:
+    """Where the option `asimov` expects its data. `started` have a start that a user has set."""
+    values = dict(zip(names, settings.inits.tolist(), strict=True))
+    given = None if isinstance(option, int | np.bool_) else option
+    chosen = {names[i]: _number("asimov", names[i], x) for i, x in entries("asimov", given, names)}
+    return Asimov(values | chosen, frozenset([*started, *chosen]))
 
 
 def _number(option: str, name: str, value: Any) -> float:

@@ -12,7 +12,7 @@ from profilecov.cli import jobs, model, options
 @model.workspace
 @options.poi
 @click.option("--toys", type=click.IntRange(1), help="Fit this many toys thrown at the best fit.")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the toys.")
+@click.option("--seed", type=click.IntRange(0), help="For the toys; by default a fresh one.")
 @click.option("--no-errors", is_flag=True, help="Find best fits only, which is much faster.")
 @jobs.processes
 @jobs.output

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.display import headed
 from profilecov.errors import InputError
 from profilecov.formats.hepdata.export_tables import Publication
 from profilecov.formats.hepdata.export_yaml import ExportedTable, lines
@@ -58,7 +59,7 @@ class Export:
             for name, text in _RESOURCES.items()
             if name in files
         ]
-        head = {"comment": self.shown.comment or _COMMENT, "additional_resources": resources}
+        head = {"comment": self._comment, "additional_resources": resources}
         files[INDEX] = "---\n".join([lines(head), *index])
         content = io.BytesIO()
         # Digits hardly compress, so a higher level would only cost time.
@@ -78,8 +79,12 @@ class Export:
         if self.surrogate is not None:
             state["surrogate"] = self._scaled_surrogate().to_document()
         indented = to_json(state).replace("\n", "\n  ")
-        head = lines({"comment": self.shown.comment or _COMMENT})
+        head = lines({"comment": self._comment})
         return "---\n".join([f"{head}{FORMAT}: |\n  {indented}\n", *texts])
+
+    @property
+    def _comment(self) -> str:
+        return headed(self.shown.comment or _COMMENT, self.covariance)
 
     @cached_property
     def _factors(self) -> Array:
@@ -126,7 +131,8 @@ class Export:
     def _about(self, table: ExportedTable) -> str:
         keywords = dict(self.shown.keywords) or {"phrases": [table.name]}
         listed = [{"name": name, "values": values} for name, values in keywords.items()]
-        return lines({"name": table.name, "description": table.description, "keywords": listed})
+        description = headed(table.description, self.covariance)
+        return lines({"name": table.name, "description": description, "keywords": listed})
 
     def _state(self, tables: list[ExportedTable], texts: list[str]) -> dict[str, Any]:
         sums = {

@@ -17,7 +17,8 @@ from profilecov.gaussian.algebra.spectrum import correlation_of
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import labels
-from profilecov.gaussian.summaries.check import CheckSummary, Interval
+from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.intervals import Interval
 
 _LONGEST_NUMBER = len("  - {value: -1.2345678901234567e-100}\n")
 # Above this, the second triangle only doubles the minutes that validating takes.
@@ -213,8 +214,8 @@ def _asymmetric(value: float, interval: Interval) -> str:
 
 def _remark(interval: Interval) -> str:
     ends = {
-        "lower": (interval.lower, interval.lower_at_bound),
-        "upper": (interval.upper, interval.upper_at_bound),
+        "lower": (interval.lower, interval.lower_bound),
+        "upper": (interval.upper, interval.upper_bound),
     }
     return "; ".join(
         f"{side} end {'set by a bound' if math.isfinite(end) else 'not found'}"

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.display import ASIMOV
 from profilecov.errors import InputError, naming
 from profilecov.formats.own.state import EXTRA_KEYS, FORMAT, VERSION, to_state
 from profilecov.formats.plain.cells import number_at, protected, unprotected
@@ -40,7 +41,8 @@ def to_csv(covariance: Covariance) -> bytes:
     if covariance.values is not None:
         heading, table = ["name", "value", *names], np.column_stack([covariance.values, table])
     rows = [heading, *([name, *row] for name, row in zip(names, table.tolist(), strict=True))]
-    rows += [[f"# {title(covariance)}"], [f"# {FORMAT}", VERSION]]
+    rows += [[f"# {title(covariance)}"], *[[f"# {ASIMOV}"]] * covariance.asimov]
+    rows += [[f"# {FORMAT}", VERSION]]
     for key in EXTRA_KEYS:
         rows += _comment_rows([f"# {key}"], state[key]) if key in state else []
     return _encoded(rows)

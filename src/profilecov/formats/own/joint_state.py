@@ -35,7 +35,7 @@ def to_joint_state(joint: JointCovariance) -> dict[str, Any]:
             "shared": joint.nuisance_root.shared,
         },
         "priors": None if joint.priors is None else plain_fields(joint.priors),
-        "fit": None if joint.fit is None else plain_fields(joint.fit),
+        "fit": None if joint.fit is None else plain_fields(joint.fit, without=("asimov",)),
         "notes": joint.notes,
         "inherited": joint.inherited,
         "compatibility": joint.compatibility and joint.compatibility.to_dict(),
@@ -63,7 +63,7 @@ def from_joint_state(saved: Any) -> JointCovariance:
         nuisance_values=array(saved, "nuisance_values", len(names)),
         nuisance_root=_root(entry(saved, "nuisance_root", dict), len(names)),
         priors=priors,
-        fit=None if saved.get("fit") is None else _fit(saved["fit"]),
+        fit=None if saved.get("fit") is None else _fit(saved["fit"], stat.asimov),
         notes=texts(saved, "notes"),
         inherited=inherited or None,
         compatibility=_comparison(agreement) if agreement else None,
@@ -116,7 +116,8 @@ def _priors(saved: Any) -> Priors:
     )
 
 
-def _fit(saved: Any) -> Fit:
+def _fit(saved: Any, asimov: bool) -> Fit:
     names = _distinct(saved, "names")
     values = array(saved, "values", len(names))
-    return restored(Fit, saved, twice_nll=number(saved, "twice_nll"), names=names, values=values)
+    twice_nll = number(saved, "twice_nll")
+    return restored(Fit, saved, twice_nll=twice_nll, names=names, values=values, asimov=asimov)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from profilecov.display import heading_entries
 from profilecov.formats.own.joint_state import to_joint_state
 from profilecov.formats.own.record import Record
 from profilecov.formats.own.state import HEADER, to_state
@@ -12,6 +13,10 @@ from profilecov.gaussian.surrogate import Surrogate
 
 def to_document(result: Any) -> dict[str, Any]:
     """What a JSON file holds for a result."""
+    return HEADER | heading_entries(result) | _contents(result)
+
+
+def _contents(result: Any) -> dict[str, Any]:
     if isinstance(result, Record):
         return _with_joint(result.covariance, result.joint) | {
             "check": None if result.check is None else result.check.to_dict(),

@@ -39,3 +39,8 @@ class Record:
     check: Check | None
     settings: Mapping[str, Any]
     surrogate: Surrogate | None = None
+
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return self.joint.asimov

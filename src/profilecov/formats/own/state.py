@@ -10,7 +10,7 @@ from profilecov.errors import InputError, naming
 from profilecov.formats.fields import array, entry, indices, number, plain_fields, restored, texts
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.origin import Origin
+from profilecov.gaussian.origin import Origin, has_asimov
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import Regularization
 from profilecov.gaussian.summaries.check import CheckSummary
@@ -44,6 +44,8 @@ def to_state(covariance: Covariance) -> dict[str, Any]:
 def from_state(state: dict[str, Any]) -> Covariance:
     """The inverse of `to_state`. Only the matrix is required."""
     matrix = Covariance(array(state, "covariance", None, None)).matrix
+    origin = part(state, "origin", Origin.from_document)
+    asimov = origin is not None and has_asimov(origin.data_ids)
     return Covariance(
         matrix,
         state.get("values"),
@@ -51,9 +53,9 @@ def from_state(state: dict[str, Any]) -> Covariance:
         centre=None if state.get("centre") is None else array(state, "centre", len(matrix)),
         bounds=restored_bounds(state, "bounds", len(matrix)),
         errors_known=not entry(state, "is_correlation", bool, False),
-        regularization=part(state, "regularization", lambda saved: _report(saved, matrix)),
+        regularization=part(state, "regularization", lambda saved: _report(saved, matrix, asimov)),
         check=part(state, "check_summary", CheckSummary.from_document),
-        origin=part(state, "origin", Origin.from_document),
+        origin=origin,
     )
 
 
@@ -86,14 +88,14 @@ def restored_bounds(state: dict[str, Any], key: str, count: int) -> Array | None
 
 def _report_state(report: Regularization) -> dict[str, Any]:
     is_unchanged = np.array_equal(report.original, report.regularized)
-    return plain_fields(report, without=("original", "regularized")) | {
+    return plain_fields(report, without=("original", "regularized", "asimov")) | {
         "threshold": report.threshold if math.isfinite(report.threshold) else None,
         "blocks": [list(block) for block in report.blocks],
         "original": None if is_unchanged else report.original,
     }
 
 
-def _report(saved: dict[str, Any], matrix: Array) -> Regularization:
+def _report(saved: dict[str, Any], matrix: Array, asimov: bool) -> Regularization:
     size, blocks = len(matrix), entry(saved, "blocks", list, [])
     for block in blocks:
         indices(array({"blocks": block}, "blocks", None), size, "blocks")
@@ -104,6 +106,7 @@ def _report(saved: dict[str, Any], matrix: Array) -> Regularization:
         saved,
         original=original,
         regularized=matrix,
+        asimov=asimov,
         threshold=math.inf if is_off else checked_threshold(number(saved, "threshold")),
         blocks=tuple(tuple(map(int, block)) for block in blocks),
         modes_raised=entry(saved, "modes_raised", int),

@@ -213,6 +213,7 @@ def regularization_of(
     if threshold is None or (earlier and earlier.covers(threshold, repeat, rows)):
         return None
     report = regularize_matrix(matrix, names, threshold, repeat, rows, scales)
+    report = replace(report, asimov=covariance.asimov)
     if earlier:
         if not report.modes_raised:
             return None

@@ -58,6 +58,7 @@ class Regularization(Tabular):
     earlier_threshold: float = 0.0
     looked_regularized: bool = False
     scales: Array | None = None
+    asimov: bool = False
 
     def __post_init__(self) -> None:
         for name in ("original", "regularized"):

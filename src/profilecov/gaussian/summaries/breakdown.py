@@ -69,6 +69,11 @@ class Breakdown(Tabular):
     in_stat: tuple[str, ...] = ()
 
     @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return self.total.asimov
+
+    @property
     def errors(self) -> dict[str, Array]:
         """Each component's error on each quantity. They add in quadrature to the total."""
         return {name: np.sqrt(np.maximum(part, 0.0)) for name, part in self.variances.items()}

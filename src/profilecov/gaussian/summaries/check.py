@@ -4,27 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from profilecov.display import Table, Tabular, rounded
+from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
+from profilecov.intervals import Interval
 
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
-
-
-class Interval(NamedTuple):
-    """Two ends, and whether a bound, the quantity's own or another's, sets each."""
-
-    lower: float
-    upper: float
-    lower_at_bound: bool = False
-    upper_at_bound: bool = False
-
-    def text(self) -> str:
-        """Both ends, with an asterisk on one that a bound sets."""
-        ends = ((self.lower, self.lower_at_bound), (self.upper, self.upper_at_bound))
-        width = self.upper - self.lower
-        return " to ".join(rounded(end, width / 2) + "*" * cut for end, cut in ends)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Comparison(Tabular):
     nuisance_names: tuple[str, ...] = field(default=(), repr=False)
     pulls: Array = field(default_factory=lambda: np.zeros(0), repr=False)
     kappas: Array = field(default_factory=lambda: np.zeros(0), repr=False)
+    asimov: bool = False
 
     @property
     def p_value(self) -> float:

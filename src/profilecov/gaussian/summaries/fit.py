@@ -20,7 +20,7 @@ class Fit(Tabular):
     names, values
         Every parameter of the model, fixed ones too, in the model's order.
     at_bound
-        Parameters that ended on one of their bounds.
+        Parameters that ended on one of their bounds, which can be infinite.
     held
         Those of them that press against it, and so are in no covariance.
     fixed
@@ -33,6 +33,8 @@ class Fit(Tabular):
         "analytic" or "numeric".
     hessian_error
         For a numeric Hessian, the estimated relative error of the variances.
+    asimov
+        Whether it is a fit to Asimov data.
     """
 
     twice_nll: float
@@ -45,6 +47,7 @@ class Fit(Tabular):
     zero_yields: tuple[str, ...] = ()
     hessian: str = "analytic"
     hessian_error: float = 0.0
+    asimov: bool = False
 
     def __getitem__(self, name: str) -> float:
         return float(self.values[positions([name], self.names, "the fit")[0]])
@@ -54,7 +57,8 @@ class Fit(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """All but the parameters' values, for JSON."""
-        return {key: value for key, value in vars(self).items() if key not in ("names", "values")}
+        left_out = ("names", "values", "asimov")
+        return {key: value for key, value in vars(self).items() if key not in left_out}
 
     def notes(self) -> list[str]:
         """A sentence on the minimum, and one for each kind of special parameter."""

@@ -43,6 +43,7 @@ class Ranking(Tabular):
     kappas: Array
     impacts: Array
     room: Array
+    asimov: bool = False
 
     linear = True
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from profilecov.gaussian.algebra.crossings import find_crossings
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
 
@@ -14,12 +15,12 @@ _SHARES = np.array([1.0, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6])
 
 def _follower(
     straightening: Straightening, best: Array, bounds: Array, index: int
-) -> Callable[[float], float]:
-    """The profiled rise as a function of one value. Each call starts where the last one ended."""
+) -> Callable[[float], tuple[float, float]]:
+    """The profiled rise and its slope at one value. Each call starts where the last one ended."""
     point, (lower, upper) = best.copy(), bounds.T
     others = np.arange(len(best)) != index
 
-    def rise_at(value: float) -> float:
+    def rise_at(value: float) -> tuple[float, float]:
         point[index] = value
         rise = float(straightening.rise(point))
         # Gauss-Newton steps in the parameters that no bound holds back.
@@ -39,7 +40,7 @@ def _follower(
                 point[:], rise = trials[rises.argmin()], float(rises.min())
             if gain < 1e-7 * (1 + abs(rise)):
                 break
-        return rise
+        return rise, straightening.pull_back(point, 2 * straightening(point))[index]
 
     return rise_at
 
@@ -55,27 +56,26 @@ def profiled_rises(
     above = values[outwards] > best[index]
     for side in (outwards[above], outwards[~above]):
         rise_at = _follower(straightening, best, bounds, index)
-        rises[side] = [rise_at(value) for value in values[side]]
+        rises[side] = [rise_at(value)[0] for value in values[side]]
     return rises
 
 
-def crossing(
-    straightening: Straightening, best: Array, bounds: Array, index: int, step: float, sigma: float
-) -> float:
-    """Where the profile reaches sigma² in the direction of `step`, or the bound if it does not."""
-    from scipy.optimize import brentq
+def interval_ends(
+    straightening: Straightening, best: Array, bounds: Array, index: int, error: float, sigma: float
+) -> tuple[float, float]:
+    """Where the profile reaches sigma² on either side, or the bound if it does not."""
+    followers = [_follower(straightening, best, bounds, index) for _ in range(2)]
+    steps, ones = np.array([-error, error]), np.ones(2)
 
-    rise_at = _follower(straightening, best, bounds, index)
+    def probe(sides: Array, positions: Array) -> tuple[Array, Array]:
+        values = (best[index] + positions * steps[sides]).clip(*bounds[index])
+        rises, slopes = np.transpose([followers[s](v) for s, v in zip(sides, values, strict=True)])
+        return rises, slopes * steps[sides]
 
-    def excess(value: float) -> float:
-        return max(rise_at(value), 0.0) ** 0.5 - sigma
-
-    # The surrogate rises without limit, so a growing step finds a crossing or a bound. The
-    # margin keeps a Gaussian's crossing away from the end of the bracket.
-    while (over := excess(far := float(np.clip(best[index] + step, *bounds[index])))) < 1e-3:
-        if far in bounds[index]:
-            if over < 1e-6:
-                return far
-            break
-        step *= 1.5
-    return float(brentq(excess, best[index], far, xtol=1e-6 * abs(step)))
+    rooms = (bounds[index] - best[index]) / steps
+    # A surrogate rises without limit, however slowly.
+    found, cut = find_crossings(
+        probe, sigma**2 * ones, sigma * ones, 0 * ones, np.inf * ones, rooms, farthest=1e100
+    )
+    low, high = np.where(cut, bounds[index], best[index] + found * steps).tolist()
+    return low, high

@@ -14,10 +14,11 @@ from profilecov.errors import InputError, listing
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import positions, renamed
+from profilecov.gaussian.origin import has_asimov
 from profilecov.gaussian.regularization.eigenvalues import regularization_of
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
 from profilecov.gaussian.surrogate import document
-from profilecov.gaussian.surrogate.profiling import crossing, profiled_rises
+from profilecov.gaussian.surrogate.profiling import interval_ends, profiled_rises
 from profilecov.gaussian.surrogate.splines import Spline, Splines
 from profilecov.gaussian.surrogate.straightening import Straightening
 
@@ -68,6 +69,11 @@ class Surrogate(Tabular):
             if array is not None:
                 read_only(array)
 
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return has_asimov(self.data_ids)
+
     def _points(self, values: ArrayLike | Mapping[str, float]) -> Array:
         if hasattr(values, "keys"):
             return vector(values, self.names, "The values")
@@ -105,11 +111,8 @@ class Surrogate(Tabular):
         (index,) = positions([name], self.names, "the surrogate")
         if not 0 < sigma < math.inf:
             raise InputError(f"sigma must be a positive number, not {sigma!r}.")
-        low, high = (
-            crossing(self.straightening, self.values, self.bounds, index, step, sigma)
-            for step in sigma * self.errors[index] * np.array([-1.0, 1.0])
-        )
-        return low, high
+        error = self.errors[index]
+        return interval_ends(self.straightening, self.values, self.bounds, index, error, sigma)
 
     @cached_property
     def _root(self) -> Array:

@@ -1,7 +1,6 @@
 """Named formulas as the `Functions` of a model."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,13 @@ class Formulas:
 
     Slopes come from one backward pass, which gives each node n its adjoint a_n = ∂(Σ w f)/∂n.
     The curvature is Σ_n a_n Σ_ij (∂²n/∂u_i∂u_j) ∇u_i ∇u_jᵀ, over the arguments u of each node.
+
+    Attributes
+    ----------
+    kinked, has_other_kinks
+        The inputs that have a kink at zero, and whether there is any other kink.
+    domain
+        For each input, the bounds beyond which a root has no value.
     """
 
     def __init__(self, definitions: Mapping[str, Formula]) -> None:
@@ -28,16 +34,29 @@ class Formulas:
         self._size, self._layers, self._outputs = graph.size, graph.layers, graph.outputs
         self._from_outputs = graph.outputs.T.tocsr()
         self._input_nodes = slice(1, 1 + len(self.inputs))
+        self.is_linear = not graph.layers
+        self.kinked, self.has_other_kinks = self._kinks(graph)
+        self.domain = self._domain(graph)
 
-    @property
-    def kinked(self) -> set[str]:
-        """The inputs that are the argument of an `abs`, and so have a kink at zero."""
-        return {
-            operand.argument
-            for formula in self.definitions.values()
-            for operand, step in pairwise(formula.steps)
-            if (operand.operation, step.operation) == ("name", "abs")
-        }.intersection(self.inputs)
+    def _kinks(self, graph: Graph) -> tuple[set[str], bool]:
+        """The inputs that have a kink at zero, and whether there is any other kink."""
+        inputs = dict(enumerate(self.inputs, 1))
+        kinked = [inputs.get(max(a)) if len(a) == 1 else None for (a,) in graph.arguments("abs")]
+        return set(filter(None, kinked)), None in kinked or bool(graph.arguments("select"))
+
+    def _domain(self, graph: Graph) -> Array:
+        """A row of bounds for each input, from the roots of a + b × input."""
+        domain = np.tile([-np.inf, np.inf], (len(self.inputs), 1))
+        if graph.arguments("select"):  # A condition may guard the root.
+            return domain
+        for base, exponent in graph.arguments("constant pow"):
+            node, power = max(base), exponent.get(0, 0.0)
+            if power > 0 and power % 1 and base.keys() <= {0, node} and node <= len(domain):
+                edge = -base.get(0, 0.0) / base[node]
+                # Rounding must not make the base negative at the bound.
+                edge += np.sign(base[node]) * 4e-16 * abs(edge)
+                domain[node - 1] = domain[node - 1].clip(*sorted([edge, base[node] * np.inf]))
+        return domain
 
     def values(self, x: Array) -> Array:
         """f by name and point, for x by input and point. NaN where it is not defined."""

@@ -80,6 +80,11 @@ class Graph:
             )
             self.layers.append(Layer(operation, np.array(list(nodes)), gather, gather.T.tocsr()))
 
+    def arguments(self, operation: str) -> list[Sequence[Combination]]:
+        """The arguments of each node of one operation."""
+        layers = (nodes for (_, own), nodes in self._layers.items() if own == operation)
+        return [arguments for nodes in layers for arguments in nodes.values()]
+
     def _matrix(self, rows: Sequence[Combination]) -> csr_array:
         columns = np.array([node for row in rows for node in row], dtype=int)
         entries = np.array([value for row in rows for value in row.values()], dtype=float)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import FitError, ProfileCovError
-from profilecov.fitting.curvature import assign_roles, invert, zero_yield_error
+from profilecov.fitting.curvature import invert, roles_at, zero_yield_error
 from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.settings import Settings
@@ -16,6 +16,7 @@ from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.constraints import Constraints
+from profilecov.histfactory.description import Asimov
 from profilecov.inference.blackbox import descent
 from profilecov.inference.blackbox.descent import Box, Descent, Guide
 from profilecov.inference.blackbox.differences import axis_scales, rounding_noise
@@ -31,7 +32,6 @@ _WORST_ERROR = 0.01
 class _Measured(Minimum):
     """A minimum with what differencing found there; without `polished`, a guess at the Hessian."""
 
-    noise: float = 0.0
     polished: Polished | None = None
 
 
@@ -74,6 +74,7 @@ class BlackBox:
     edges: Callable[[Array], tuple[str, ...]] | None = None
     minuit: Any = None
     label: str | None = None
+    asimov: Asimov | None = None
 
     @property
     def engine(self) -> str:
@@ -82,8 +83,14 @@ class BlackBox:
     def pyhf_nll(self) -> None:
         """There is no second account of this likelihood."""
 
-    def measuring(self, pois: Patterns) -> "BlackBox":
-        return self
+    def local(self, x: Array) -> tuple["BlackBox", Array]:
+        return self, x
+
+    def reported(self, x: Array) -> Array:
+        return x
+
+    def landmarks(self, index: int) -> Array:
+        return np.zeros(0)
 
     def choose(self, pois: Patterns) -> list[int]:
         return choose_pois(pois, self.pois, self.names, self.settings)
@@ -121,6 +128,7 @@ class BlackBox:
                 function(x),
                 gradient,
                 Hessian.from_dense(hessian),
+                np.maximum(np.abs(x), 1.0),
                 edges=edges,
                 evaluations=function.calls,
                 noise=noise,
@@ -139,7 +147,8 @@ class BlackBox:
                 polished = polish(surface, minimum.x, ~settings.fixed, pois, self.names)
             x, gradient, matrix, errors, noise = polished
             hessian = Hessian.from_dense(matrix)
-            roles = assign_roles(hessian, gradient, x, settings, pois)
+            there = gradient, hessian, minimum.sizes
+            roles = roles_at(Minimum(settings, x, minimum.nll, *there), pois)
             require_used(pois, roles, self.names)
             inverse = invert(hessian, gradient, roles, self.names)
             # In units where the Hessian is 1, this is the relative error of each variance.
@@ -153,12 +162,13 @@ class BlackBox:
             raise unmeasurable(along, self.names)
         fit = record_fit(self.names, self.nll(roles.x), settings, roles)
         fit = replace(fit, hessian="numeric", hessian_error=float(abs(changes[worst])))
+        fit = replace(fit, asimov=self.asimov is not None)
         priors = None
         if self.constraints is not None:
             terms, auxdata, per_bin = self.constraints
             priors = describe_priors(terms, auxdata, roles.x, self.names, roles.varying, per_bin)
         minimum = _Measured(
-            settings, roles.x, fit.twice_nll / 2, gradient, hessian, noise=noise, polished=polished
+            settings, roles.x, fit.twice_nll / 2, *there, noise=noise, polished=polished
         )
         return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids)
 
@@ -180,7 +190,7 @@ class BlackBox:
         nll, problems = np.zeros(len(values)), {}
         limits = Box(function, self.settings.lower, self.settings.upper, ~self.settings.fixed)
         with numerics():
-            guide = Guide.of(near.hessian.dense(), getattr(near, "noise", 0.0))
+            guide = Guide.of(near.hessian.dense(), near.noise)
             for row, (own, wanted) in enumerate(zip(held, values, strict=True)):
                 cold = settings.fixing(own, wanted)
                 box, domain = Box(function, cold.lower, cold.upper, ~cold.fixed), limits

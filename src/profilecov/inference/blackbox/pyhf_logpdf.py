@@ -9,9 +9,12 @@ import pyhf
 
 from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array, numbers
+from profilecov.gaussian.origin import as_asimov
 from profilecov.histfactory.constraints import Constraints
+from profilecov.histfactory.description import Asimov
 from profilecov.histfactory.nll import WALL
 from profilecov.inference.blackbox.function import BlackBox, function_id
+from profilecov.inference.fittable import asimov_point
 from profilecov.inference.likelihoods.compiled import channel_id
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
@@ -27,6 +30,11 @@ class PyhfBlackBox(BlackBox):
     def with_data(self, data: Array) -> "PyhfBlackBox":
         """The same model and settings on other data."""
         return replace(pyhf_black_box(self.model, data), settings=self.settings)
+
+    def with_asimov(self, asimov: Asimov) -> "PyhfBlackBox":
+        """The same model on the data that are expected at these parameters."""
+        box = self.with_data(self.expected_data(asimov_point(self, asimov)))
+        return replace(box, asimov=asimov, data_ids=as_asimov(box.data_ids))
 
     def expected_data(self, x: Array) -> Array:
         """The expected counts, then the expected auxiliary data."""

@@ -10,14 +10,15 @@ import numpy as np
 from profilecov.errors import InputError, UnsupportedModelError, listing, naming
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import read_only
-from profilecov.histfactory.description import Description, Parameter
+from profilecov.histfactory.description import Asimov, Description, Parameter
 from profilecov.histfactory.model import Model
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood, in_range
+from profilecov.inference.likelihoods.tied import TiedLikelihood
 from profilecov.workspaces import documents
 from profilecov.workspaces.combining import combined
 from profilecov.workspaces.defining import defined
 from profilecov.workspaces.masking import masked
-from profilecov.workspaces.options import adjusted_settings, entries
+from profilecov.workspaces.options import adjusted_settings, asimov_of, entries, is_asimov
 from profilecov.workspaces.source import Builder, Conflict, Source, read_source
 
 
@@ -32,7 +33,7 @@ class Adjustments:
     """The options that apply to a model once it has been read. `Likelihood` explains them."""
 
     data: Any = None
-    asimov: bool = False
+    asimov: bool | Mapping[str, float] = False
     mask: str | Iterable[str] | None = None
     define: Mapping[str, Any] | None = None
     bounds: Mapping[str, Any] | None = None
@@ -40,20 +41,27 @@ class Adjustments:
     fixed: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if self.asimov and self.data is not None:
+        if self.is_asimov and self.data is not None:
             raise InputError("Give either data or asimov, not both.")
         if isinstance(self.mask, Iterator):  # It is read again for each patch of a patchset.
             object.__setattr__(self, "mask", tuple(self.mask))
 
     @property
+    def is_asimov(self) -> bool:
+        """Whether Asimov data are asked for."""
+        return is_asimov(self.asimov)
+
+    @property
     def observed(self) -> bool:
         """Whether the source's own observations are used."""
-        return self.data is None and not self.asimov
+        return self.data is None and not self.is_asimov
 
     def apply(self, start: Source | CompiledLikelihood) -> CompiledLikelihood:
         """Compile what is not yet compiled, with the options."""
-        if not isinstance(start, Source) and not any(map(is_given, vars(self).values())):
+        is_adjusted = self.is_asimov or any(map(is_given, vars(self).values()))
+        if not isinstance(start, Source) and not is_adjusted:
             return start
+        started = set() if isinstance(start, Source) else set(start.started)
         with naming(start.label):
             conflicts = start.conflicts if isinstance(start, Source) else ()
             if self.data is not None:
@@ -71,13 +79,19 @@ class Adjustments:
                 start = masked(start, self.mask) if is_given(self.mask) else start  # type: ignore[arg-type]
             if isinstance(start, Source):
                 bins = sum(len(c.samples[0].nominal) for c in start.description.channels)
-                start = _compiled(start, np.zeros(bins) if self.asimov else None)
+                start = _compiled(start, np.zeros(bins) if self.is_asimov else None)
             likelihood = self._with_settings(start, {parameter.name for parameter in before})
             self._require_settled(conflicts, likelihood.names, [p.name for p in before])
             _require_finite_start(likelihood)
-            if self.asimov:
-                return likelihood.with_data(likelihood.expected_data(likelihood.settings.inits))
-            return likelihood
+            names = [*likelihood.names, *(parameter.name for parameter in before)]
+            if started := started.union(names[i] for i, _ in entries("inits", self.inits, names)):
+                likelihood = replace(likelihood, started=frozenset(started))
+            if not self.is_asimov:
+                return likelihood
+            started.update(likelihood.asimov.chosen if likelihood.asimov else ())
+            asimov = asimov_of(likelihood.names, likelihood.settings, self.asimov, started)
+            with naming("asimov"):
+                return likelihood.with_asimov(asimov)
 
     def _with_settings(
         self, likelihood: CompiledLikelihood, before: set[str]
@@ -85,13 +99,14 @@ class Adjustments:
         options = {"bounds": self.bounds, "inits": self.inits, "fixed": self.fixed}
         names = likelihood.names
         formulas = set(likelihood.model.quantities[len(names) :])
-        for option, given in options.items():
+        for option, given in (*options.items(), ("asimov", self.asimov)):
             if isinstance(given, Mapping) and (wrong := sorted(formulas.intersection(given))):
                 raise InputError(
                     f"{option}: {listing(wrong)} is given by a formula. Set its parameters instead."
                 )
         gone = sorted(before.difference(names))
         settings = adjusted_settings(names, likelihood.settings, masked=gone, **options)
+        settings = likelihood.model.confined(settings)
         if settings is likelihood.settings:
             return likelihood
         return replace(likelihood, settings=settings)
@@ -146,10 +161,22 @@ def compile_source(
             except UnsupportedModelError as error:
                 raise InputError(f"Only a compiled model can be combined. {error}") from error
             parts.append(start if isinstance(start, Source) else source_of(start))
-    likelihood = adjustments.apply(combined(parts))
-    if not adjustments.asimov:
+    likelihood = adjustments.apply(_with_asimov(combined(parts), parts))
+    if not adjustments.is_asimov:
         _require_distinct_data(likelihood)
     return likelihood
+
+
+def _with_asimov(whole: Source, parts: Sequence[Source]) -> Source:
+    """A combination, marked if any part has Asimov data. Only if all do can they be made again."""
+    marks = [part.description.asimov for part in parts]
+    if not any(marks):
+        return whole
+    known = [mark for mark in marks if mark and mark.values is not None]
+    values = {name: value for mark in known for name, value in (mark.values or {}).items()}
+    chosen = frozenset().union(*(mark.chosen for mark in known))
+    asimov = Asimov(values if len(known) == len(parts) else None, chosen)
+    return replace(whole, description=replace(whole.description, asimov=asimov))
 
 
 def _read(
@@ -161,6 +188,7 @@ def _read(
     patch_name: str | None = None,
 ) -> Source | CompiledLikelihood:
     source = getattr(source, "_compiled", source)  # That of a Likelihood.
+    source = source.plain if isinstance(source, TiedLikelihood) else source
     if isinstance(source, CompiledLikelihood) or hasattr(source, "logpdf"):
         if measurement is not None or is_given(patches) or patchset is not None:
             raise InputError(
@@ -242,6 +270,7 @@ def source_of(likelihood: CompiledLikelihood) -> Source:
             for name, constraint in description.function_constraints.items()
         },
         pois=likelihood.pois,
+        asimov=likelihood.asimov,
     )
     twin = likelihood.pyhf_model
     return Source(

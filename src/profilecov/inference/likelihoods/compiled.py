@@ -12,23 +12,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from profilecov.errors import FitError, InputError, naming
+from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting import search as searching
 from profilecov.fitting.curvature import Roles, invert_at, roles_at
-from profilecov.fitting.minimum import Minima, Minimum
+from profilecov.fitting.minimum import LOWER, Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array, read_only
+from profilecov.gaussian.origin import as_asimov
 from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.summaries.fit import Fit
-from profilecov.histfactory.description import Description
+from profilecov.histfactory.coefficients import Coefficients
+from profilecov.histfactory.description import Asimov, Description
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.nll import WALL, Nll
-from profilecov.inference.expansion import Expansion, record_fit
-from profilecov.inference.fittable import Patterns, choose_pois, require_used
-from profilecov.inference.likelihoods.defined import with_parameters
+from profilecov.inference.expansion import Expansion, chosen, record_fit
+from profilecov.inference.fittable import Patterns, asimov_point, choose_pois, require_used
 from profilecov.inference.likelihoods.priors import describe_priors
+
+# A coefficient has run away if the likelihood is no worse this many times further out.
+_FURTHER = 1e3
+# On each side. A reach is some hundred units, so they lie a factor of two or three apart.
+_LANDMARKS = 8
 
 
 @contextmanager
@@ -68,6 +74,12 @@ class CompiledLikelihood:
         Identifiers of the data that its constraints contain.
     description
         What the model was compiled from. The data and the settings may have changed since.
+    asimov
+        Where the data are expected, if they are Asimov data.
+    started
+        The parameters whose start a user has set.
+    scaled_as
+        The scales of the coefficients, if they are those of another likelihood.
     """
 
     model: Model
@@ -78,6 +90,9 @@ class CompiledLikelihood:
     pyhf_model: Callable[[], Any] | None = None
     constraint_ids: frozenset[str] = frozenset()
     description: Description | None = None
+    asimov: Asimov | None = None
+    started: frozenset[str] = frozenset()
+    scaled_as: Coefficients | None = None
     engine = "compiled"
 
     @classmethod
@@ -86,18 +101,16 @@ class CompiledLikelihood:
         description: Description,
         data: ArrayLike | None = None,
         *,
-        asimov: bool = False,
         label: str | None = None,
         pyhf_model: Callable[[], Any] | None = None,
     ) -> "CompiledLikelihood":
-        """Compile a description. Its data are those given, expected at the start, or observed."""
+        """Compile a description. Its data are those given, or the observed ones."""
         with in_range():
             model = Model.compile(description)
         _, inits, lower, upper, fixed, *_ = zip(*description.parameters, strict=True)
         settings = Settings.checked(model.names, inits, np.array([lower, upper], float).T, fixed)
-        if asimov:
-            data = model.expected_data(settings.inits)
-        elif data is None:
+        asimov = description.asimov if data is None else None
+        if data is None:
             for channel in description.channels:
                 if channel.observed is None:
                     raise InputError(f"Channel '{channel.name}' has no observation. Give data.")
@@ -112,6 +125,7 @@ class CompiledLikelihood:
             pyhf_model,
             description.data_ids,
             description,
+            asimov,
         )
 
     @property
@@ -121,7 +135,21 @@ class CompiledLikelihood:
     @cached_property
     def objective(self) -> Nll:
         """−ln L on the data."""
-        return Nll.on(self.model, self.data)
+        return self.objective_on(self.data)
+
+    def objective_on(self, data: Array) -> Nll:
+        """−ln L on other data, or on a row of them for each of many fits."""
+        return Nll.on(self.model, data, coefficients=self.coefficients)
+
+    @cached_property
+    def coefficients(self) -> Coefficients | None:
+        """The scales of the parameters, if the model has formulas."""
+        if self.scaled_as or self.model.formulas is None:
+            return self.scaled_as
+        with numerics():
+            return Coefficients.of(
+                self.model, self.data[: self.model.bin_count], self.settings.inits
+            )
 
     @cached_property
     def channel_ids(self) -> dict[str, str]:
@@ -134,7 +162,8 @@ class CompiledLikelihood:
 
     @cached_property
     def data_ids(self) -> frozenset[str]:
-        digests = self.channel_ids.values()
+        digests = frozenset(self.channel_ids.values())
+        digests = as_asimov(digests) if self.asimov else digests
         if not self.constraint_ids.isdisjoint(digests):
             raise InputError(
                 "A constraint of this model came from a fit to these very data, which would count "
@@ -145,7 +174,13 @@ class CompiledLikelihood:
     def with_data(self, data: ArrayLike) -> "CompiledLikelihood":
         """The same model on other counts, with or without auxiliary data."""
         checked = self.model.checked_data(data, self.data[self.model.bin_count :])
-        return replace(self, data=read_only(checked))
+        return replace(self, data=read_only(checked), asimov=None)
+
+    def with_asimov(self, asimov: Asimov) -> "CompiledLikelihood":
+        """The same model on the data that are expected at these parameters."""
+        return replace(
+            self.with_data(self.expected_data(asimov_point(self, asimov))), asimov=asimov
+        )
 
     def detached(self) -> "CompiledLikelihood":
         """A copy without the document or pyhf model it came from: small enough to send."""
@@ -171,14 +206,6 @@ class CompiledLikelihood:
                 quantities[row] for row in choose_pois(pois, self.pois, quantities, self.settings)
             ]
 
-    def measuring(self, pois: Patterns) -> "CompiledLikelihood":
-        if len(self.model.quantities) == len(self.names):
-            return self
-        if set(wanted := self.wanted(pois)).issubset(self.names):
-            return self
-        with naming(self.label), numerics():
-            return with_parameters(self, wanted)
-
     def choose(self, pois: Patterns) -> list[int]:
         with naming(self.label):
             return choose_pois(pois, self.pois, self.names, self.settings)
@@ -199,7 +226,7 @@ class CompiledLikelihood:
         data: Array | None = None,
     ) -> Minima:
         """As for any `Fittable`. `data` gives each fit a row of its own."""
-        objective = self.objective if data is None else Nll.on(self.model, data)
+        objective = self.objective if data is None else self.objective_on(data)
         return searching.refit(
             objective,
             near,
@@ -210,15 +237,51 @@ class CompiledLikelihood:
             search=search,
         )
 
+    def local(self, x: Array) -> tuple["CompiledLikelihood", Array]:
+        return self, x
+
+    def reported(self, x: Array, data: Array | None = None) -> Array:
+        """As for any `Fittable`. `data` gives each row its own."""
+        if (scales := self.coefficients) is None:
+            return x
+        rows, columns = np.nonzero((np.abs(x) > scales.reaches) & ~self.settings.fixed)
+        if not len(rows):
+            return x
+        objective = self.objective if data is None else self.objective_on(data[rows])
+        further, shown = x[rows], x.copy()
+        further[np.arange(len(rows)), columns] *= _FURTHER
+        with numerics():
+            here, there = (
+                objective.at_many(p.T).values for p in (x[rows], self.settings.clip(further))
+            )
+        ran = there < here + LOWER
+        bounds = self.settings.clip(np.copysign(np.inf, x))
+        shown[rows[ran], columns[ran]] = bounds[rows[ran], columns[ran]]
+        return shown
+
+    def landmarks(self, index: int) -> Array:
+        assert self.coefficients is not None
+        unit, reach = self.coefficients.units[index], self.coefficients.reaches[index]
+        sizes = np.geomspace(unit, 10 * reach, _LANDMARKS)
+        return np.concatenate([-sizes, [0.0], sizes])
+
     def record(self, minimum: Minimum, roles: Roles | None = None) -> Fit:
         """The public record of a minimum."""
-        fit = record_fit(self.names, minimum.nll, minimum.settings, roles or roles_at(minimum, ()))
-        return replace(fit, zero_yields=minimum.edges) if minimum.edges else fit
+        roles = roles or roles_at(minimum, ())
+        shown = self.reported(roles.x[None])[0]
+        if (ran := (shown != roles.x) & ~minimum.settings.fixed).any():
+            at_bound, unused = roles.at_bound | ran, roles.unused & ~ran
+            roles = replace(
+                roles, x=np.where(ran, shown, roles.x), at_bound=at_bound, unused=unused
+            )
+        fit = record_fit(self.names, minimum.nll, minimum.settings, roles)
+        return replace(fit, zero_yields=minimum.edges, asimov=self.asimov is not None)
 
     def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
         with naming(self.label), numerics():
             minimum = minimum or self.minimize()
             roles = roles_at(minimum, pois)
+            self._require_regular(roles)
             try:
                 require_used(pois, roles, self.names)
                 inverse = invert_at(self.objective, minimum, roles)
@@ -233,6 +296,24 @@ class CompiledLikelihood:
             priors, constrained = self._priors(roles)
         fit = self.record(minimum, roles)
         return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids, constrained)
+
+    def _require_regular(self, roles: Roles) -> None:
+        """Refuse a covariance where a formula leaves the likelihood without a curvature."""
+        if (link := self.model.formulas) is None:
+            return
+        remedy = "so there is no covariance. Take intervals from Profile (profilecov profile)."
+        if (ran := self.reported(roles.x[None])[0] != roles.x).any():
+            raise FitError(
+                f"The data drive {listing(chosen(self.names, ran))} as far out as it can go, where "
+                f"the likelihood levels off, {remedy}"
+            )
+        curvature = link.functions.curvature(roles.x[link.inputs], np.ones(len(link.outputs)))
+        singular = link.inputs[~np.isfinite(curvature.diagonal()) & roles.varying[link.inputs]]
+        if len(singular):
+            raise FitError(
+                f"The best fit has {listing(self.names[index] for index in singular)} where a root "
+                f"in a formula is zero and the likelihood has no curvature, {remedy}"
+            )
 
     def _priors(self, roles: Roles) -> tuple[Priors, dict[str, Array]]:
         """The constraint terms, and ∂y/∂x for each derived quantity y that has one."""

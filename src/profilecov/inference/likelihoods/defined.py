@@ -1,140 +1,166 @@
 """Quantities that formulas define, as parameters of interest."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import numpy as np
 from scipy import linalg
 
-from profilecov.errors import FitError, InputError, listing
+from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting.curvature import roles_at
+from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
+from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.names import positions
+from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.derived import Link
+from profilecov.histfactory.description import Parameter
+from profilecov.histfactory.extremes import formula_ranges
 from profilecov.histfactory.inversion import Inverse, inverted
 from profilecov.histfactory.model import Model
+from profilecov.histfactory.ties import Ties
+from profilecov.inference.fittable import Fittable, Patterns
+from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.tied import TiedLikelihood
 
-if TYPE_CHECKING:
-    from profilecov.inference.likelihoods.compiled import CompiledLikelihood
-
+# Quantities fix each other if their unit gradients span less than this in some direction.
 _DEPENDENT = 1e-6
+# In errors of a quantity, the width of its tie. Each round of the augmented Lagrangian shrinks the
+# gap by the square of this, while a narrower one would slow every fit.
+_TIE_WIDTH = 0.02
+# In errors of a quantity. At the very end of its range a formula cannot be solved for an input.
+_SHORT_OF_TURN = 1e-8
+
+_Fittable = TypeVar("_Fittable", bound=Fittable)
 
 
 class DependentQuantitiesError(InputError):
     """The quantities asked for fix each other, so they have a covariance but no joint profile."""
 
 
-def with_parameters(likelihood: "CompiledLikelihood", wanted: list[str]) -> "CompiledLikelihood":
-    """The same likelihood, with every one of the `wanted` quantities a parameter.
+def measuring(fittable: _Fittable, pois: Patterns) -> _Fittable | CompiledLikelihood:
+    """The same likelihood, in which any of `pois` that a formula defines is a parameter."""
+    if isinstance(fittable, TiedLikelihood):
+        return measuring(fittable.plain, pois)
+    if not isinstance(fittable, CompiledLikelihood) or (link := fittable.model.formulas) is None:
+        return fittable
+    wanted = fittable.wanted(pois)
+    if not (outputs := np.flatnonzero(np.isin(link.functions.names, wanted))).size:
+        return fittable
+    with naming(fittable.label), numerics():
+        minimum = fittable.minimize()
+        tied = _tied(fittable, link, outputs, minimum)
+        return _with_chart(tied, link, outputs, minimum, wanted)
 
-    Each defined one takes the place of the parameter that it depends on most at the best fit.
-    """
-    description, model = likelihood.description, likelihood.model
-    assert description is not None
-    minimum = likelihood.minimize()
-    quantities, settings = model.derived.extend(minimum.x[:, None]), likelihood.settings
-    guess = Preconditioner.of(minimum, ~settings.fixed, model.widths)
-    roles, taken = roles_at(minimum, ()), np.isin(model.names, wanted)
-    inits, lower, upper = minimum.x.copy(), settings.lower.copy(), settings.upper.copy()
-    for link in model.derived.links:
-        outputs = np.flatnonzero(
-            np.isin(link.functions.names, wanted) & (link.outputs < len(model.quantities))
+
+def _errors(likelihood: CompiledLikelihood, link: Link, outputs: Array, minimum: Minimum) -> Array:
+    """The rough error of each quantity, also where its formula turns or has levelled off."""
+    scales = likelihood.coefficients
+    assert scales is not None
+    guess, free = Preconditioner.of(minimum, ~minimum.settings.fixed), ~minimum.settings.fixed
+    slopes = link.jacobian(minimum.x[:, None], scales.units)[outputs]
+    linear = np.sqrt(
+        np.einsum("ij,jk,ik->i", slopes, guess.columns(link.inputs)[link.inputs], slopes)
+    )
+    x = np.where(free, minimum.x.clip(-scales.reaches, scales.reaches), minimum.x)[
+        link.inputs, None
+    ]
+    steps = np.diag((scales.units * free)[link.inputs])
+    values = link.functions.values(np.hstack([x, x + steps, x - steps]))[outputs]
+    stepped = np.nan_to_num(np.abs(values - values[:, :1])).max(axis=1)
+    if not stepped.all():
+        raise FitError(
+            f"'{link.functions.names[outputs[stepped.argmin()]]}' does not vary, as its parameters "
+            "are fixed or its formula is flat, so it has no error. Measure something else."
         )
-        if not len(outputs):
-            continue
-        errors = np.sqrt(guess.variances(link.inputs))
-        shifts = _clear_of_turns(link, outputs, quantities, errors, settings)
-        # A parameter without a prior, and clear of its bounds, is the natural one to replace.
-        merits = np.where(np.isinf(model.widths) & ~roles.at_bound, 1.0, 1e-3) * ~taken
-        scaled = shifts / np.linalg.norm(shifts, axis=1, keepdims=True)
-        solved = linalg.qr(scaled * merits[link.inputs], pivoting=True, mode="r")[1][: len(outputs)]
-        square = (scaled * ~taken[link.inputs])[:, solved]
-        if len(solved) < len(outputs) or linalg.svdvals(square)[-1] < _DEPENDENT:
-            raise DependentQuantitiesError(
-                f"{listing(wanted)} cannot vary independently, as they follow from fewer "
-                "parameters. Ask for fewer, or for those parameters. from_pyhf gives the singular "
-                "covariance of all of them."
-            )
-        places, anchor = link.inputs[solved], quantities[link.inputs, 0]
-        limits = settings.lower[places, None], settings.upper[places, None]
-        inverse = Inverse(link.functions, outputs, solved, anchor, *limits)
-        ranges = _ranges(link, inverse, shifts)
-        description = inverted(description, inverse, ranges)
-        inits[places], taken[places] = quantities[link.outputs[outputs], 0], True
-        lower[places], upper[places] = ranges.T
-    return replace(
-        likelihood,
-        model=Model.compile(description),
-        settings=Settings(inits.clip(lower, upper), lower, upper, settings.fixed),
-        description=description,
-        pyhf_model=None,
+    frozen = 1 / scales.sensitivities[link.outputs[outputs]]
+    # Formulas of one coefficient share its error, which can be far below that of each alone.
+    least = np.where(np.isinf(frozen), stepped, frozen)
+    return np.where(linear > least / 30, np.minimum(linear, 1e3 * least), least)
+
+
+def _tied(plain: CompiledLikelihood, link: Link, outputs: Array, best: Minimum) -> TiedLikelihood:
+    description, scales, count = plain.description, plain.coefficients, len(plain.names)
+    assert description is not None
+    assert scales is not None
+    names = [link.functions.names[output] for output in outputs]
+    errors = _errors(plain, link, outputs, best)
+    values = link.functions.values(best.x[link.inputs, None])[outputs, 0]
+    lower, upper = formula_ranges(link, outputs, errors, best.x, plain.settings.pinned(), scales).T
+
+    added = [Parameter(f"{name} (tied)", 0.0, -np.inf, np.inf) for name in names]
+    model = Model.compile(replace(description, parameters=[*description.parameters, *added]))
+    formulas = [f"{name} (formula)" if name in names else name for name in plain.model.quantities]
+    model = replace(model, quantities=(*plain.names, *names, *formulas[count:]))
+    own = values.clip(lower, upper), lower, upper, np.zeros(len(names), dtype=bool)
+    before = vars(replace(plain.settings, inits=best.x)).values()
+    stiffness = (_TIE_WIDTH * errors[:, None]) ** -2
+    tied = link.outputs[outputs] + len(names), count + np.arange(len(names))
+    scales = Coefficients(
+        np.append(scales.units, errors),
+        np.append(scales.reaches, np.inf * errors),
+        scales.searched,
+        np.insert(scales.sensitivities, count, 0 * errors),
+    )
+    return TiedLikelihood(
+        model,
+        plain.data,
+        Settings(*map(np.append, before, own)),
+        plain.pois,
+        plain.label,
+        constraint_ids=plain.constraint_ids,
+        asimov=plain.asimov,
+        scaled_as=scales,
+        plain=plain,
+        ties=Ties(*tied, errors, stiffness, 0 * stiffness),
     )
 
 
-def _clear_of_turns(
-    link: Link, outputs: Array, quantities: Array, errors: Array, settings: Settings
-) -> Array:
-    """∂y/∂x times the error of x. Where a formula turns, `quantities` first move to one side.
-
-    So a best fit on the turn, as that of μ = g² to a deficit, becomes one on a bound of y.
-    """
-    best, lower, upper = (
-        array[link.inputs] for array in (quantities[:, 0], settings.lower, settings.upper)
+def _with_chart(
+    tied: TiedLikelihood, link: Link, outputs: Array, best: Minimum, wanted: list[str]
+) -> TiedLikelihood:
+    """Each quantity takes the place of the parameter that it depends on most at the best fit."""
+    plain, errors, own = tied.plain, tied.ties.errors, tied.ties.parameters
+    assert plain.description is not None
+    assert plain.coefficients is not None
+    x, settings = tied.settings.inits.copy(), plain.settings
+    ends = np.array([tied.settings.lower[own], tied.settings.upper[own]])
+    for end in ends:
+        x[own] = np.where(np.abs(x[own] - end) < 10 * _SHORT_OF_TURN * errors, end, x[own])
+    x = tied.clear_of_turns(x)
+    spreads = np.sqrt(Preconditioner.of(best, ~settings.fixed).variances(link.inputs))
+    sizes = plain.objective.sizes(x[: len(plain.names)])[link.inputs]
+    shifts = link.jacobian(x[:, None], plain.objective.units)[outputs] * np.minimum(spreads, sizes)
+    # A parameter without a prior, and clear of its bounds, is the natural one to replace.
+    available = ~np.isin(plain.names, wanted)[link.inputs]
+    is_natural = np.isinf(plain.model.widths) & ~roles_at(best, ()).at_bound
+    scaled = shifts / np.linalg.norm(shifts, axis=1, keepdims=True).clip(1e-300) * available
+    merits = np.where(is_natural, 1.0, 1e-3)[link.inputs]
+    solved = linalg.qr(scaled * merits, pivoting=True, mode="r")[1][: len(outputs)]
+    if len(solved) < len(outputs) or linalg.svdvals(scaled[:, solved])[-1] < _DEPENDENT:
+        raise DependentQuantitiesError(
+            f"{listing(wanted)} cannot vary independently, as they follow from fewer "
+            "parameters. Ask for fewer, or for those parameters. from_pyhf gives the singular "
+            "covariance of all of them."
+        )
+    places, ranges = link.inputs[solved], ends + [[_SHORT_OF_TURN], [-_SHORT_OF_TURN]] * errors
+    limits = settings.lower[places, None], settings.upper[places, None]
+    inverse = Inverse(link.functions, outputs, solved, x[link.inputs], *limits, errors[:, None])
+    lower, upper, units = settings.lower.copy(), settings.upper.copy(), plain.objective.units.copy()
+    (lower[places], upper[places]), units[places] = ranges, errors
+    chart = replace(
+        plain.detached(),
+        model=Model.compile(inverted(plain.description, inverse, ranges.T)),
+        settings=replace(settings, lower=lower, upper=upper),
+        scaled_as=replace(plain.coefficients, units=units, reaches=np.inf * units),
     )
-    for steps in (0.0, 1.0, -1.0):
-        x = np.clip(best + steps * np.minimum(errors, 1 + np.abs(best)), lower, upper)
-        quantities[link.inputs, 0], quantities[link.outputs] = x, link.functions.values(x[:, None])
-        shifts = link.jacobian(quantities)[outputs] * errors
-        nearby = link.functions.values((x + 1e-2 * errors)[:, None])[outputs, 0]
-        changes = np.abs(nearby - quantities[link.outputs[outputs], 0])
-        if not (is_still := ~(np.abs(shifts).sum(axis=1) > changes)).any():
-            return shifts
-    raise FitError(
-        f"'{link.functions.names[outputs[is_still.argmax()]]}' does not vary, as its parameters "
-        "are fixed or its formula is flat, so it has no error. Measure something else."
-    )
+    return replace(tied, chart=chart, places=places)
 
 
-def _ranges(link: Link, inverse: Inverse, shifts: Array) -> Array:
-    """The bounds of each y: the extremes that its formula reaches along the c that it replaces."""
-    ranges = np.tile([-np.inf, np.inf], (len(inverse.outputs), 1))
-    for row, (output, solved) in enumerate(zip(inverse.outputs, inverse.solved, strict=True)):
-        here = inverse.anchor[solved]
-        for side, bound in ((-1, inverse.lower[row, 0]), (1, inverse.upper[row, 0])):
-            # An end counts only if it does not move with the other parameters.
-            others = np.flatnonzero(shifts[row] * (np.arange(len(link.inputs)) != solved))
-            points = np.repeat(inverse.anchor[:, None], 1 + len(others), 1)
-            points[others, 1 + np.arange(len(others))] *= 1.1
-            points[others, 1 + np.arange(len(others))] += 0.01
-            points[solved] = _turn(inverse, row, here, side, bound)
-            ends = link.functions.values(points)[output]
-            if np.isfinite(points).all() and np.allclose(ends, ends[0], rtol=1e-9, atol=1e-12):
-                ranges[row, int(side * shifts[row, solved] > 0)] = ends[0]
-    return ranges
-
-
-def _turn(inverse: Inverse, row: int, here: float, side: int, bound: float) -> float:
-    """Just short of where y first turns as its c moves to one side, or the bound before that."""
-    places = here + side * max(abs(here), 1.0) * np.append(0.0, np.geomspace(1e-4, 1e4, 200))
-    places = np.minimum(places, bound) if side > 0 else np.maximum(places, bound)
-    weights = np.eye(len(inverse.functions.names))[:, [inverse.outputs[row]] * len(places)]
-    for _ in range(3):
-        points = np.repeat(inverse.anchor[:, None], len(places), 1)
-        points[inverse.solved[row]] = places
-        slopes = inverse.functions.slopes(points, weights)[inverse.solved[row]]
-        turned = ~(slopes * slopes[0] > 0)
-        if not turned.any():
-            return bound
-        last = max(int(turned.argmax()) - 1, 0)
-        short = places[last] - side * 1e-4 * abs(places[last] - here)
-        places = np.linspace(places[last], places[last + 1], len(places))
-    return short
-
-
-def propagated(likelihood: "CompiledLikelihood", wanted: list[str]) -> JointCovariance:
+def propagated(likelihood: CompiledLikelihood, wanted: list[str]) -> JointCovariance:
     """The joint covariance of quantities that fix each other, from that of their parameters."""
     model, minimum = likelihood.model, likelihood.minimize()
     quantities, rows = model.derived.extend(minimum.x[:, None]), positions(wanted, model.quantities)

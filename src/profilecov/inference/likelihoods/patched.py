@@ -24,6 +24,8 @@ class PatchedLikelihoods:
         The coordinates of each patch by its name, and what they are called.
     label
         The workspace's file name, if it has one.
+    asimov
+        Whether the data are Asimov data.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class PatchedLikelihoods:
             (source,) = source
         self.label = documents.source_label(source)
         self._measurement, self._adjustments = measurement, Adjustments(**options)
+        self.asimov = self._adjustments.is_asimov
         with documents.no_garbage_collection():
             self._workspace = documents.read_workspace(source)
             entries, labels = documents.read_patchset(patchset, self._workspace)

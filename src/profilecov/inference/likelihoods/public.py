@@ -40,6 +40,8 @@ class Likelihood:
         A patchset, and which of its patches to apply before `patches`. Its digest is verified.
     asimov
         Use the data expected at the parameters' start values, as the options below leave them.
+        A mapping gives other values by name or pattern. For tests and limits the data have no
+        signal, unless the mapping or `inits` sets the parameter that is tested.
     bounds
         (low, high) by name or pattern. None on a side is no bound.
     inits
@@ -65,7 +67,7 @@ class Likelihood:
         patches: Any = (),
         patchset: Any = None,
         patch_name: str | None = None,
-        asimov: bool = False,
+        asimov: bool | Mapping[str, float] = False,
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         inits: Mapping[str, float] | None = None,
         fixed: Mapping[str, float | None] | None = None,

@@ -1,7 +1,7 @@
-"""The distributions of a test statistic from toys, and the limits that follow."""
+"""The distributions of a test statistic from toys."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,18 +14,15 @@ from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES
-from profilecov.inference.limits.models import Compiled
-from profilecov.inference.limits.results import ClsCurve, Toys
+from profilecov.inference.limits.results import Toys
 from profilecov.inference.limits.signal import SignalFits
-from profilecov.inference.many.jobs import Interrupted, Lost, run_chunks
+from profilecov.inference.many.jobs import Lost, run_chunks
 from profilecov.inference.many.toys import afresh, distinct, throw, toy_chunks
 
 Result = TypeVar("Result")
 
 # Statistics closer than this differ only by the fits' rounding, and are tied.
 _TIE = 1e-7
-_GRID_RATIO = 1.2
-_MOST_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -59,16 +56,20 @@ class Distributions:
         count = len(statistics)
         return math.sqrt(max(share * (1 - share), (share < 1) / count) / count)
 
+    @property
+    def is_beyond_toys(self) -> bool:
+        """Whether no background toy is as extreme as the data."""
+        return not self.tail(self.background, self.observed)
+
     def tails(self) -> tuple[float, float]:
-        """CLs+b and CLb."""
-        signal, background = (self.tail(q, self.observed) for q in (self.signal, self.background))
+        """CLs+b and CLb. Beyond the toys they are those of the last, whose ratio is no lower."""
+        q = self.background[-1] if self.is_beyond_toys else self.observed
+        signal, background = (self.tail(each, q) for each in (self.signal, self.background))
         return float(signal), float(background)
 
     def cls(self) -> tuple[float, float]:
-        """CLs and its statistical error; NaN if no background toy is as extreme as the data."""
+        """CLs and its statistical error."""
         clsb, clb = self.tails()
-        if not clb:
-            return math.nan, math.nan
         errors = self.tail_error(self.signal, clsb), self.tail_error(self.background, clb)
         return clsb / clb, math.hypot(errors[0], errors[1] * clsb / clb) / clb
 
@@ -88,6 +89,7 @@ class _ToyFitter:
     index: int
     truths: Array
     discovery: bool
+    direction: int
     seed: int
 
     def __call__(self, numbers: range) -> Array:
@@ -100,7 +102,7 @@ class _ToyFitter:
 
     def _statistics(self, data: Array, truths: Array) -> Array:
         tested, side = (self.truths[1], -1) if self.discovery else (self.truths[0], 1)
-        value, near = tested[self.index], afresh(self.near)
+        value, near, side = tested[self.index], afresh(self.near), side * self.direction
 
         def refit(held: list[int], starts: Array, data: Array) -> Any:
             values = np.full((len(data), len(held)), value)
@@ -111,9 +113,8 @@ class _ToyFitter:
         held = refit([self.index], np.tile(tested, (len(data), 1)), data)
         q, possible = np.where(np.isnan(held.nll), np.nan, 0.0), np.isfinite(held.nll)
         # The slope tells on which side μ̂ lies. On one side the statistic is zero by definition.
-        # But a formula that turns has another minimum, of which the slope says nothing.
-        may_turn = not Compiled(self.likelihood).is_plain
-        counts = may_turn | (side * held.gradient[:, self.index] > 0)
+        # But the slope says nothing of another minimum, which formulas and systematics can make.
+        counts = True | (side * held.gradient[:, self.index] > 0)
         rows = np.isinf(held.nll) | (possible & counts)
         if rows.any():
             starts = np.where(possible[:, None], held.x + truths - tested, truths)
@@ -129,15 +130,22 @@ def distributions(
     fits: SignalFits, value: float, plan: ToyPlan, conclude: Callable[[Distributions], Result]
 ) -> Result:
     """Throw toys at the best fits with μ = `value` and μ = 0, and `conclude` from them."""
-    truths, nlls = fits.hypotheses(value, 0.0)
-    for strength, nll in zip((value, 0.0), nlls, strict=True):
+    truths, nlls = fits.hypotheses(value, fits.null)
+    for strength, nll in zip((value, fits.null), nlls, strict=True):
         fits.require_possible(strength, nll)
     discovery = fits.test_stat == "q0"
-    observed = fits.statistic(0.0, nlls[1]) if discovery else fits.statistic(value, nlls[0])
+    observed = fits.statistic(fits.null, nlls[1]) if discovery else fits.statistic(value, nlls[0])
     assert isinstance(fits.likelihood, CompiledLikelihood)
     likelihood = fits.likelihood.detached()
     task = _ToyFitter(
-        likelihood, fits.settings, fits.best, fits.index, truths, discovery, plan.seed
+        likelihood,
+        fits.settings,
+        fits.best,
+        fits.index,
+        truths,
+        discovery,
+        fits.direction,
+        plan.seed,
     )
 
     def assemble(done: list[tuple[range, Any]]) -> Result:
@@ -154,60 +162,3 @@ def distributions(
 
     chunks = toy_chunks(likelihood, plan.count)
     return run_chunks(task, chunks, assemble, plan.executor, plan.progress)
-
-
-def toy_limits(
-    fits: SignalFits, level: float, guesses: Sequence[float], plan: ToyPlan
-) -> tuple[list[float], float, ClsCurve, Toys]:
-    """The six limits, the error of the first, the CLs curve and the record of the toys.
-
-    Toys are thrown on a geometric grid of μ, only at the steps that lead from each of the
-    asymptotic `guesses` to its limit. Between two steps ln CLs is taken to be linear.
-    """
-    anchor = next((guess for guess in guesses if guess < math.inf), 1.0)
-    points: dict[int, tuple[Array, float, int]] = {}
-
-    def summary(found: Distributions) -> tuple[Array, float, int]:
-        cls, error = found.cls()
-        return np.array([cls, *found.expected_cls()]), error, found.toys.failed
-
-    def cls_at(step: int) -> Array:
-        if step not in points:
-            points[step] = distributions(fits, anchor * _GRID_RATIO**step, plan, summary)
-        return points[step][0]
-
-    def limit(column: int) -> tuple[float, float]:
-        if math.isinf(guesses[column]):
-            return math.inf, math.nan
-        step = round(math.log(guesses[column] / anchor, _GRID_RATIO))
-        direction = 1 if cls_at(step)[column] > level else -1
-        for _ in range(_MOST_STEPS):
-            if math.isnan(cls_at(step)[column]):
-                break
-            ends = sorted([step, step := step + direction])
-            allowed, excluded = (cls_at(end)[column] for end in ends)
-            if allowed > level >= excluded:
-                low, high = (anchor * _GRID_RATIO**end for end in ends)
-                share, slope = _crossing(allowed, excluded, level)
-                error = (1 - share) * points[ends[0]][1] + share * points[ends[1]][1]
-                return low + share * (high - low), error / slope * (high - low)
-        return math.nan, math.nan
-
-    try:
-        limits = [limit(column) for column in range(len(guesses))]
-    except Interrupted:
-        raise Interrupted from None  # The toys of one grid point are no part of a limit.
-    steps = sorted(points)
-    table = np.reshape([points[step][0] for step in steps], (-1, len(guesses)))
-    errors = np.array([points[step][1] for step in steps])
-    curve = ClsCurve(anchor * _GRID_RATIO ** np.array(steps), table[:, 0], table[:, 1:], errors)
-    toys = Toys(plan.count, plan.seed, sum(failed for *_, failed in points.values()))
-    return [float(value) for value, _ in limits], float(limits[0][1]), curve, toys
-
-
-def _crossing(allowed: float, excluded: float, level: float) -> tuple[float, float]:
-    """At what share of a step CLs falls to `level`, and by how much it falls per step there."""
-    if not excluded:
-        return 1 - level / allowed, allowed
-    fall = math.log(allowed / excluded)
-    return math.log(allowed / level) / fall, level * fall

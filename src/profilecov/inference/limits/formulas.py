@@ -1,9 +1,7 @@
 """The asymptotic formulas of Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727."""
 
-import math
-
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from profilecov.gaussian.arrays import Array
 
@@ -13,27 +11,32 @@ BAND_NAMES = ("-2σ", "-1σ", "median", "+1σ", "+2σ")
 QUANTILES = ndtr(BANDS)
 
 
-def log_tails(q: float, q_asimov: float, tilde: bool) -> tuple[float, float]:
+def log_tails(q: Array, q_asimov: Array, tilde: bool) -> tuple[Array, Array]:
     """ln CLs+b and ln CLb, from the statistic on the data and on the background's Asimov data."""
-    root = math.sqrt(q_asimov)
-    if math.isinf(q + q_asimov):
-        return -math.inf, 0.0
-    below_zero = tilde and q > q_asimov > 0
-    deficit = (q - q_asimov) / (2 * root) if below_zero else math.sqrt(q) - root
-    return float(log_ndtr(-deficit - root)), float(log_ndtr(-deficit))
+    root, is_impossible = np.sqrt(q_asimov), np.isinf(q + q_asimov)
+    with np.errstate(all="ignore"):
+        below_zero = tilde & (q > q_asimov) & (q_asimov > 0)
+        deficit = np.where(below_zero, (q - q_asimov) / (2 * root), np.sqrt(q) - root)
+        with_signal, without = log_ndtr(-deficit - root), log_ndtr(-deficit)
+    return np.where(is_impossible, -np.inf, with_signal), np.where(is_impossible, 0.0, without)
 
 
-def log_cls(q: float, q_asimov: float, tilde: bool) -> float:
+def log_cls(q: Array, q_asimov: Array, tilde: bool) -> Array:
     """ln CLs. Logarithms keep the ratio of two tails that would underflow."""
     with_signal, without = log_tails(q, q_asimov, tilde)
-    return with_signal - without
+    return np.minimum(with_signal - without, 0.0)
 
 
-def expected_cls(q_asimov: float) -> Array:
-    """CLs = Φ(N − √q_A) / Φ(N) for each band N."""
-    return ndtr(BANDS - math.sqrt(q_asimov)) / QUANTILES
+def equivalent_rise(log_cls: Array | float) -> Array:
+    """The q that gives this CLs if the data are as expected: CLs = 2 Φ(−√q)."""
+    return ndtri_exp(log_cls - np.log(2)) ** 2
 
 
-def expected_roots(level: float) -> list[float]:
-    """The √q_A at which each band's CLs equals `level`."""
-    return (BANDS - ndtri(level * QUANTILES)).tolist()
+def expected_cls(q_asimov: Array) -> Array:
+    """CLs = Φ(N − √q_A) / Φ(N), with a column for each band N."""
+    return ndtr(BANDS - np.sqrt(q_asimov)[..., None]) / QUANTILES
+
+
+def expected_rises(level: float) -> Array:
+    """The q_A at which each band's CLs equals `level`."""
+    return (BANDS - ndtri(level * QUANTILES)) ** 2

@@ -1,21 +1,26 @@
 """What a test needs of a model beyond its fits, whether it is compiled or only pyhf knows it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from profilecov.errors import InputError
 from profilecov.fitting.minimum import Minima, Minimum
+from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.nll import Nll
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.tied import TiedLikelihood
 
 if TYPE_CHECKING:
     from profilecov.inference.blackbox.pyhf_logpdf import PyhfBlackBox
+
+# In reaches. Even 1/√L has then come within a thousandth of a σ of its end.
+_AS_GOOD_AS_INFINITE = 1e8
 
 
 @dataclass(frozen=True)
@@ -25,14 +30,42 @@ class Compiled:
     likelihood: CompiledLikelihood
 
     @property
-    def widths(self) -> Array:
-        """The width of each parameter's prior."""
-        return self.likelihood.model.widths
+    def is_plain(self) -> bool:
+        """Whether it has no formula, which could mean nothing beyond the bounds."""
+        return len(self.likelihood.model.quantities) == len(self.likelihood.names)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it has no formula, which could turn, or mean nothing beyond the bounds."""
-        return len(self.likelihood.model.quantities) == len(self.likelihood.names)
+    def may_turn(self) -> bool:
+        """Whether the yields may come back as a parameter goes on."""
+        return self.likelihood.objective.has_formula_minima
+
+    def is_coefficient(self, index: int) -> bool:
+        """Whether a parameter moves the yields through a formula."""
+        link, scales = self.likelihood.model.formulas, self.likelihood.coefficients
+        if link is None or scales is None:
+            return False
+        return index in link.inputs and bool(scales.sensitivities[link.outputs].any())
+
+    def confined(self, settings: Settings, index: int) -> Settings:
+        """`settings`, less any values of a parameter that its formula does not have."""
+        likelihood = self.likelihood
+        if not isinstance(likelihood, TiedLikelihood) or index < len(likelihood.plain.names):
+            return likelihood.model.confined(settings)
+        lower, upper, own = settings.lower.copy(), settings.upper.copy(), likelihood.settings
+        for bounds in (lower, upper):
+            bounds[index] = bounds[index].clip(own.lower[index], own.upper[index])
+        return likelihood.model.confined(replace(settings, lower=lower, upper=upper))
+
+    def far_null(self, index: int) -> float | None:
+        """For a parameter like a mass scale, a value that is as good as infinite and no signal."""
+        scales, x = self.likelihood.coefficients, self.likelihood.settings.inits.copy()
+        x[index] = 0.0
+        if scales is None or self.is_defined(x):
+            return None
+        x[index] = far = _AS_GOOD_AS_INFINITE * scales.reaches[index]
+        yields = self.yields(x)
+        x[index] *= 10
+        return far if np.allclose(yields, self.yields(x), rtol=1e-6, atol=1e-9) else None
 
     def yields(self, x: Array) -> Array:
         """The expected counts."""
@@ -71,11 +104,16 @@ class Uncompiled:
     """The same for a model with custom parts, through pyhf's `logpdf`."""
 
     likelihood: "PyhfBlackBox"
-    is_plain = False
+    is_plain, may_turn = False, True
 
-    @property
-    def widths(self) -> Array:
-        return np.full(len(self.likelihood.names), np.inf)
+    def is_coefficient(self, index: int) -> bool:
+        return False
+
+    def confined(self, settings: Settings, index: int) -> Settings:
+        return settings
+
+    def far_null(self, index: int) -> None:
+        """Nothing says what the parameter does far out."""
 
     def yields(self, x: Array) -> Array:
         return self.likelihood.expected_data(x)[: self.likelihood.model.config.nmaindata]

@@ -10,14 +10,16 @@ import numpy as np
 from scipy.special import ndtri
 
 from profilecov.display import Table
+from profilecov.errors import InputError
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.limits import testing
-from profilecov.inference.limits.asymptotic import Asymptotics
-from profilecov.inference.limits.empirical import ToyPlan, toy_limits
+from profilecov.inference.limits.empirical import ToyPlan
+from profilecov.inference.limits.ranges import allowed_on, highest
 from profilecov.inference.limits.results import EXPECTED, Figures, Toys, confidence, figure, method
-from profilecov.inference.limits.signal import SignalFits
+from profilecov.inference.limits.signal import Signal
+from profilecov.inference.limits.toy_limits import ToyLimits
 from profilecov.inference.many.patches import Adjust, run_patches
 from profilecov.inference.many.table import problem_tables
 
@@ -58,6 +60,7 @@ class LimitTable(Figures):
     errors: Array
     toys: Toys | None
     problems: Mapping[str, str]
+    asimov: bool = False
 
     @property
     def excluded(self) -> Array:
@@ -150,6 +153,8 @@ def upper_limits(
     """
     value, plan = testing.checked_value(value), testing.toy_plan(toys, seed, executor, False)
     level, test_stat = testing.checked_level(level, plan), testing.checked_statistic(test_stat)
+    if value < 0:
+        raise InputError(f"A table of patches is tested at zero or above, not at {value:g}.")
     patched = PatchedLikelihoods(source, patchset, **options)
 
     def assemble(outcomes: dict[str, Any]) -> LimitTable:
@@ -176,6 +181,7 @@ def upper_limits(
             limits[:, 6],
             Toys(plan.count, plan.seed, failed) if plan else None,
             {name: row.problem for name, row in rows.items() if row.problem},
+            patched.asimov,
         )
 
     # With toys a patch takes long, so the executor shares out its toys and not the patches.
@@ -191,15 +197,15 @@ def _row(
     plan: ToyPlan | None,
     likelihood: CompiledLikelihood,
 ) -> _Row:
-    fits = SignalFits(likelihood, poi, test_stat)
-    asymptotics = Asymptotics(fits)
-    limits = asymptotics.limits(level, also=[value])
+    signal = Signal(likelihood, poi)
+    asymptotics, allowed = allowed_on(signal, 1, test_stat, level, also=[value])
+    fits = asymptotics.fits
     if not plan:
-        (cls,), (expected,) = asymptotics.cls([value])
-        return _Row(fits.name, (cls, *expected, 0.0), (*limits, 0.0))
-    test = testing.toy_test(fits, value, plan)
-    limits, error, _, toys = toy_limits(fits, level, limits, plan)
+        (cls,), (expected,) = asymptotics.cls(np.array([value]))
+        return _Row(fits.name, (cls, *expected, 0.0), (*map(highest, allowed), 0.0))
+    test, by_toys = testing.toy_test(fits, value, plan), ToyLimits(level, plan)
+    limits = *map(highest, by_toys.allowed(fits, allowed)), by_toys.error
     assert test.toys is not None
-    problem = testing.BEYOND_TOYS if np.isnan([test.cls, limits[0]]).any() else None
-    cls_row, failed = (test.cls, *test.expected, test.error), test.toys.failed + toys.failed
-    return _Row(fits.name, cls_row, (*limits, error), failed, problem)
+    failed = test.toys.failed + by_toys.toys.failed
+    problem = testing.BEYOND_TOYS if by_toys.is_beyond_toys else None
+    return _Row(fits.name, (test.cls, *test.expected, test.error), limits, failed, problem)

@@ -9,6 +9,7 @@ from typing import Any
 from profilecov.display import Table, Tabular, rounded
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.inference.limits.formulas import BAND_NAMES
+from profilecov.intervals import Interval
 
 EXPECTED = tuple(f"expected {band}" for band in BAND_NAMES)
 _STATISTICS = {"qtilde": "q̃", "q": "q", "q0": "q₀"}
@@ -62,8 +63,27 @@ class Figures(Tabular):
         return {name: asdict(it) if isinstance(it, Toys) else it for name, it in found.items()}
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Annotated(Figures):
+    """Figures with `notes` on how far to trust them."""
+
+    _notes: Callable[[], Sequence[str]]
+    error: float = 0.0
+    toys: Toys | None = None
+    asimov: bool = False
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on bounds, second minima and few events. They are fitted when first used."""
+        return tuple(self._notes())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, for JSON."""
+        return {**super().to_dict(), "notes": self.notes}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class HypoTest(Figures):
+class HypoTest(Annotated):
     """The test of one signal strength, `poi` = `value`.
 
     Attributes
@@ -86,9 +106,6 @@ class HypoTest(Figures):
     clsb: float
     clb: float
     expected: Array
-    error: float = 0.0
-    toys: Toys | None = None
-    notes: tuple[str, ...] = ()
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and one row, for CSV."""
@@ -134,15 +151,18 @@ class ClsCurve(Figures):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UpperLimit(Figures):
+class UpperLimit(Annotated):
     """The values of `poi` at which CLs falls to `level`; infinite if it never does.
 
     Attributes
     ----------
     observed
-        The limit from the data.
+        The limit from the data: the end of the highest range that they allow.
     expected
         The limits expected without signal, from −2σ to +2σ.
+    allowed, expected_allowed
+        Every range in which CLs is above `level`, observed and for each band. A formula that
+        turns can give several, and a coefficient can have negative ones.
     best_fit
         The value that fits the data best.
     error, toys
@@ -154,11 +174,10 @@ class UpperLimit(Figures):
     test_stat: str
     observed: float
     expected: Array
+    allowed: tuple[Interval, ...]
+    expected_allowed: tuple[tuple[Interval, ...], ...]
     best_fit: float
     _trace: Callable[[], ClsCurve]
-    error: float = 0.0
-    toys: Toys | None = None
-    notes: tuple[str, ...] = ()
 
     @cached_property
     def curve(self) -> ClsCurve:
@@ -167,18 +186,31 @@ class UpperLimit(Figures):
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, the curve included, for JSON."""
-        return {**super().to_dict(), "curve": self.curve.to_dict()}
+        observed, *expected = ([each._asdict() for each in ranges] for ranges in self._ranges)
+        ranges = {"allowed": observed, "expected_allowed": expected}
+        return {**super().to_dict(), **ranges, "curve": self.curve.to_dict()}
+
+    @property
+    def _ranges(self) -> tuple[tuple[Interval, ...], ...]:
+        return self.allowed, *self.expected_allowed
+
+    @property
+    def _is_simple(self) -> bool:
+        """Whether the limits say all, because each allows just the values from zero up to it."""
+        return all(len(r) == 1 and not (r[0].lower or r[0].upper_bound) for r in self._ranges)
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and one row, for CSV."""
-        return [
-            ["poi", "level", "observed", "error", *EXPECTED],
-            [self.poi, self.level, self.observed, self.error, *self.expected],
-        ]
+        headings = ["poi", "level", "observed", "error", *EXPECTED]
+        row = [self.poi, self.level, self.observed, self.error, *self.expected]
+        if self._is_simple:
+            return [headings, row]
+        return [[*headings, "allowed"], [*row, _worded(self.allowed, repr)]]
 
     def __repr__(self) -> str:
-        limit = figure(self.observed, self.error)
-        return f"<UpperLimit: {self.poi} < {limit} at {confidence(self.level)}>"
+        limit = f"< {figure(self.observed, self.error)}"
+        limit = limit if self._is_simple else f"from {_worded(self.allowed)}"
+        return f"<UpperLimit: {self.poi} {limit} at {confidence(self.level)}>"
 
     def tables(self) -> list[Table]:
         rows = [("observed", figure(self.observed, self.error))]
@@ -189,11 +221,27 @@ class UpperLimit(Figures):
             *self.notes,
         ]
         title = f"Upper limit on {self.poi} at {confidence(self.level)}"
-        return [Table(title, ("", "limit"), rows, notes)]
+        if self._is_simple:
+            return [Table(title, ("", "limit"), rows, notes)]
+        listed = [
+            (*(("", "") if number else row), _worded([stretch]))
+            for row, ranges in zip(rows, self._ranges, strict=True)
+            for number, stretch in enumerate(ranges)
+        ]
+        if any("*" in row[2] for row in listed):
+            notes.insert(0, f"* '{self.poi}' has a bound there, or its formula goes no further.")
+        return [Table(title, ("", "limit", "allowed"), listed, notes, whole=True)]
+
+
+def _worded(ranges: Sequence[Interval], write: Callable[[float], str] = figure) -> str:
+    return " and ".join(
+        f"{write(lower)}{'*' * bool(is_low_cut)} to {write(upper)}{'*' * bool(is_high_cut)}"
+        for lower, upper, is_low_cut, is_high_cut in ranges
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Significance(Figures):
+class Significance(Annotated):
     """How strongly the data reject `poi` = 0.
 
     Attributes
@@ -212,9 +260,6 @@ class Significance(Figures):
     p_value: float
     expected: float
     expected_p_value: float
-    error: float = 0.0
-    toys: Toys | None = None
-    notes: tuple[str, ...] = ()
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and one row, for CSV."""

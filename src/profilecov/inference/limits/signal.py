@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import FitError, InputError, listing, naming
-from profilecov.fitting.minimum import Minima
-from profilecov.fitting.preconditioner import Preconditioner
-from profilecov.fitting.threads import numerics
+from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.fittable import Fittable
+from profilecov.histfactory.description import Asimov
+from profilecov.inference.fittable import Fittable, asimov_point
+from profilecov.inference.likelihoods.defined import measuring
 from profilecov.inference.limits.models import tested_model
+from profilecov.inference.profile.minima import KnownMinima, Points
 
-_LOWER = 1e-6
 _FAR = 50.0  # The rise of −ln L at 10σ.
-_FEW_EVENTS = 5.0
 _OUT_OF_REACH = (
     "A formula has no value there, or cannot reach it within its parameters' bounds. A test needs "
     "every value from zero, which stands for no signal. Choose another parameter with poi (--poi), "
@@ -26,84 +25,168 @@ _OUT_OF_REACH = (
 )
 
 
-class SignalFits:
-    """A likelihood with its signal strength μ, the best fit, and fits at given values of μ.
+class Signal:
+    """A likelihood with the parameter μ that is tested.
 
-    The statistic decides μ's range. For q̃ and q₀ it starts at zero. For q̃ and q it has no upper
-    end, which could only cut a limit short. For q it has no lower end either, if only yields limit
-    it: the fit keeps those positive.
+    Attributes
+    ----------
+    null
+        The size of μ that stands for no signal: zero or, for a mass scale, one as good as infinite.
+    sides
+        The signs that μ can take. A coefficient of a formula may have both.
     """
 
-    def __init__(self, likelihood: Fittable, poi: str | None, test_stat: str) -> None:
-        likelihood = likelihood.measuring(poi)
-        self.model = tested_model(likelihood)
+    def __init__(self, likelihood: Fittable, poi: str | None) -> None:
+        given, likelihood = likelihood, measuring(likelihood, poi)
         indices = likelihood.choose(poi)
         if len(indices) > 1:
             raise InputError(
                 "A test has one parameter of interest. Choose one of "
                 f"{listing(likelihood.names[index] for index in indices)} with poi (--poi)."
             )
-        self.likelihood, self.test_stat, self.index = likelihood, test_stat, indices[0]
-        self.name = likelihood.names[self.index]
-        given = likelihood.settings
-        lower, upper = given.lower.copy(), given.upper.copy()
-        lower[self.index] = min(lower[self.index], 0.0) if test_stat == "q" else 0.0
-        if test_stat == "q" and self.model.is_plain:
-            lower[self.index] = -math.inf
-        if test_stat != "q0" or upper[self.index] <= 0:
-            upper[self.index] = math.inf
-        inits = given.inits.copy()
-        inits[self.index] = max(inits[self.index], lower[self.index])
-        self.settings = replace(given, inits=inits, lower=lower, upper=upper)
-        self.best = likelihood.minimize(self.settings)
+        self.likelihood: Any = likelihood
+        self.index, self.name = indices[0], likelihood.names[indices[0]]
+        model = tested_model(likelihood)
+        self.null = model.far_null(self.index) or 0.0
+        is_signed = model.is_coefficient(self.index) and likelihood.settings.lower[self.index] < 0
+        self.sides = (-1, 1) if is_signed else (1,)
+        if (asimov := likelihood.asimov) and asimov.values and not self._is_set(given, asimov):
+            self.likelihood = self._without_signal(asimov)
+
+    def _is_set(self, given: Any, asimov: Asimov) -> bool:
+        """Whether a user has said how much signal the Asimov data have."""
+        if self.name in given.names:
+            return self.name in asimov.chosen
+        # A formula often needs a start, so only a value other than the start says that.
+        inputs = given.model.formulas.inputs
+        return bool((asimov_point(given, asimov) != given.settings.inits)[inputs].any())
+
+    def _without_signal(self, asimov: Asimov) -> Any:
+        likelihood, index = self.likelihood, self.index
+        x = asimov_point(likelihood, asimov)
+        x[index] = self.null
+        if self.name not in (asimov.values or {}) and hasattr(likelihood, "plain"):
+            # Only the parameters of the formula move, to where it gives zero.
+            held = np.setdiff1d(np.arange(len(x)), likelihood.model.formulas.inputs)
+            self.require_within(self.null, likelihood.settings)
+            x = likelihood.minimize(likelihood.settings.fixing(held, x[held], start=x)).x
+        values = dict(zip(likelihood.names, x.tolist(), strict=True))
+        return likelihood.with_asimov(asimov._replace(values=values))
+
+    def require_within(self, value: float, settings: Any) -> None:
+        """Refuse a value of μ that its formula does not reach."""
+        if not settings.lower[self.index] <= value <= settings.upper[self.index]:
+            raise self.failure(value, _OUT_OF_REACH)
+
+    def failure(self, value: float, problem: str) -> FitError:
+        """The error for a fit at one value of μ."""
+        label = self.likelihood.label
+        return FitError(
+            f"{label}: " * bool(label) + f"With '{self.name}' at {value:.4g}: {problem}"
+        )
+
+    def side_of(self, value: float) -> int:
+        """The side on which a value is tested."""
+        if value < 0 and -1 not in self.sides:
+            raise InputError(
+                f"The signal strength must be a number, zero or above, not {value!r}. Only a "
+                "coefficient of a formula can be tested below zero, if its bounds allow that."
+            )
+        return -1 if value < 0 else 1
+
+
+class SignalFits:
+    """The best fit on one `side` of zero, and fits at given values of μ there.
+
+    The statistic decides μ's range. For q̃ and q₀ it starts at no signal. For q it goes on past
+    that, without end if only yields limit it: the fit keeps those positive. The model's outer bound
+    could only cut a result short, and is lifted. Where a formula turns, though, it may be there to
+    keep one solution. It then stays, unless `reach` or the best fit comes up to it.
+
+    Attributes
+    ----------
+    null, direction
+        The value of μ without signal, and the sign of a step from there towards more signal.
+    """
+
+    def __init__(self, signal: Signal, test_stat: str, side: int = 1, reach: float = 0.0) -> None:
+        self.signal, self.test_stat, self.side = signal, test_stat, side
+        self.index, self.name, self.null = signal.index, signal.name, side * signal.null
+        self.direction = -side if signal.null else side
+        model, given = tested_model(signal.likelihood), signal.likelihood.settings
+        inner, outer = side * np.array([given.lower[self.index], given.upper[self.index]])[::side]
+        if signal.null:
+            inner, outer = max(inner, 0.0), math.inf
+        elif test_stat == "q":
+            inner = -math.inf if model.is_plain else min(inner, 0.0)
+        else:
+            inner = 0.0
+        is_kept = side < 0 or (model.may_turn and outer > 0)
+        self._fit_within(inner, outer if is_kept and reach < outer else math.inf)
+        if side > 0 and self.best_fit >= outer == self.settings.upper[self.index]:
+            self._fit_within(inner, math.inf)
+
+    def _fit_within(self, inner: float, outer: float) -> None:
+        likelihood, index = self.signal.likelihood, self.index
+        inits, lower, upper, fixed = (array.copy() for array in vars(likelihood.settings).values())
+        lower[index], upper[index] = sorted([self.side * inner + 0.0, self.side * outer])
+        settings = replace(likelihood.settings, inits=inits, lower=lower, upper=upper, fixed=fixed)
+        self.settings = settings = tested_model(likelihood).confined(settings, index)
+        self.signal.require_within(self.null, settings)
+        if self.signal.null:
+            inits[index] = self.side * abs(inits[index])
+        inits[index] = settings.clip(inits)[index]
+        scales = {"scaled_as": likelihood.coefficients} if likelihood.engine == "compiled" else {}
+        self.likelihood: Any = replace(likelihood, settings=settings, **scales)
+        self.model = tested_model(self.likelihood)
+        self.known = KnownMinima(self.likelihood, self.likelihood.minimize())
+
+    @property
+    def best(self) -> Minimum:
+        """The best fit."""
+        return self.known.best
 
     @property
     def best_fit(self) -> float:
         """μ̂."""
         return float(self.best.x[self.index])
 
-    def rough_error(self) -> float:
-        """μ's profiled error, as a first guess. Where the likelihood is flat it is merely large."""
-        free, widths = ~self.settings.fixed, self.model.widths
-        with numerics():
-            column = Preconditioner.of(self.best, free, widths).columns(np.array([self.index]))
-        variance = float(column[self.index, 0])
-        return math.sqrt(variance) if 0 < variance < math.inf else 1.0
-
     def at(
         self,
-        values: Sequence[float],
+        values: Sequence[float] | Array,
         other_data: Array | None = None,
-        other_values: Sequence[float] = (),
+        other_values: Sequence[float] | Array = (),
         starts: Array | None = None,
         *,
         rough: bool = False,
-    ) -> Minima:
+    ) -> tuple[Points, Minima]:
         """Fit the observed data at `values` of μ, and in the same call other data at theirs.
 
-        A `rough` fit may fail, or end in a local minimum.
+        A `rough` fit may fail, or end in a local minimum. If a fit ends below the best one, that
+        moves, and the rises are from the new one.
         """
-        held = [*values, *other_values]
-        how: dict[str, Any] = {"starts": starts, "settings": self.settings, "search": not rough}
+        held, count, index = [*values, *other_values], len(values), np.array([self.index])
+        how: dict[str, Any] = {"starts": starts, "search": not rough}
         found = self.model.refit(self.best, self.index, (values, other_values), other_data, **how)
-        if not rough and (failed := np.flatnonzero(np.isnan(found.nll))).size:
-            with naming(self.likelihood.label):
-                row = int(failed[0])
-                problem = found.problems[row]
-                if not self.model.is_defined(self._with(self.best.x, held[row])):
-                    problem = _OUT_OF_REACH
-                raise FitError(f"With '{self.name}' at {held[row]:.4g}: {problem}")
-        if (lower := found.nll[: len(values)] < self.best.nll - _LOWER).any():
-            start = found.x[np.flatnonzero(lower)[found.nll[: len(values)][lower].argmin()]]
-            self.best = self.likelihood.minimize(replace(self.settings, inits=start))
-        return found
+        own, others = found.rows(np.arange(count)), found.rows(np.arange(count, len(held)))
+        if rough:
+            return Points.of(own, index, self.best.nll), others
+        points, before = self.known.continued(own, index, np.reshape(values, (-1, 1))), self.best
+        for row in np.flatnonzero(np.isnan(np.append(points.rises, others.nll)))[:1].tolist():
+            is_defined = self.model.is_defined(self.with_signal(self.best.x, held[row]))
+            raise self.signal.failure(
+                held[row], found.problems[row] if is_defined else _OUT_OF_REACH
+            )
+        self.known.learn_from(points)
+        self.known = self.known.at_lowest()
+        return replace(points, rises=points.rises + 2 * (before.nll - self.best.nll)), others
 
     def hypotheses(self, *values: float) -> tuple[Array, Array]:
         """The parameters and −ln L that fit the observed data best at each of these μ."""
         x, nll = np.tile(self.best.x, (len(values), 1)), np.full(len(values), self.best.nll)
         if rows := [row for row, value in enumerate(values) if value != self.best_fit]:
-            found = self.at([values[row] for row in rows])
-            x[rows], nll[rows] = found.x, found.nll
+            found, _ = self.at([values[row] for row in rows])
+            x[rows], nll[rows] = found.x, self.best.nll + found.rises / 2
         # So far from the best fit minima abound, and the model's own start may lead to a lower one.
         for row in np.flatnonzero(np.isfinite(nll) & (nll > self.best.nll + _FAR)).tolist():
             with suppress(FitError):
@@ -121,50 +204,15 @@ class SignalFits:
                     "nothing can be expected of that hypothesis. Give the bin a background."
                 )
 
+    def counts(self, values: Array | float) -> Array:
+        """Whether these μ have more signal than the best fit. For the others q̃ and q are zero."""
+        return self.direction * (np.asarray(values) - self.best_fit) > 0
+
     def statistic(self, value: float, nll: float) -> float:
         """The observed test statistic, from the fit at μ = `value`."""
-        if self.test_stat != "q0" and value <= self.best_fit:
-            return 0.0
-        return max(2 * float(nll - self.best.nll), 0.0)
+        is_zero = self.test_stat != "q0" and not self.counts(value)
+        return 0.0 if is_zero else max(2 * float(nll - self.best.nll), 0.0)
 
-    def notes(self, largest: float = -math.inf) -> list[str]:
-        """How μ's bounds bear on a result that reaches up to `largest`."""
-        given, index, name = self.likelihood.settings, self.index, self.name
-        notes = []
-        if self.test_stat == "qtilde" and given.lower[index] < 0 == self.best_fit:
-            notes.append(
-                f"The data prefer a negative '{name}', which q̃ counts as zero. The test statistic "
-                "q lets it fall below zero."
-            )
-        if self.test_stat == "q" and self.best_fit == self.settings.lower[index]:
-            notes.append(
-                f"'{name}' is best fitted on its lower bound, which q assumes it never reaches. "
-                "Widen the bound, or use the test statistic qtilde."
-            )
-        elif self.test_stat == "q" and self.best_fit < 0 and self.best.edges:
-            notes.append(
-                f"'{name}' falls until a yield is zero, which q assumes it never does. Use the "
-                "test statistic qtilde."
-            )
-        elif self.test_stat == "q" and self.best_fit < given.lower[index]:
-            notes.append(f"The lower bound of '{name}', {given.lower[index]:g}, was lifted.")
-        if self.best_fit == self.settings.upper[index]:
-            notes.append(f"'{name}' is best fitted on its upper bound, which lowers the result.")
-        elif largest > given.upper[index]:
-            notes.append(f"The upper bound of '{name}', {given.upper[index]:g}, was lifted.")
-        return notes
-
-    def _with(self, x: Array, value: float) -> Array:
+    def with_signal(self, x: Array, value: float) -> Array:
+        """The parameters x with μ at a value."""
         return np.where(np.arange(len(x)) == self.index, value, x)
-
-    def few_events(self, x: Array, value: float) -> list[str]:
-        """A note if the bins that are sensitive to a signal of `value` have little background."""
-        background, total = (self.model.yields(self._with(x, mu)) for mu in (0.0, value))
-        weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + 1e-300)
-        if not weights @ background < _FEW_EVENTS * weights.sum():
-            return []
-        typical = weights @ background / weights.sum()
-        return [
-            f"The sensitive bins expect only about {typical:.2g} background events, so the "
-            "asymptotic formulas are rough. Check the result with toys."
-        ]

@@ -1,6 +1,7 @@
 """CLs, upper limits and significances for one model."""
 
 import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from numbers import Real
@@ -10,18 +11,23 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from profilecov.errors import InputError
+from profilecov.fitting.minimum import LOWER
 from profilecov.inference.adapters import as_compiled, as_fittable
 from profilecov.inference.fittable import Fittable
-from profilecov.inference.limits import formulas
+from profilecov.inference.limits import caveats, formulas, ranges
 from profilecov.inference.limits.asymptotic import Asymptotics
-from profilecov.inference.limits.empirical import Distributions, ToyPlan, distributions, toy_limits
-from profilecov.inference.limits.results import ClsCurve, HypoTest, Significance, UpperLimit
-from profilecov.inference.limits.signal import SignalFits
+from profilecov.inference.limits.empirical import Distributions, ToyPlan, distributions
+from profilecov.inference.limits.results import ClsCurve, HypoTest, Significance, UpperLimit, figure
+from profilecov.inference.limits.signal import Signal, SignalFits
+from profilecov.inference.limits.toy_limits import ToyLimits
 from profilecov.inference.many.toys import checked_toys
 
-_CURVE_POINTS = 31
+# With fewer toys than this in the tail that decides it, a limit is off by tens of percent.
 _FEW_TOYS = 5
-BEYOND_TOYS = "No background toy has as large a deficit as the data, so CLs is unknown. Throw more."
+BEYOND_TOYS = (
+    "No background toy has as large a deficit as the data. CLs is that of the largest deficit among "
+    "them, and the true one is likely lower. Throw more toys."
+)
 
 
 def hypotest(
@@ -43,7 +49,8 @@ def hypotest(
     source, **options
         As for `from_pyhf`.
     value
-        The signal strength. It may lie beyond the parameter's upper bound.
+        The signal strength. It may lie beyond the parameter's upper bound, and for a coefficient
+        of a formula below zero.
     poi
         The parameter that is the signal strength; by default the measurement's POI.
     test_stat
@@ -56,16 +63,16 @@ def hypotest(
         Where to fit the toys, as for `fit_many`, and whether to show a progress bar.
     """
     value, plan = checked_value(value), toy_plan(toys, seed, executor, progress)
-    fits = SignalFits(_likelihood(source, plan, options), poi, checked_statistic(test_stat))
+    fits = _fits(_likelihood(source, plan, options), poi, checked_statistic(test_stat), value)
     if plan:
         return toy_test(fits, value, plan)
     asymptotics = Asymptotics(fits)
-    ((q, q_asimov),) = asymptotics.statistics([value])
-    signal, background = formulas.log_tails(q, q_asimov, test_stat == "qtilde")
-    cls, clsb, clb = map(math.exp, (signal - background, signal, background))
-    notes = (*fits.notes(value), *fits.few_events(asymptotics.background, value))
-    expected = formulas.expected_cls(q_asimov)
-    return HypoTest(fits.name, value, test_stat, q, cls, clsb, clb, expected, notes=notes)
+    (q,), (q_asimov,) = statistics = asymptotics.statistics(np.array([value]))
+    (signal,), (background,) = formulas.log_tails(*statistics, test_stat == "qtilde")
+    cls, clsb, clb = map(math.exp, (min(signal - background, 0.0), signal, background))
+    figures = float(q), cls, clsb, clb, formulas.expected_cls(q_asimov)
+    notes = caveats.on_signal(fits, value), (asymptotics.background, value)
+    return HypoTest(fits.name, value, test_stat, *figures, **_about(fits, value, _cls, *notes))
 
 
 def toy_test(fits: SignalFits, value: float, plan: ToyPlan) -> HypoTest:
@@ -73,13 +80,14 @@ def toy_test(fits: SignalFits, value: float, plan: ToyPlan) -> HypoTest:
 
     def conclude(found: Distributions) -> HypoTest:
         (cls, error), (clsb, clb) = found.cls(), found.tails()
-        notes, expected = fits.notes(value), found.expected_cls()
-        if not clb:
+        notes, expected = caveats.on_signal(fits, value), found.expected_cls()
+        if found.is_beyond_toys:
             notes.append(BEYOND_TOYS)
         if not (cls and expected.all()):
             notes.append("A CLs of zero is below what this many toys can resolve.")
-        figures = found.observed, cls, clsb, clb, expected, error
-        return HypoTest(fits.name, value, fits.test_stat, *figures, found.toys, tuple(notes))
+        figures = fits.test_stat, found.observed, cls, clsb, clb, expected
+        about = _about(fits, value, _cls, notes)
+        return HypoTest(fits.name, value, *figures, error=error, toys=found.toys, **about)
 
     return distributions(fits, value, plan, conclude)
 
@@ -98,7 +106,8 @@ def upper_limit(
 ) -> UpperLimit:
     """The upper limit on a signal strength, observed and expected. It needs no range to search.
 
-    If the allowed values form several ranges, the asymptotic limit is the end of the highest.
+    If the allowed values form several ranges, the limit is the end of the highest, and `allowed`
+    lists them all.
 
     Parameters
     ----------
@@ -109,34 +118,43 @@ def upper_limit(
     """
     plan = toy_plan(toys, seed, executor, progress)
     level = checked_level(level, plan)
-    fits = SignalFits(_likelihood(source, plan, options), poi, checked_statistic(test_stat))
-    asymptotics = Asymptotics(fits)
-    limits = asymptotics.limits(level)
-    trace, error, record = partial(_trace, asymptotics, limits), 0.0, None
-    if plan:
-        limits, error, curve, record = toy_limits(fits, level, limits, plan)
-        trace = partial(ClsCurve, **curve.to_dict())
-    largest = max((limit for limit in limits if limit < math.inf), default=0.0)
-    notes = fits.notes(largest)
-    if math.inf in limits:
-        notes.append(
-            f"An infinite limit means that no value of '{fits.name}' is excluded: it changes no "
-            "yield, or a free parameter makes up for it."
+    signal, test_stat = (
+        Signal(_likelihood(source, plan, options), poi),
+        checked_statistic(test_stat),
+    )
+    sides, found = zip(
+        *(ranges.allowed_on(signal, s, test_stat, level) for s in signal.sides), strict=True
+    )
+    fits, by_toys = sides[-1].fits, plan and ToyLimits(level, plan)
+    if by_toys:
+        found = tuple(
+            by_toys.allowed(side.fits, own) for side, own in zip(sides, found, strict=True)
         )
-    if not plan:
-        notes += fits.few_events(asymptotics.background, min(limits[3], largest))
-    elif math.isnan(limits[0]):
-        notes.append(BEYOND_TOYS)
-    elif plan.count < (needed := math.ceil(_FEW_TOYS / (level * formulas.QUANTILES[0]))):
-        notes.append(f"The lowest expected limit is rough with fewer than {needed} toys.")
-    figures = limits[0], np.array(limits[1:]), fits.best_fit
-    return UpperLimit(fits.name, level, test_stat, *figures, trace, error, record, tuple(notes))
-
-
-def _trace(asymptotics: Asymptotics, limits: list[float]) -> ClsCurve:
-    finite = [limit for limit in limits if limit < math.inf]
-    values = np.union1d(np.linspace(0, 1.2 * max(finite, default=1.0), _CURVE_POINTS), finite)
-    return ClsCurve(values, *asymptotics.cls(values.tolist()), np.zeros(len(values)))
+    allowed = [ranges.joined(sum(band, ())) for band in zip(*found, strict=True)]
+    limits = [ranges.highest(band) for band in allowed]
+    # For a mass scale, the limit that matters is the lower end.
+    ends = [band[-1].lower for band in found[-1]] if signal.null else limits
+    largest = max((end for end in ends if end < math.inf), default=0.0)
+    notes, trace = caveats.on_signal(fits, largest), partial(ranges.trace, sides, allowed)
+    if signal.null:
+        notes.append(f"'{fits.name}' gives no signal at infinity, so only low values are excluded.")
+    elif any(band[-1].upper == math.inf for band in allowed):
+        notes.append(
+            f"An infinite limit means that no value of '{fits.name}' is excluded from some value "
+            "on: it changes no yield, or a free parameter makes up for it."
+        )
+    few, extras = (sides[-1].background, min(ends[3], largest)), {}
+    if by_toys:
+        trace = partial(ClsCurve, **by_toys.curve.to_dict())
+        extras = {"error": by_toys.error, "toys": by_toys.toys}
+        notes += [BEYOND_TOYS] * by_toys.is_beyond_toys
+        if by_toys.toys.count < (needed := math.ceil(_FEW_TOYS / (level * formulas.QUANTILES[0]))):
+            notes.append(f"The lowest expected limit is rough with fewer than {needed} toys.")
+    best = min(sides[::-1], key=lambda side: side.fits.best.nll + (side.fits.side < 0) * LOWER).fits
+    best_fit = float(best.likelihood.reported(best.best.x[None])[0, best.index])
+    about = _about(fits, ends[0], partial(_limit, level), notes, None if plan else few)
+    figures = limits[0], np.array(limits[1:]), allowed[0], tuple(allowed[1:]), best_fit
+    return UpperLimit(fits.name, level, test_stat, *figures, trace, **extras, **about)
 
 
 def significance(
@@ -155,28 +173,29 @@ def significance(
     Parameters
     ----------
     value
-        The signal strength for which the expected significance is found.
+        The signal strength for which the expected significance is found. For a coefficient of a
+        formula, a negative one asks about an excess on the negative side.
     source, poi, toys, seed, executor, progress, **options
         As for `hypotest`.
     """
     value, plan = checked_value(value), toy_plan(toys, seed, executor, progress)
-    fits = SignalFits(_likelihood(source, plan, options), poi, "q0")
+    fits = _fits(_likelihood(source, plan, options), poi, "q0", value)
     if plan:
         return distributions(fits, value, plan, partial(_toy_significance, fits, value))
-    (signal, _), (signal_nll, nll) = fits.hypotheses(value, 0.0)
+    (signal, _), (signal_nll, nll) = fits.hypotheses(value, fits.null)
     fits.require_possible(value, signal_nll)
     asimov_data, least = fits.model.asimov(signal)
-    rise = 2 * (fits.at([], asimov_data, [0.0], signal[None]).nll[0] - least)
-    observed, expected = math.sqrt(fits.statistic(0.0, nll)), math.sqrt(max(rise, 0.0))
-    notes = (*fits.notes(), *fits.few_events(signal, value))
+    rise = 2 * (fits.at([], asimov_data, [fits.null], signal[None])[1].nll[0] - least)
+    observed, expected = math.sqrt(fits.statistic(fits.null, nll)), math.sqrt(max(rise, 0.0))
     figures = observed, float(ndtr(-observed)), expected, float(ndtr(-expected))
-    return Significance(fits.name, value, *figures, notes=notes)
+    about = _about(fits, value, _sigmas, caveats.on_signal(fits), (signal, value))
+    return Significance(fits.name, value, *figures, **about)
 
 
 def _toy_significance(fits: SignalFits, value: float, found: Distributions) -> Significance:
     median = found.signal[(len(found.signal) - 1) // 2]
     shares = [float(found.tail(found.background, q)) for q in (found.observed, median)]
-    notes, least = fits.notes(), 1 / len(found.background)
+    notes, least = caveats.on_signal(fits), 1 / len(found.background)
     if lacking := [kind for kind, p in zip(("observed", "expected"), shares, strict=True) if not p]:
         notes.append(
             f"No toy without signal reaches the {' or the '.join(lacking)} excess. The p-value "
@@ -185,8 +204,57 @@ def _toy_significance(fits: SignalFits, value: float, found: Distributions) -> S
     p_value, expected_p = (max(share, least) for share in shares)
     # Without an excess q₀ is zero, which every toy reaches.
     observed, expected = (max(0.0, -float(ndtri(p))) for p in (p_value, expected_p))
-    figures = observed, p_value, expected, expected_p, found.tail_error(found.background, p_value)
-    return Significance(fits.name, value, *figures, found.toys, tuple(notes))
+    figures, error = (
+        (observed, p_value, expected, expected_p),
+        found.tail_error(found.background, p_value),
+    )
+    about = _about(fits, value, _sigmas, notes)
+    return Significance(fits.name, value, *figures, error=error, toys=found.toys, **about)
+
+
+def _fits(likelihood: Fittable, poi: str | None, test_stat: str, value: float) -> SignalFits:
+    """The fits for a test of one value."""
+    signal = Signal(likelihood, poi)
+    fits = SignalFits(signal, test_stat, signal.side_of(value), abs(value))
+    signal.require_within(value, fits.settings)
+    return fits
+
+
+# Words the asymptotic result of a test on another likelihood, given its fits and the tested value.
+_Figure = Callable[[SignalFits, float, Fittable], str]
+
+
+def _cls(fits: SignalFits, value: float, other: Fittable) -> str:
+    found = hypotest(other, value, poi=fits.name, test_stat=fits.test_stat)
+    return f"the asymptotic CLs is {figure(found.cls)}"
+
+
+def _limit(level: float, fits: SignalFits, _: float, other: Fittable) -> str:
+    found = upper_limit(other, poi=fits.name, level=level, test_stat=fits.test_stat)
+    end = found.allowed[-1].lower if fits.signal.null else found.observed
+    return f"the asymptotic limit is {figure(end)}"
+
+
+def _sigmas(fits: SignalFits, value: float, other: Fittable) -> str:
+    found = significance(other, poi=fits.name, value=value)
+    return (
+        f"the asymptotic significance is {found.observed:.3f}σ, with {found.expected:.3f}σ expected"
+    )
+
+
+def _about(
+    fits: SignalFits, value: float, redo: _Figure, notes: Sequence[str], few: Any = None
+) -> dict[str, Any]:
+    """What every result has besides its figures. `few` is a fit and a signal to count events in."""
+    later = partial(_notes, fits, value, redo, notes, few)
+    return {"_notes": later, "asimov": fits.likelihood.asimov is not None}
+
+
+def _notes(
+    fits: SignalFits, value: float, redo: _Figure, first: Sequence[str], few: Any
+) -> list[str]:
+    few_events = caveats.on_few_events(fits, *few) if few else []
+    return [*first, *few_events, *caveats.on_fits(fits, value, partial(redo, fits, value))]
 
 
 def _likelihood(source: Any, plan: ToyPlan | None, options: dict[str, Any]) -> Fittable:
@@ -203,9 +271,9 @@ def toy_plan(
 
 def checked_value(value: Any) -> float:
     """A signal strength that can be tested."""
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(
-            f"The signal strength must be a number, zero or above, not {value!r}. To choose the "
+            f"The signal strength must be a finite number, not {value!r}. To choose the "
             "parameter, use poi (--poi)."
         )
     return float(value)

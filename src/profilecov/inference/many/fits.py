@@ -15,6 +15,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.inference.adapters import as_compiled
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.inference.likelihoods.defined import measuring
 from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.many.jobs import Lost, run_chunks
 from profilecov.inference.many.patches import Adjust, adjusted, run_patches
@@ -28,7 +29,7 @@ def fit_many(
     *,
     patchset: Any = None,
     toys: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     errors: bool = True,
     adjust: Adjust | None = None,
     executor: Executor | None = None,
@@ -45,6 +46,7 @@ def fit_many(
         A path, a dict or a `pyhf.PatchSet`. With `toys`, `patch_name` picks one of its patches.
     toys, seed
         How many toys to throw at the best fit, auxiliary data included, and their random seed.
+        Without a seed a fresh one is drawn, and kept in the result.
     errors
         Also find each fit's errors. For toys, their Hessians take most of the time.
     adjust
@@ -62,7 +64,7 @@ def fit_many(
     if toys is not None:
         toys, seed = checked_toys(toys, seed)
         likelihood = adjusted(as_compiled(source, patchset=patchset, **options), adjust)
-        likelihood = likelihood.measuring(pois)
+        likelihood = measuring(likelihood, pois)
         indices = likelihood.choose(pois)
         task = _ToyFitter(likelihood.detached(), indices, likelihood.minimize(), seed, errors)
         chunks = toy_chunks(likelihood, toys, small=errors)
@@ -73,32 +75,34 @@ def fit_many(
         PatchedLikelihoods(source, patchset, **options),
         partial(_fit_patch, pois, errors),
     )
-    return run_patches(patched, fit, _table_of_patches, adjust, executor, progress)
+    return run_patches(
+        patched, fit, partial(_table_of_patches, patched.asimov), adjust, executor, progress
+    )
 
 
 def _fit_patch(pois: Patterns, with_errors: bool, likelihood: CompiledLikelihood) -> FitRow:
-    likelihood = likelihood.measuring(pois)
+    likelihood = measuring(likelihood, pois)
     indices, minimum = likelihood.choose(pois), likelihood.minimize()
-    fit, errors, problem = None, {}, None
+    fit, errors, problem = likelihood.record(minimum), {}, None
     if with_errors:
         try:
             expansion = likelihood.expand(indices, minimum)
-            fit, variances = expansion.fit, expansion.inverse.variances
-            errors = {fit.names[index]: math.sqrt(variances[index]) for index in indices}
+            names, variances = expansion.fit.names, expansion.inverse.variances
+            errors = {names[index]: math.sqrt(variances[index]) for index in expansion.pois}
         except FitError as error:
             problem = str(error)
-    fit = fit or likelihood.record(minimum)
     values = {fit.names[index]: float(fit.values[index]) for index in indices}
     return FitRow("", fit.twice_nll, values, errors, fit.at_bound, problem)
 
 
-def _table_of_patches(outcomes: dict[str, Any]) -> FitTable:
-    return FitTable.from_rows(
+def _table_of_patches(asimov: bool, outcomes: dict[str, Any]) -> FitTable:
+    table = FitTable.from_rows(
         [
             FitRow(name, problem=row) if isinstance(row, str) else replace(row, label=name)
             for name, row in outcomes.items()
         ]
     )
+    return replace(table, asimov=asimov)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +120,11 @@ class _ToyFitter:
         nothing_held = np.zeros(0, dtype=int), np.zeros((len(data), 0))
         found = self.likelihood.refit(afresh(self.best), *nothing_held, data=data)
         fitted, problems = np.isfinite(found.nll), dict(found.problems)
-        x = np.where(fitted[:, None], found.x, np.nan)
+        x = self.likelihood.reported(np.where(fitted[:, None], found.x, np.nan), data)
         errors = np.full((len(data), len(self.indices)), np.nan)
         for row in np.flatnonzero(fitted).tolist() if self.errors else ():
             try:
-                errors[row] = self._errors(data[row], x[row])
+                errors[row] = self._errors(data[row], found.x[row])
             except FitError as error:
                 problems[row] = str(error)
         labels, at_bound = _toy_labels(numbers), self._at_bound(x)
@@ -143,9 +147,10 @@ class _ToyFitter:
         return tuple(self.likelihood.names[index] for index in self.indices)
 
     def _errors(self, data: Array, x: Array) -> Array:
-        toy = self.likelihood.with_data(data)
+        toy = replace(self.likelihood.with_data(data), scaled_as=self.likelihood.coefficients)
         minimum = toy.minimize(replace(toy.settings, inits=x), search=False)
-        return np.sqrt(toy.expand(self.indices, minimum).inverse.variances[self.indices])
+        expansion = toy.expand(self.indices, minimum)
+        return np.sqrt(expansion.inverse.variances[expansion.pois])
 
     def _at_bound(self, x: Array) -> list[tuple[str, ...]]:
         names, settings = self.likelihood.names, self.likelihood.settings
@@ -159,9 +164,10 @@ class _ToyFitter:
 
     def assemble(self, done: list[tuple[range, Any]]) -> FitTable:
         """The table of the chunks that are done."""
-        return FitTable.joined(
+        table = FitTable.joined(
             [self._lost(toys, part) if isinstance(part, Lost) else part for toys, part in done]
         )
+        return replace(table, seed=self.seed, asimov=self.likelihood.asimov is not None)
 
     def _lost(self, numbers: range, lost: Lost) -> FitTable:
         unknown = dict.fromkeys(self._names, math.nan)

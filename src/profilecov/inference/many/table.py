@@ -53,6 +53,8 @@ class FitTable(Tabular):
         The parameters of interest, and their best fits and profiled errors with a row for each fit.
     problems
         What went wrong, by the label of the fit.
+    seed
+        That of the toys, if the fits are of toys.
     """
 
     labels: tuple[str, ...]
@@ -62,6 +64,8 @@ class FitTable(Tabular):
     errors: Array
     at_bound: tuple[tuple[str, ...], ...]
     problems: Mapping[str, str]
+    seed: int | None = None
+    asimov: bool = False
 
     def __post_init__(self) -> None:
         for array in (self.twice_nll, self.values, self.errors):
@@ -110,7 +114,7 @@ class FitTable(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every row, for JSON."""
-        return {"names": self.names, "rows": [vars(row) for row in self._rows()]}
+        return {"names": self.names, "seed": self.seed, "rows": [vars(row) for row in self._rows()]}
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and every row, for CSV."""
@@ -122,6 +126,8 @@ class FitTable(Tabular):
             columns += [(name, values.tolist()), (f"{name} error", errors.tolist())]
         columns.append(("at_bound", map(" ".join, self.at_bound)))
         columns.append(("problem", map(self.problems.get, self.labels)))
+        if self.seed is not None:
+            columns.append(("seed", [self.seed] * len(self.labels)))
         headings, cells = zip(*columns, strict=True)
         return [headings, *zip(*cells, strict=True)]
 
@@ -145,6 +151,8 @@ class FitTable(Tabular):
             for row in islice(self._rows(), MOST_ROWS)
         ]
         notes = [f"{len(self.labels)} fits, {len(self.problems)} with problems. * is on a bound."]
+        if self.seed is not None:
+            notes.append(f"The toys have the seed {self.seed}.")
         if len(rows) < len(self.labels):
             notes.append(f"The first {len(rows)} fits are shown.")
         if len(names) < len(self.names):

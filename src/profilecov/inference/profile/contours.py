@@ -6,9 +6,9 @@ until it meets the level or a bound, so that the outline also follows a region t
 
 import numpy as np
 
+from profilecov.gaussian.algebra.crossings import find_crossings, room_within
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.profile.branches import Branches
-from profilecov.inference.profile.crossings import find_crossings, room_within
+from profilecov.inference.profile.minima import KnownMinima
 
 _RAYS = 24
 _MOST_ROUNDS = 60
@@ -20,18 +20,18 @@ _STRAIGHT = 3e-3
 class Plane:
     """Two B, in coordinates u where they are `root` @ u and their errors are about a circle."""
 
-    def __init__(self, branches: Branches, pair: Array, root: Array) -> None:
-        self._branches, self._pair, self._root = branches, pair, root
-        settings = branches.fittable.settings
+    def __init__(self, known: KnownMinima, pair: Array, root: Array) -> None:
+        self._known, self._pair, self._root = known, pair, root
+        settings = known.fittable.settings
         self._bounds = np.column_stack([settings.lower, settings.upper])[pair]
 
     def contour(self, level: float) -> Array:
         """The closed outline around each minimum below the level, parted by rows of NaN."""
-        branches = self._branches
+        known = self._known
         outlines: list[Array] = []
-        for minimum in (branches.best, *branches.rivals):
-            centre = np.linalg.solve(self._root, minimum.x[self._pair])
-            if branches.rise(minimum) < level and not any(_holds(o, centre) for o in outlines):
+        for x, rise in [(known.best.x, 0.0), *zip(known.rivals.x, known.rises, strict=True)]:
+            centre = np.linalg.solve(self._root, x[self._pair])
+            if rise < level and not any(_holds(o, centre) for o in outlines):
                 outlines.append(self._outline(centre, level))
         gap = np.full((1, 2), np.nan)
         joined = np.vstack([part for o in outlines for part in (gap, o, o[:1])][1:])
@@ -88,7 +88,7 @@ class Plane:
 
         def probe(rows: Array, positions: Array) -> tuple[Array, Array]:
             values = (places[rows] + positions[:, None] * steps[rows]).clip(*self._bounds.T)
-            points = self._branches.evaluate(self._pair, values)
+            points = self._known.evaluate(self._pair, values)
             return points.rises, (points.slopes * steps[rows]).sum(axis=1)
 
         ones, rooms = np.ones(len(origins)), room_within(self._bounds, places, steps)

@@ -14,23 +14,17 @@ from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting.minimum import Minimum
 from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.names import positions
+from profilecov.gaussian.origin import has_asimov
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.expansion import Expansion
 from profilecov.inference.fittable import Fittable, Patterns
-from profilecov.inference.profile.branches import Branches, Points
+from profilecov.inference.likelihoods.defined import measuring
 from profilecov.inference.profile.contours import Plane
-from profilecov.inference.profile.findings import (
-    RIVAL_WITHIN,
-    SIGMA_68,
-    SIGMA_95,
-    Piece,
-    Rival,
-    interval_notes,
-    piece_around,
-    pieces_text,
-)
-from profilecov.inference.profile.intervals import Interval, find_intervals
-from profilecov.inference.profile.survey import Survey
+from profilecov.inference.profile.ends import End, find_ends, intervals_between
+from profilecov.inference.profile.findings import RIVAL_WITHIN, Rival, interval_notes, pressures
+from profilecov.inference.profile.minima import KnownMinima, Points
+from profilecov.inference.profile.walk import Walk, extended, rough_scales
+from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, piece_around
 
 _MOST_MOVES = 4
 _MOST_MOVED = 2
@@ -49,67 +43,73 @@ class Profile(Tabular):
         As for `from_pyhf`. The source may also be an `iminuit.Minuit`, which is not changed.
     """
 
-    _survey: Survey | None
+    _walk: Walk | None
 
     def __init__(self, source: Any, pois: Patterns = None, **options: Any) -> None:
-        fittable = as_fittable(source, **options).measuring(pois)
-        self._begin(fittable.choose(pois), Branches(fittable, fittable.minimize()), pinned=False)
+        fittable = measuring(as_fittable(source, **options), pois)
+        self._begin(fittable.choose(pois), KnownMinima(fittable, fittable.minimize()), pinned=False)
         # The walk may meet rivals, or a lower minimum. Later it would change values already given.
-        self._survey = self._settled_survey()
+        self._walk = self._settled_walk()
 
     @classmethod
-    def of_fit(cls, fittable: Fittable, expansion: Expansion) -> "Profile":
-        """The profile that rises from a given fit, even if a lower minimum turns up."""
-        profile = cls.__new__(cls)
-        profile._begin(expansion.pois, Branches(fittable, expansion.minimum), pinned=True)
-        profile.expansion = expansion
+    def of_fit(cls, fittable: Fittable, pois: Patterns) -> "Profile":
+        """The profile that rises from the fit of `from_pyhf`, even if a lower minimum turns up."""
+        profile, fittable = cls.__new__(cls), measuring(fittable, pois)
+        indices, minimum = fittable.choose(pois), fittable.minimize()
+        profile._begin(indices, KnownMinima(fittable, minimum), pinned=True)
+        profile.expansion = fittable.expand(indices, minimum)
         return profile
 
     def at_lowest(self) -> "Profile":
         """This profile, or the one that rises from a lower minimum if it has met one."""
-        if (lower := self.branches.lower) is None:
+        if (lowest := self.known.at_lowest()) is self.known:
             return self
         profile = type(self).__new__(type(self))
-        profile._begin(self.pois, self.branches.moved_to(lower), pinned=False)
-        profile._survey = profile._settled_survey()
+        profile._begin(self.pois, lowest, pinned=False)
+        profile._walk = profile._settled_walk()
         return profile
 
-    def _begin(self, pois: Sequence[int], branches: Branches, *, pinned: bool) -> None:
+    def _begin(self, pois: Sequence[int], known: KnownMinima, *, pinned: bool) -> None:
         vars(self).clear()
-        self.pois, self.branches, self._pinned = list(pois), branches, pinned
-        self._survey = None
-        self._intervals: dict[float, list[Interval]] = {}
+        self.pois, self.known, self._pinned = list(pois), known, pinned
+        self._walk = None
+        self._ends: dict[float, list[list[End]]] = {}
 
-    def _settled_survey(self) -> Survey:
-        survey = Survey(self.branches, self.pois, self.scales)
+    def _settled_walk(self) -> Walk:
+        walk = Walk(self.known, self.pois, self.scales)
         for _ in range(_MOST_MOVES):
-            if self._pinned or (lower := self.branches.lower) is None:
+            if self._pinned or (lowest := self.known.at_lowest()) is self.known:
                 break
-            self._begin(self.pois, self.branches.moved_to(lower), pinned=False)
-            survey = Survey(self.branches, self.pois, self.scales)
-        return survey
+            self._begin(self.pois, lowest, pinned=False)
+            walk = Walk(self.known, self.pois, self.scales)
+        return walk
 
     @property
-    def survey(self) -> Survey:
+    def walk(self) -> Walk:
         """The walk along each parameter of interest, which intervals and contours start from."""
-        if self._survey is None:
-            self._survey = self._settled_survey()
-        return self._survey
+        if self._walk is None:
+            self._walk = self._settled_walk()
+        return self._walk
 
     @property
-    def surveyed(self) -> bool:
-        """Whether `survey` is at hand without further fits."""
-        return self._survey is not None
+    def has_walked(self) -> bool:
+        """Whether `walk` is at hand without further fits."""
+        return self._walk is not None
 
     @property
     def fittable(self) -> Fittable:
         """The likelihood."""
-        return self.branches.fittable
+        return self.known.fittable
+
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return has_asimov(self.fittable.data_ids)
 
     @property
     def minimum(self) -> Minimum:
         """The best fit of all parameters."""
-        return self.branches.best
+        return self.known.best
 
     @cached_property
     def expansion(self) -> Expansion:
@@ -121,10 +121,10 @@ class Profile(Tabular):
         """The parameters of interest."""
         return tuple(self.fittable.names[index] for index in self.pois)
 
-    @property
+    @cached_property
     def values(self) -> Array:
-        """Their best-fit values."""
-        return read_only(self.minimum.x[self.pois])
+        """Their best-fit values. One that the data drive ever further out is infinite."""
+        return read_only(self.fittable.reported(self.minimum.x[None])[0, self.pois])
 
     @property
     def best_fit(self) -> dict[str, float]:
@@ -141,12 +141,11 @@ class Profile(Tabular):
     def _covariance(self) -> Array:
         """Only a guide to the first steps, so a rough one will do where there is no Gaussian."""
         try:
-            rows = self.expansion.inverse.shared[self.pois]
-            matrix = rows @ rows.T
-            np.fill_diagonal(matrix, self.expansion.inverse.variances[self.pois])
+            inverse, pois = self.expansion.inverse, self.expansion.pois
         except FitError:
-            curvatures = np.abs(self.minimum.hessian.diagonal()[self.pois])
-            matrix = np.diag(1 / np.maximum(curvatures, (1 + np.abs(self.values)) ** -2.0))
+            return np.diag(rough_scales(self.known, self.pois) ** 2)
+        matrix = inverse.shared[pois] @ inverse.shared[pois].T
+        np.fill_diagonal(matrix, inverse.variances[pois])
         return matrix
 
     @property
@@ -176,11 +175,11 @@ class Profile(Tabular):
         """
         columns = np.arange(len(self)) if held is None else np.asarray(held)
         rows = np.asarray(values, dtype=float)
-        if self._survey and columns.shape[-1] == 1:
+        if self._walk and columns.shape[-1] == 1:
             each = np.broadcast_to(columns, rows.shape)[:, 0]
-            points = self._survey.evaluate(each, rows[:, 0], search=search)
+            points = self._walk.fit(each, rows[:, 0], search=search)
         else:
-            points = self.branches.evaluate(np.array(self.pois)[columns], rows, search=search)
+            points = self.known.evaluate(np.array(self.pois)[columns], rows, search=search)
         for row, problem in points.problems.items() if strict else ():
             place = ", ".join(f"{value:.6g}" for value in rows[row])
             with naming(self.fittable.label):
@@ -207,24 +206,48 @@ class Profile(Tabular):
         given = numbers(values, "The values")
         return self._rises(given.reshape(-1, 1), [self._column(name)]).reshape(given.shape)
 
-    def ends(self, sigmas: Sequence[float]) -> list[list[Interval]]:
-        """For each of `sigmas`, the interval of each parameter, with the fits at its ends."""
-        survey, wanted = self.survey, _checked(sigmas).tolist()
-        if new := sorted(set(wanted) - self._intervals.keys()):
-            found = find_intervals(survey, [sigma**2 for sigma in new])
-            self._intervals.update(zip(new, map(list, zip(*found, strict=True)), strict=True))
-        return [self._intervals[sigma] for sigma in wanted]
+    def ends(self, sigmas: Sequence[float]) -> list[list[list[End]]]:
+        """For each of `sigmas` and each parameter, the ends of its interval with the fits there."""
+        walk, wanted = self.walk, _checked(sigmas).tolist()
+        if new := sorted(set(wanted) - self._ends.keys()):
+            found = find_ends(walk.curves, [[sigma**2 for sigma in new]] * len(self), walk.fit)
+            self._ends.update(zip(new, map(list, zip(*found, strict=True)), strict=True))
+        return [self._ends[sigma] for sigma in wanted]
+
+    def between(self, column: int, ends: Sequence[End]) -> tuple[Interval, ...]:
+        """The stretches between the ends of one parameter, with the bounds that set them."""
+        index, bounds = self.pois[column], []
+        for end in ends:
+            name = self.fittable.names[index] if end.is_cut else None
+            if end.gradient is not None and np.isfinite(end.value) and not end.is_cut:
+                felt = pressures(self.minimum, index, end.sample.x[0], end.gradient, changed=True)
+                name = self.fittable.names[felt.argmax()] if felt.any() else None
+            bounds.append(name)
+        return intervals_between(ends, bounds)
+
+    def _pieces(self, column: int, ends: Sequence[End]) -> tuple[Interval, ...]:
+        if failed := [end.sample.values[0] for end in ends if np.isnan(end.value)]:
+            with naming(self.fittable.label):
+                raise FitError(
+                    f"An end of the interval of '{self.names[column]}' cannot be found, since the "
+                    f"fits beyond {failed[0]:.6g} fail. Bound it to where the likelihood is defined."
+                )
+        return self.between(column, ends)
 
     def intervals(
         self, sigmas: Sequence[float] = (SIGMA_68, SIGMA_95)
-    ) -> dict[str, list[tuple[Piece, ...]]]:
+    ) -> dict[str, list[tuple[Interval, ...]]]:
         """For each parameter, its `pieces` at each of `sigmas`: by default at 68% and 95%."""
-        found = zip(self.names, zip(*self.ends(sigmas), strict=True), strict=True)
-        return {name: [interval.pieces for interval in column] for name, column in found}
+        found = self.ends(sigmas)
+        return {
+            name: [self._pieces(column, level[column]) for level in found]
+            for column, name in enumerate(self.names)
+        }
 
-    def pieces(self, name: str, sigma: float = 1) -> tuple[Piece, ...]:
+    def pieces(self, name: str, sigma: float = 1) -> tuple[Interval, ...]:
         """Every stretch of one parameter in which the rise is below sigma², in rising order."""
-        return self.ends([sigma])[0][self._column(name)].pieces
+        column = self._column(name)
+        return self._pieces(column, self.ends([sigma])[0][column])
 
     def interval(self, name: str, sigma: float = 1) -> tuple[float, float]:
         """Where the rise reaches sigma² on either side of the best fit, or the bound before it.
@@ -238,13 +261,15 @@ class Profile(Tabular):
         self, name: str, low: float | None = None, high: float | None = None
     ) -> tuple[Array, Array]:
         """Values and interpolated rises for a plot, by default out to a rise of 6.25."""
-        column, pieces = self._column(name), self.pieces(name, 2.5)
-        samples = self.survey.samples
+        column, pieces, walk = self._column(name), self.pieces(name, 2.5), self.walk
         ends = np.array([pieces[0].lower, pieces[-1].upper])
-        ends = np.where(np.isfinite(ends), ends, samples[column].values[[0, -1]])
+        # Without an end, it goes well past the last value at which anything happens.
+        values, rises = walk.curves[column].finite.values, walk.curves[column].finite.rises
+        moving = values[np.abs(rises - np.where(values < 0, rises[0], rises[-1])) > 0.1]
+        ends = np.where(np.isfinite(ends), ends, (moving if len(moving) else values)[[0, -1]] * 2)
         low, high = ends[0] if low is None else low, ends[1] if high is None else high
         wanted = [np.linspace(low, high, 41 * (other == column)) for other in range(len(self))]
-        return self.survey.extended(samples, wanted)[column].curve(low, high)
+        return extended(walk.curves, wanted, walk.fit)[column].evenly(low, high)
 
     def contour(self, first: str, second: str, sigma: Any = 1) -> Any:
         """The closed outline on which the rise is sigma², as rows (first, second).
@@ -256,30 +281,38 @@ class Profile(Tabular):
         pair = [self._column(first), self._column(second)]
         if pair[0] == pair[1]:
             raise InputError(f"A contour needs two different parameters, not '{first}' twice.")
-        sigmas, survey = _checked(np.atleast_1d(sigma)), self.survey
+        sigmas, walk = _checked(np.atleast_1d(sigma)), self.walk
+        if np.isinf(self.values[pair]).any():
+            raise FitError(
+                "The best fit lies at infinity, so the contour has no outline. Bound the parameter."
+            )
         root = np.linalg.cholesky(self._covariance[np.ix_(pair, pair)])
-        plane = Plane(survey.branches, survey.pois[pair], root)
+        plane = Plane(walk.known, walk.pois[pair], root)
         outlines = [plane.contour(each**2) for each in sigmas]
         return outlines if np.ndim(sigma) else outlines[0]
 
     @property
     def rivals(self) -> tuple[Rival, ...]:
         """The other minima within 4 in −2 ln L, lowest first."""
-        branches = self.survey.branches
-        found = map(self._described, branches.rivals)
+        known = self.walk.known
+        rises = np.where(known.are_lower(known.rises), known.rises, known.rises.clip(0))
+        found = map(self._described, known.rivals.x, rises.tolist())
         return tuple(rival for rival in found if rival.rise < RIVAL_WITHIN)
 
-    def _described(self, rival: Minimum) -> Rival:
-        best, names = self.minimum, self.fittable.names
-        moves = np.abs(rival.x - best.x) * np.sqrt(np.abs(best.hessian.diagonal()))
+    def _described(self, x: Array, rise: float) -> Rival:
+        best, names, shown = self.minimum, self.fittable.names, self.fittable.reported(x[None])[0]
+        moves = np.abs(x - best.x) * np.sqrt(np.abs(best.hessian.diagonal()))
         most = [i for i in np.argsort(-moves)[:_MOST_MOVED] if moves[i] > 0.2 * moves.max()]
-        values, moved = ({names[i]: float(rival.x[i]) for i in some} for some in (self.pois, most))
-        return Rival(self.branches.rise(rival), values, moved)
+        values, moved = ({names[i]: float(shown[i]) for i in some} for some in (self.pois, most))
+        return Rival(rise, values, moved)
 
     def to_dict(self) -> dict[str, Any]:
         """The best fit, the intervals and the rival minima, for JSON."""
         found = self.intervals()
-        by_level = [{n: list(map(asdict, both[i])) for n, both in found.items()} for i in (0, 1)]
+        by_level = [
+            {name: [piece._asdict() for piece in both[level]] for name, both in found.items()}
+            for level in (0, 1)
+        ]
         return {
             "names": self.names,
             "best_fit": self.values,
@@ -293,7 +326,7 @@ class Profile(Tabular):
         """A row for each piece of each interval, for CSV."""
         headings = ("name", "best_fit", "level", "lower", "upper", "lower_bound", "upper_bound")
         return [headings] + [
-            (name, self.best_fit[name], level, *asdict(piece).values())
+            (name, self.best_fit[name], level, *piece)
             for name, both in self.intervals().items()
             for level, pieces in zip((68, 95), both, strict=True)
             for piece in pieces
@@ -302,8 +335,9 @@ class Profile(Tabular):
     def tables(self) -> list[Table]:
         found = self.intervals()
         rows = [
-            (name, rounded(value, error), *(pieces_text([p] if p else [], error) for p in pair))
-            for name, value, error in zip(self.names, self.values, self.scales, strict=True)
+            (name, rounded(value, error), *(piece.text(error) if piece else "" for piece in pair))
+            for name, value, scale in zip(self.names, self.values, self.scales, strict=True)
+            for error in [_precision(found[name][1], scale)]
             for pair in zip_longest(*found[name])
         ]
         every = [piece for both in found.values() for pieces in both for piece in pieces]
@@ -321,6 +355,13 @@ def as_profile(source: Any, pois: Patterns = None, **options: Any) -> Profile:
     if pois is None and not options:
         return source
     return Profile(source.fittable, source.names if pois is None else pois, **options)
+
+
+def _precision(pieces: Sequence[Interval], scale: float) -> float:
+    """The size to round to: one σ, unless the profile is far steeper than at the best fit."""
+    sizes = np.abs([(piece.upper - piece.lower, piece.lower, piece.upper) for piece in pieces])
+    widest = np.where(np.isinf(sizes[:, 0]), sizes[:, 1:].min(axis=1), sizes[:, 0]).max()
+    return min(scale, widest) or scale
 
 
 def _checked(sigmas: ArrayLike) -> Array:

@@ -1,34 +1,19 @@
-"""What a profile finds, as plain records, and how they are worded."""
+"""What a profile finds besides its intervals: other minima, and bounds that hold a fit back."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from profilecov.display import rounded
-from profilecov.errors import listing
+import numpy as np
 
-# Where the rise is the square of these, one quantity has its 68.3% and its 95% interval.
-SIGMA_68, SIGMA_95 = 1.0, 1.959963984540054
+from profilecov.errors import listing
+from profilecov.fitting.minimum import Minimum
+from profilecov.gaussian.arrays import Array
+from profilecov.intervals import Interval
+
 RIVAL_WITHIN = 4.0
 _MOST_NAMED = 3
-
-
-@dataclass(frozen=True)
-class Piece:
-    """An unbroken stretch of an interval.
-
-    Attributes
-    ----------
-    lower, upper
-        Its ends. An end is infinite if the profile never rises far enough, and NaN if a fit failed.
-    lower_bound, upper_bound
-        The parameter whose bound sets that end, or None. It is the quantity itself where its own
-        bound cuts the interval, and another one where that is pressed against its bound there.
-    """
-
-    lower: float
-    upper: float
-    lower_bound: str | None = None
-    upper_bound: str | None = None
+# In σ, the least pull on a bound that counts. Without it a result would change by as little.
+_FELT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +39,19 @@ class Rival:
         return place_text({**first, **self.moved})
 
 
-def piece_around(pieces: Sequence[Piece], value: float) -> Piece:
-    """The piece that holds the best fit."""
-    return next(piece for piece in pieces if not piece.upper < value)
+def pressures(
+    best: Minimum, held: int, x: Array, gradient: Array, *, changed: bool = False
+) -> Array:
+    """How hard, in σ, each parameter presses on a bound in a fit that holds one other.
+
+    With `changed`, only what it presses harder or less hard than at the best fit counts.
+    """
+    settings, sharpness = best.settings, np.sqrt(np.abs(best.hessian.diagonal())).clip(1e-150)
+    gaps = np.where(gradient > 0, x - settings.lower, settings.upper - x)
+    pressing = ~settings.fixed & (gaps < 1e-6 * np.minimum(1 / sharpness, best.sizes))
+    pressing[held] = False
+    pulls = np.minimum(np.abs(gradient - changed * best.gradient), np.abs(gradient)) / sharpness
+    return np.where(pressing & (pulls > _FELT), pulls, 0.0)
 
 
 def place_text(values: Mapping[str, float]) -> str:
@@ -64,19 +59,10 @@ def place_text(values: Mapping[str, float]) -> str:
     return ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
 
 
-def pieces_text(pieces: Iterable[Piece], error: float) -> str:
-    """An interval in words, with a star on each end that a bound sets."""
-    return " and ".join(
-        f"{rounded(piece.lower, error)}{'*' * bool(piece.lower_bound)} to "
-        f"{rounded(piece.upper, error)}{'*' * bool(piece.upper_bound)}"
-        for piece in pieces
-    )
-
-
-def interval_notes(pieces: Iterable[Piece], rivals: Sequence[Rival]) -> list[str]:
+def interval_notes(pieces: Iterable[Interval], rivals: Sequence[Rival]) -> list[str]:
     """What the stars mean, and which other minima there are."""
     bounds = dict.fromkeys(
-        name for piece in pieces for name in (piece.lower_bound, piece.upper_bound) if name
+        str(name) for piece in pieces for name in (piece.lower_bound, piece.upper_bound) if name
     )
     notes = [f"* This end is set by a bound of {listing(bounds)}."] if bounds else []
     for rival in rivals:

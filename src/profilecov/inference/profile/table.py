@@ -20,6 +20,11 @@ class ProfileTable(Tabular):
     scans: Mapping[str, Array]
     contours: Mapping[tuple[str, str, float], Array]
 
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return self.profile.asimov
+
     def to_dict(self) -> dict[str, Any]:
         """The intervals, the scans and the contours, for JSON."""
         return {

@@ -1,5 +1,6 @@
 """Growing a surrogate until it agrees with fresh points of the exact profile."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -44,10 +45,8 @@ def surrogate(source: Any, pois: Any = None, **options: Any) -> Surrogate:
     with naming(profile.fittable.label):
         for _ in range(_MOST_RESTARTS):
             profile = profile.at_lowest()
-            try:
+            with suppress(LowerMinimumError):
                 return _surrogate_of(profile)
-            except LowerMinimumError as lower:
-                profile.branches.descend_from(lower.args)
         raise FitError(
             "The profile keeps falling below the best fit, so there is no minimum to build a "
             "surrogate around. Look at it with Profile.scan, and bound or fix what runs away."
@@ -55,9 +54,7 @@ def surrogate(source: Any, pois: Any = None, **options: Any) -> Surrogate:
 
 
 def _surrogate_of(profile: Profile) -> Surrogate:
-    rivals = np.reshape(
-        [rival.x[profile.pois] for rival in profile.branches.rivals], (-1, len(profile))
-    )
+    rivals = profile.known.rivals.x[:, profile.pois]
     joint = profile.expansion.joint()
     straightening, fresh = _grown(profile, joint.profiled)
     errors, at_rivals = fresh.errors_of(straightening), np.zeros(0)

@@ -7,15 +7,14 @@ import numpy as np
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.inference.profile import Profile
+from profilecov.inference.profile.minima import Points
 
 # The accuracy is stated for rises up to REACH².
 REACH = 3.0
-# A rise further below zero than this is a lower minimum, not rounding.
-_LOWER_MINIMUM = -1e-2
 
 
 class LowerMinimumError(Exception):
-    """The profile fell below its best fit. The argument is every parameter at that point."""
+    """The profile fell below its best fit. Its known minima now include a lower one."""
 
 
 class Samples(NamedTuple):
@@ -39,10 +38,21 @@ class Samples(NamedTuple):
         return np.abs(mapped - exact)[np.minimum(mapped, exact) <= REACH]
 
 
-def measure(profile: Profile, values: Array, held: Array | None = None) -> Samples:
+def above_best_fit(profile: Profile, values: Array, held: Array | None = None) -> Points:
     """The profile with the B at positions `held` (by default all) set to rows of `values`."""
-    found = profile.evaluate(values, held)
-    points = found.x[:, profile.pois] if held is not None else values
-    if (found.rises < _LOWER_MINIMUM).any():
-        raise LowerMinimumError(found.x[np.nanargmin(found.rises)])
-    return Samples(points, np.maximum(found.rises, 0.0), 2 * found.gradient[:, profile.pois])
+    found, known = profile.evaluate(values, held), profile.known
+    known.learn_from(found)
+    if known.are_lower(known.rises).any():
+        raise LowerMinimumError
+    return found
+
+
+def as_samples(profile: Profile, found: Points) -> Samples:
+    """These points of the profile, with the B wherever the fits left them."""
+    points, gradients = found.x[:, profile.pois], 2 * found.gradient[:, profile.pois]
+    return Samples(points, np.maximum(found.rises, 0.0), gradients)
+
+
+def measure(profile: Profile, values: Array) -> Samples:
+    """The profile at rows of all B."""
+    return as_samples(profile, above_best_fit(profile, values))._replace(points=values)

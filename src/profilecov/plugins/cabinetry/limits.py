@@ -1,5 +1,6 @@
 """cabinetry's limit and significance."""
 
+import logging
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -63,8 +64,7 @@ def limit(
     log.info("upper limit on %s at %g%% CL: %.4f", poi, 100 * confidence_level, found.observed)
     for band, value in zip(BAND_NAMES, found.expected, strict=True):
         log.info("expected, %s: %.4f", band, value)
-    for note in found.notes:
-        log.info("%s", note)
+    _log_notes(found)
     curve = found.curve
     arrays = map(np.array, (found.expected, curve.observed, curve.expected, curve.values))
     return cabinetry.LimitResults(float(found.observed), *arrays, confidence_level)
@@ -93,9 +93,14 @@ def significance(
     found = limits.significance(fittable, poi=poi)
     figures = found.p_value, found.observed, found.expected_p_value, found.expected
     log.info("observed p = %.4g, significance %.3f; expected p = %.4g, %.3f", *figures)
-    for note in found.notes:
-        log.info("%s", note)
+    _log_notes(found)
     return cabinetry.SignificanceResults(*figures)
+
+
+def _log_notes(found: limits.UpperLimit | limits.Significance) -> None:
+    if log.isEnabledFor(logging.INFO):  # The notes take further fits.
+        for note in found.notes:
+            log.info("%s", note)
 
 
 def _signal_strength(model: Any, poi_name: str | None, fittable: Fittable) -> str:

@@ -21,6 +21,7 @@ from profilecov.report.plots.style import (
     line_width,
     marker_size,
     padded,
+    titled,
 )
 
 if TYPE_CHECKING:
@@ -39,9 +40,10 @@ def draw_cls(
     _draw_bands(ax, curve.values, curve.observed, curve.expected, curve.errors)
     name = f"CLs = {limit.level:g}"
     ax.axhline(limit.level, color=_RED, linewidth=line_width(0.8), label=name)
-    if np.isfinite(limit.observed):
-        name = f"limit: {limit.observed:.3g}"
-        ax.plot(limit.observed, limit.level, "o", color=_RED, label=name)
+    sides = [side for each in limit.allowed for side in zip(each[:2], each[2:], strict=True)]
+    if ends := [end for end, is_cut in sides if end and np.isfinite(end) and not is_cut]:
+        name = f"limit: {ends[0]:.3g}" if len(ends) == 1 else "ends of the allowed ranges"
+        ax.plot(ends, [limit.level] * len(ends), "o", color=_RED, label=name)
     ax.set(xlim=padded(curve.values, 0), ylim=(0, 1.02), ylabel="CLs")
     ax.set_yticks(np.linspace(0, 1, 6))
     label.name_axis(ax.xaxis)
@@ -60,6 +62,7 @@ def _draw_bands(ax: Axes, along: Array, observed: Array, expected: Array, errors
         ax.fill_between(along, low, high, color=shade, linewidth=0, zorder=1 / sigma, label=name)
 
 
+@titled
 def exclusion(
     table: LimitTable,
     *,

@@ -12,7 +12,7 @@ from profilecov.errors import InputError, import_extra
 from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.report.plots.labels import Label, Labels, labelled, name_ticks
-from profilecov.report.plots.style import GREY, axes_for, em, inches_of, name_inches
+from profilecov.report.plots.style import GREY, axes_for, em, inches_of, name_inches, titled
 from profilecov.stability.arguments import Subject, covariance_of
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _LABEL_EMS, _NUMBER_EMS, _COLOUR_BAR_EMS = 1.15, 2.7, 3.6
 
 
+@titled
 def correlation(cov: Subject, *, labels: Labels = None, ax: Axes | None = None) -> Axes:
     """The correlation matrix. Of a `JointCovariance` it is the profiled one; or pass `.full`."""
     covariance = covariance_of(cov)
@@ -32,6 +33,7 @@ def correlation(cov: Subject, *, labels: Labels = None, ax: Axes | None = None) 
     return ax
 
 
+@titled
 def ratio(cov: Covariance, *, labels: Labels = None, ax: Axes | None = None) -> Axes:
     """Each entry of a regularised covariance over the original's; grey where that is zero."""
     report = covariance_of(cov).regularization

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from profilecov.gaussian.arrays import Array
-from profilecov.inference.profile.findings import SIGMA_68, SIGMA_95, Piece
+from profilecov.intervals import SIGMA_68, SIGMA_95, Interval
 from profilecov.report.plots.labels import Labels, labelled
 from profilecov.report.plots.style import (
     GREY,
@@ -46,7 +46,7 @@ class Curves:
     name: str
     values: Array
     exact: Array
-    pieces: Sequence[Sequence[Piece]]
+    pieces: Sequence[Sequence[Interval]]
     parabola: Array | None = None
     surrogate: Array | None = None
     confirmed: Array | None = None

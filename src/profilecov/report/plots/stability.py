@@ -21,6 +21,7 @@ from profilecov.report.plots.style import (
     line_width,
     marker_size,
     padded,
+    titled,
 )
 from profilecov.stability.arguments import Subject, covariance_of, scales_of
 from profilecov.stability.thresholds import ThresholdScan
@@ -33,6 +34,7 @@ _MOST_TICKS = 8
 _HIGHEST = 100.0
 
 
+@titled
 def spectrum(cov: Subject, threshold: float | None = None, *, ax: Axes | None = None) -> Axes:
     """The singular values √λ, for the eigenvalues λ of the correlation matrix, and 1/threshold.
 
@@ -105,6 +107,7 @@ def _plain_decades(ax: Axes) -> None:
         ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
+@titled
 def threshold_scan(scan: ThresholdScan, *, ax: Axes | None = None) -> Axes:
     """The largest changes at each threshold; on a twin of `ax`, χ²/N if there is a prediction."""
     if not isinstance(scan, ThresholdScan):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
+from profilecov.display import headed, is_asimov
 from profilecov.errors import InputError, import_extra
 from profilecov.report.plots.labels import Label
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 GREY = "#777777"
 DASHES = ("-", "--", "-.", ":")
+_Arguments = ParamSpec("_Arguments")
 
 
 def setting(key: str) -> Any:
@@ -76,6 +79,19 @@ def axes_for(ax: Axes | None, inches: tuple[float, float] | None = None) -> Axes
     if not isinstance(ax, import_extra("matplotlib.axes", "plot").Axes):
         raise InputError(f"ax must be one matplotlib Axes, or None, not {type(ax).__name__}.")
     return ax
+
+
+def titled(plot: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
+    """A plot whose title says so if the result that it draws is from Asimov data."""
+
+    @wraps(plot)
+    def draw(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Axes:
+        ax = plot(*arguments, **options)
+        if results := list(filter(is_asimov, (*arguments, *options.values()))):
+            ax.title.set_text(headed(ax.get_title(), results[0]))
+        return ax
+
+    return draw
 
 
 def padded(values: Any, margin: float = 0.05) -> tuple[float, float]:

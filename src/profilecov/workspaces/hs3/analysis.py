@@ -3,7 +3,7 @@
 from typing import Any
 
 from profilecov.errors import InputError, naming
-from profilecov.histfactory.description import Description
+from profilecov.histfactory.description import Asimov, Description
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.workspaces.hs3.channels import ChannelReader
 from profilecov.workspaces.hs3.constraints import Constraints
@@ -57,4 +57,5 @@ def describe_hs3(content: Any, measurement: str | None) -> Description:
         functions=[Formulas(formulas)] if formulas else [],
         function_constraints={name: term for name, term in terms.items() if name in formulas},
         multivariate=constraints.multivariate,
+        asimov=Asimov() if document.is_asimov(analysis) else None,
     )

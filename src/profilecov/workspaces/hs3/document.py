@@ -64,16 +64,19 @@ class Document:
             raise InputError(f"No analysis is named '{name}'. {suggestion(name, analyses)}")
         return analyses[name]
 
+    def is_asimov(self, analysis: Json) -> bool:
+        """Whether an analysis is on Asimov data, which only its names can tell."""
+        return self._mentions(analysis, "asimov")
+
+    def _mentions(self, analysis: Json, pattern: str) -> bool:
+        data = self.get("likelihood", analysis["likelihood"])["data"]
+        names = (analysis["name"], analysis["likelihood"], *data)
+        return any(re.search(pattern, name, re.IGNORECASE) for name in names)
+
     def _observed(self, analyses: list[Json]) -> Json:
-        def data_names(analysis: Json) -> list[str]:
-            return self.get("likelihood", analysis["likelihood"])["data"]
-
-        def mentions(analysis: Json, pattern: str) -> bool:
-            names = (analysis["name"], analysis["likelihood"], *data_names(analysis))
-            return any(re.search(pattern, name, re.IGNORECASE) for name in names)
-
-        real = [analysis for analysis in analyses if not mentions(analysis, "asimov")]
-        observed = [a for a in real if mentions(a, "obs_?data|data_?obs|observed|combdata")] or real
+        real = [analysis for analysis in analyses if not self.is_asimov(analysis)]
+        pattern = "obs_?data|data_?obs|observed|combdata"
+        observed = [analysis for analysis in real if self._mentions(analysis, pattern)] or real
         if len({analysis["likelihood"] for analysis in observed}) == 1:
             return observed[0]
         problem = "More than one analysis may be" if observed else "No analysis is"

@@ -4,21 +4,31 @@ from collections.abc import Callable
 
 import numpy as np
 
-from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 
 # Given some of the lines and a position on each, the rises there and their slopes along the lines.
 Probe = Callable[[Array, Array], tuple[Array, Array]]
 
-_MOST_STEPS = 60
+# Enough to halve a bracket until nothing of it is left.
+_MOST_STEPS = 100
 # A last Newton step is added to this, which leaves an error of about its square.
-_CLOSE = 5e-4
+_CLOSE = 1e-3
+# A rise that passes the level within this share of the distance jumps there.
 _NARROW = 1e-6
+# In σ. A profile that is still low this far out has levelled off.
 FARTHEST = 1e4
 
 
 def find_crossings(
-    probe: Probe, levels: Array, starts: Array, inside: Array, outside: Array, rooms: Array
+    probe: Probe,
+    levels: Array,
+    starts: Array,
+    inside: Array,
+    outside: Array,
+    rooms: Array,
+    *,
+    zeros: Array | None = None,
+    farthest: float = FARTHEST,
 ) -> tuple[Array, Array]:
     """Newton's method on the root of the rise, which is nearly straight, kept within brackets.
 
@@ -33,6 +43,10 @@ def find_crossings(
         negative `inside` is only a limit to the search.
     rooms
         Where each line meets a bound.
+    zeros
+        Where the quantity itself is zero. Near there it can matter on a much finer scale.
+    farthest
+        How far to follow a line that has no bound.
 
     Returns
     -------
@@ -55,12 +69,12 @@ def find_crossings(
         sure_inside[rows[below]] = True
         sure_outside[rows[~below]] = ~np.isnan(rises[~below])
         low, high = inside[rows], outside[rows]
-        with numerics():
+        with np.errstate(all="ignore"):
             roots = np.sqrt(rises.clip(0))
             miss = np.sqrt(level) - roots
             # Beside a bound that the fit presses against, it is the rise itself that is straight.
             by_root, by_rise = here + 2 * roots * miss / slopes, here + (level - rises) / slopes
-        ceiling = np.minimum(high, 4 * np.abs(here) + 1)
+        ceiling = np.minimum(high, np.maximum(4 * np.abs(here) + 1, np.abs(here) ** 1.5))
         following = np.where(np.isfinite(high), (low + high) / 2, ceiling)
         # Newton's steps can creep at a kink, so now and then the bracket is halved regardless.
         if step % 6 < 5:
@@ -70,9 +84,10 @@ def find_crossings(
         found = np.abs(miss) < _CLOSE * np.sqrt(level)
         polished = np.where(np.abs(by_root - here) < 1e-2, by_root.clip(low, high), here)
         stopped = below & (here >= room)
-        narrow = high - low < _NARROW * np.abs(low) + 1e-12
+        distance = np.abs(low) if zeros is None else np.minimum(low, np.abs(low - zeros[rows]))
+        narrow = high - low < _NARROW * distance + 1e-15 * (1 + np.abs(low))
         jump = narrow & sure_inside[rows] & sure_outside[rows]
-        endless = below & (here > FARTHEST) & np.isinf(room)
+        endless = below & (here > farthest) & np.isinf(room)
         positions[rows] = np.select(
             [stopped, found, jump, endless], [room, np.minimum(polished, room), low, np.inf], np.nan
         )

@@ -1,0 +1,151 @@
+"""What a user should know about the fits behind a test. Some of it takes further fits."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from profilecov.errors import FitError, listing
+from profilecov.gaussian.arrays import Array
+from profilecov.inference.limits.signal import SignalFits
+from profilecov.inference.profile.findings import pressures
+from profilecov.inference.profile.minima import KnownMinima
+
+# With fewer events the asymptotic formulas are off by 10% or more.
+_FEW_EVENTS = 5.0
+# In −2 ln L. A fitter that stops in a minimum this little higher gives a plausible wrong result.
+_CLOSE_BY = 1.0
+
+
+def on_signal(fits: SignalFits, largest: float = -math.inf) -> list[str]:
+    """What the data are, and how μ's own bounds bear on a result that reaches up to `largest`."""
+    given, index, name = fits.signal.likelihood.settings, fits.index, fits.name
+    notes, asimov = [], fits.likelihood.asimov
+    if asimov and asimov.values and name in asimov.values:
+        value = asimov.values[name]
+        signal = "no signal" if value == fits.signal.null else f"{name} = {value:g}"
+        notes.append(f"These are not the observed data, but those expected with {signal}.")
+    if fits.side < 0:
+        return notes
+    if fits.test_stat == "qtilde" and given.lower[index] < 0 == fits.best_fit:
+        notes += [
+            f"The data prefer a negative '{name}', which q̃ counts as zero. The test statistic "
+            "q lets it fall below zero."
+        ] * (len(fits.signal.sides) == 1)
+    if fits.test_stat == "q" and fits.best_fit == fits.settings.lower[index]:
+        notes.append(
+            f"'{name}' is best fitted on its lower bound, which q assumes it never reaches. "
+            "Widen the bound, or use the test statistic qtilde."
+        )
+    elif fits.test_stat == "q" and fits.best_fit < 0 and fits.best.edges:
+        notes.append(
+            f"'{name}' falls until a yield is zero, which q assumes it never does. Use the "
+            "test statistic qtilde."
+        )
+    elif fits.test_stat == "q" and fits.best_fit < given.lower[index]:
+        notes.append(f"The lower bound of '{name}', {given.lower[index]:g}, was lifted.")
+    if fits.best_fit == fits.settings.upper[index]:
+        notes.append(
+            f"'{name}' is best fitted as high as its formula goes, which lowers the result."
+        )
+    elif max(largest, fits.best_fit) > given.upper[index] and not fits.signal.null:
+        notes.append(f"The upper bound of '{name}', {given.upper[index]:g}, was lifted.")
+    return notes
+
+
+def on_few_events(fits: SignalFits, x: Array, value: float) -> list[str]:
+    """A note if the bins that are sensitive to a signal of `value` have little background."""
+    if not math.isfinite(value):
+        return []
+    points = [fits.with_signal(x, mu) for mu in (fits.null, value)]
+    if hasattr(fits.likelihood, "plain"):  # A defined quantity moves only with its parameters.
+        points = list(fits.hypotheses(fits.null, value)[0])
+    background, total = map(fits.model.yields, points)
+    weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + 1e-300)
+    if not weights @ background < _FEW_EVENTS * weights.sum():
+        return []
+    typical = weights @ background / weights.sum()
+    return [
+        f"The sensitive bins expect only about {typical:.2g} background events, so the "
+        "asymptotic formulas are rough. Check the result with toys."
+    ]
+
+
+def on_fits(fits: SignalFits, value: float, figure: Callable[[Any], str]) -> list[str]:
+    """Notes on the other bounds, and on the second minima, that the fits behind a test meet.
+
+    They are the best fit, and those without signal and at `value`, of the data and of the Asimov
+    data. `figure` words the result for another likelihood.
+    """
+    notes, index, settings = [], fits.index, fits.settings
+    values = [fits.null, value] if math.isfinite(value) and value != fits.null else [fits.null]
+    x, nll = fits.hypotheses(*values)
+    known = [("The best fit", fits.known)]
+    places = [f"The fit with {fits.name} = {v:.4g}" for v in values]
+    places[0] = "The fit without signal"
+    jobs = [(*job, fits.likelihood) for job in zip(places, values, x, strict=True)]
+    truth = len(values) - 1 if fits.test_stat == "q0" else 0
+    if len(values) > 1 and np.isfinite(nll[truth]):
+        expected = fits.likelihood.with_data(fits.model.asimov(x[truth])[0])
+        jobs.append(
+            (f"{places[1 - truth]} to the Asimov data", values[1 - truth], x[truth], expected)
+        )
+    for place, held, start, likelihood in jobs:
+        with suppress(FitError):
+            own = replace(likelihood, settings=settings.fixing([index], [held]))
+            minima = KnownMinima(own, own.minimize(settings.fixing([index], [held], start)))
+            minima.descend_from([settings.inits])  # Where other fitters start.
+            known.append((place, minima.at_lowest()))
+
+    lower, upper = settings.lower.copy(), settings.upper.copy()
+    for place, minima in known:
+        best = minima.best
+        pressing = pressures(best, index, best.x, best.gradient) > 0
+        lower[pressing & (best.gradient > 0)], upper[pressing & (best.gradient < 0)] = (
+            -np.inf,
+            np.inf,
+        )
+        rises = minima.rises[minima.rises > 2 * best.tolerance]
+        if len(rises) and rises[0] < _CLOSE_BY:
+            notes.append(
+                f"{place} has a second minimum, {rises[0]:.2g} higher in -2 ln L. A fitter that "
+                "stops there, as pyhf's can, gives another result."
+            )
+    lifted = fits.model.confined(replace(settings, lower=lower, upper=upper), index)
+    return _on_bounds(fits, lifted.lower, lifted.upper, figure) + notes
+
+
+def _on_bounds(
+    fits: SignalFits, lower: Array, upper: Array, figure: Callable[[Any], str]
+) -> list[str]:
+    given, own = fits.signal.likelihood, fits.settings
+    sides: Sequence[tuple[str, Array, Array]] = (
+        ("lower", own.lower, lower),
+        ("upper", own.upper, upper),
+    )
+    pressed = {
+        given.names[index]: f"its {side} bound of {bounds[index]:g}"
+        for side, bounds, lifted in sides
+        for index in np.flatnonzero(bounds != lifted)
+    }
+    if not pressed:
+        return []
+    (name, bound), *others = pressed.items()
+    what = f"{listing(pressed)} end on their bounds" if others else f"'{name}' ends on {bound}"
+    note = f"{what} in a fit behind this result."
+    settings = replace(
+        given.settings,
+        lower=np.where(lower != own.lower, lower, given.settings.lower),
+        upper=np.where(upper != own.upper, upper, given.settings.upper),
+    )
+    plain = getattr(given, "plain", given)
+    settings = replace(
+        settings, **{key: array[: len(plain.names)] for key, array in vars(settings).items()}
+    )
+    with suppress(FitError):
+        lifted = replace(plain.with_data(given.data), settings=settings)
+        note += f" Without {'those bounds' if others else 'that bound'}, {figure(lifted)}."
+    return [note]
