@@ -30,6 +30,7 @@ PUBLIC_NAMES = [
     "LimitTable",
     "NonGaussianWarning",
     "Optimizer",
+    "Interval",
     "Piece",
     "Presentation",
     "Profile",

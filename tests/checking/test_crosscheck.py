@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from iminuit import Minuit
 from models import built, case, factor, normsys, per_bin, pyhf_minuit, rich, sample, workspace
+from profilecov.inference.profile.branches import Branches
 
 import profilecov as pc
 from profilecov.checking import judge
 from profilecov.checking.migrad import Migrad
 from profilecov.histfactory.nll import NllPoint as Point
 from profilecov.inference.adapters import as_compiled
-from profilecov.inference.profile.branches import Branches
 
 
 @pytest.mark.parametrize("engine", ["compiled", "pyhf"])

@@ -129,7 +129,10 @@ def _descend(
     """Where each fit ended, its value and gradient, whether it converged, and the work done."""
     # Symmetry can put a start on a saddle, which no gradient would leave. A nudge ends that.
     x = settings.clip(settings.inits)
-    x = settings.clip(x + guess.nudge * ((settings.lower < x) & (x < settings.upper)))
+    nudge = np.minimum(
+        guess.nudge, 1e-3 * np.maximum(np.abs(x), objective.sizes(0 * objective.units)[:, None])
+    )
+    x = settings.clip(x + nudge * ((settings.lower < x) & (x < settings.upper)))
     points = objective.at_many(x)
     values, gradients = points.values, points.gradients
     scales = guess.scales(points)

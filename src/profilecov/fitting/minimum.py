@@ -1,7 +1,7 @@
 """Where minimisers end: one minimum with its curvature, or many without."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,14 @@ class Minima:
             else {}
         )
         return Minima(self.x[chosen], self.nll[chosen], self.gradient[chosen], problems)
+
+    def lowered(self, others: "Minima", owners: Array) -> "Minima":
+        """Each row, or the lowest of the `others` that it owns if that is lower."""
+        both, rows = Minima.joined([self, others]), np.arange(len(self))
+        owners = np.append(rows, owners)
+        order = np.lexsort((both.nll, owners))
+        lowest = both.rows(order[np.searchsorted(owners[order], rows)])
+        return replace(lowest, evaluations=both.evaluations)
 
     @classmethod
     def joined(cls, parts: Sequence["Minima"]) -> "Minima":

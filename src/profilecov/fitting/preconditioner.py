@@ -125,10 +125,14 @@ class Preconditioner:
         """For each column, whether two points differ by little beside the model's own scales."""
         return np.maximum.reduce((x - other) ** 2 * self._metric[:, None]) < _CLOSE**2
 
+    @cached_property
+    def _own_curvatures(self) -> Array | None:
+        return self.near.point and self.near.point.own_curvatures()
+
     def scales(self, points: Points) -> Array:
         """The s for which diag(s) C diag(s) suits the fits at `points` better than C does."""
-        own, point = points.own_curvatures(), self.near.point
-        if own is None or point is None or (there := point.own_curvatures()) is None:
+        own = points.own_curvatures()
+        if own is None or (there := self._own_curvatures) is None:
             return np.ones((1, len(points.values)))
         diagonal = self._diagonal[:, None]
         return np.sqrt(diagonal / np.maximum(diagonal - there + own, 1e-2 * diagonal))

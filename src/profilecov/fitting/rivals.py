@@ -6,18 +6,24 @@ import numpy as np
 
 from profilecov.fitting.batch import nearest_minima
 from profilecov.fitting.hessian import rank_within
+from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.objective import ALWAYS, Moves, Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 
 _MOST_STARTS = 10
+# With up to this many parameters, more fits in a call add little to its time, and so a search
+# can be wider.
+SMALL = 30
 # A parameter is hardly determined if its whole range is fewer errors than this.
 _LOOSE = 3.0
+# Parameters this strongly correlated share a valley, whose end is tried within so many errors.
+_VALLEY, _WITHIN_VALLEY = 0.8, 4.0
 # A move is hopeless where the objective rises by more than this many times its allowance.
 _HOPELESS = 6.0
 # A pinned parameter is let go if the objective has risen by less than this.
-_HOPEFUL = 0.3
+_HOPEFUL, _HOPEFUL_IF_SMALL = 0.3, 1.0
 # Batches of about this many numbers are long enough to vectorise, and still fit the cache.
 _BATCH_NUMBERS = 400_000
 
@@ -28,6 +34,16 @@ def batches(objective: Objective, count: int) -> list[Array]:
     return (
         np.array_split(np.arange(count), -(-count // size)) if count > size else [np.arange(count)]
     )
+
+
+def scattered_starts(near: Minimum, count: int) -> Array:
+    """Rows of starts all around that of a fit, as far as the model bends along each parameter."""
+    settings, rng = near.settings, np.random.default_rng(0)
+    steps = rng.normal(size=(count, len(near.x))) * near.sizes
+    # A start on a bound is hard to leave.
+    room = np.where(steps > 0, settings.upper, settings.lower) - settings.inits
+    is_shared = np.isin(np.arange(len(near.x)), near.hessian.layout.shared)
+    return settings.inits + is_shared * np.where(np.abs(steps) < np.abs(room), steps, room / 2)
 
 
 def rival_starts(
@@ -45,7 +61,7 @@ def rival_starts(
     not `ended` in a minimum gets only distant starts.
     """
     distant = objective.distant_starts(x, settings, guess.near, guess.free, every=not is_warm)
-    moves = _with_far_bounds(points.suspects(settings), objective, x, settings, guess)
+    moves = suspect_moves(objective, x, points, settings, guess)
     moves = moves if ended.all() else Moves(*(column[ended[moves.fits]] for column in moves))
     nearby = _after(moves, objective, x, points, settings, guess, is_warm)
     if not len(distant[1]):
@@ -90,7 +106,7 @@ def _after(
         trials = trials[np.lexsort((shares[trials], groups[trials]))]
         trials = trials[rank_within(groups[trials]) < np.broadcast_to(most, len(fits))[trials]]
 
-    starts = moved(trials)
+    starts, is_small = moved(trials), len(x) <= SMALL
     if len(settling := np.flatnonzero(pinned[trials])):
         chosen = trials[settling]
         own, moving = (
@@ -101,11 +117,12 @@ def _after(
         settled = nearest_minima(objective.of_fits(fits[chosen]), own, guess)
         starts[:, settling] = settled.x.T
         nll = points.values + objective.constant
-        hopeless = settling[~(settled.nll - nll[fits[chosen]] < _HOPEFUL)]
+        hopeful = _HOPEFUL_IF_SMALL if is_small else _HOPEFUL
+        hopeless = settling[~(settled.nll - nll[fits[chosen]] < hopeful)]
         starts, trials = np.delete(starts, hopeless, 1), np.delete(trials, hopeless)
 
     # Where minima abound, the model's own start and the priors' centres may lead to yet others.
-    crowded = np.unique(fits[trials[allowances[trials] < ALWAYS]])
+    crowded = np.unique(fits[trials[(allowances[trials] < ALWAYS) | pinned[trials] & is_small]])
     own, here = settings.of_fits(crowded), x.take(crowded, 1)
     cold = np.broadcast_to(own.inits, here.shape)
     further = [objective.of_fits(crowded).centred(cold), cold][: 1 + is_warm]
@@ -113,18 +130,26 @@ def _after(
     return np.hstack([starts, *further]), np.concatenate([fits[trials], *[crowded] * len(further)])
 
 
-def _with_far_bounds(
-    moves: Moves, objective: Objective, x: Array, settings: Settings, guess: Preconditioner
+def suspect_moves(
+    objective: Objective, x: Array, points: Points, settings: Settings, guess: Preconditioner
 ) -> Moves:
-    """`moves`, and for each parameter that the data hardly determine, one to its farther bound."""
-    lower, upper = settings.lower[:, 0], settings.upper[:, 0]
-    loose = np.flatnonzero(np.isinf(objective.widths) & guess.free & (upper - lower < np.inf))
-    loose = loose[(upper - lower)[loose] ** 2 < _LOOSE**2 * guess.variances(loose)]
-    rows, fits = np.nonzero(~np.broadcast_to(settings.fixed, x.shape)[loose])
-    if not len(fits):
+    """The moves that the objective suspects, and those to bounds that the data hardly rule out."""
+    moves, lower, upper = points.suspects(settings), settings.lower[:, 0], settings.upper[:, 0]
+    bounded = np.flatnonzero(np.isinf(objective.widths) & guess.free & (lower > -np.inf))
+    if not len(bounded):
         return moves
-    down, up = ((bound[:, None] - x)[loose[rows], fits] for bound in (lower, upper))
-    far = Moves(
-        loose[rows], fits, np.where(up > -down, up, down), np.full(len(fits), ALWAYS), fits < 0
+    covariance = guess.columns(bounded)[bounded]
+    errors = np.sqrt(covariance.diagonal())
+    is_loose = (upper - lower)[bounded] < _LOOSE * errors
+    # Two factors that can stand in for each other may have a minimum at either end of their valley.
+    in_valley = (covariance < -_VALLEY * np.outer(errors, errors)).any(axis=1) & (len(x) <= SMALL)
+    if not np.count_nonzero(is_loose | in_valley):
+        return moves
+    down, up = ((bound[:, None] - x)[bounded] for bound in (lower, upper))
+    is_near = in_valley[:, None] & (down < 0) & (-down < _WITHIN_VALLEY * errors[:, None])
+    rows, fits = np.nonzero((is_loose[:, None] | is_near) & ~settings.fixed[bounded])
+    distances = np.where(is_loose[:, None] & (up > -down), up, down)[rows, fits]
+    pinned = ~is_loose[rows]
+    return Moves.joined(
+        [moves, Moves(bounded[rows], fits, distances, np.full(len(fits), ALWAYS), pinned)]
     )
-    return Moves.joined([moves, far])

@@ -11,7 +11,7 @@ from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
 from profilecov.fitting.nearest import nearest_minimum
 from profilecov.fitting.objective import Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
-from profilecov.fitting.rivals import batches, rival_starts
+from profilecov.fitting.rivals import batches, rival_starts, suspect_moves
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
@@ -105,6 +105,17 @@ def refit(
     return parts[0] if len(parts) == 1 else Minima.joined(parts)
 
 
+def are_suspect(objective: Objective, near: Minimum, x: Array, settings: Settings) -> Array:
+    """For each row of x, whether anything hints at a minimum other than the one that it is near."""
+    guess, found = Preconditioner.of(near, ~settings.fixed), np.zeros(len(x), dtype=bool)
+    with numerics():
+        for fits in batches(objective, len(x)):
+            own, here = objective.of_fits(fits), x[fits].T.copy()
+            moves = suspect_moves(own, here, own.at_many(here), settings.columns(), guess)
+            found[fits[moves.fits]] = True
+    return found
+
+
 def _following(
     near: Minimum, moves: Array, fixed: Array, always: Array, guess: Preconditioner
 ) -> Array:
@@ -125,10 +136,7 @@ def _retried(objective: Objective, minima: Minima, cold: Settings, guess: Precon
     """`minima`, with each failed fit done again from the model's own start."""
     failed = np.flatnonzero(np.isnan(minima.nll))
     again = nearest_minima(objective.of_fits(failed), cold.of_fits(failed), guess)
-    order = np.arange(len(minima))
-    order[failed] = len(minima) + np.arange(len(failed))
-    both = Minima.joined([minima, again])
-    return replace(both.rows(order), evaluations=both.evaluations)
+    return minima.lowered(again, failed)
 
 
 def _move_lower(

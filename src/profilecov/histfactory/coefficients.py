@@ -64,6 +64,20 @@ class Coefficients:
             x = np.where(x == 0, units[link.inputs], x)
         return cls(units, reaches, searched, sensitivities)
 
+    def curvatures(self, link: Link, quantities: Array, weights: Array) -> Array:
+        """Roughly Σ w (∂y/∂c)² over the formulas y, by searched coefficient and point."""
+        x, count = quantities[link.inputs], len(self.searched)
+        # Outwards, and far enough that a root at zero gives a slope that a step can use.
+        steps = 0.03 * (
+            quantities[self.searched]
+            + np.copysign(self.units[self.searched, None], quantities[self.searched])
+        )
+        beside = np.repeat(x[:, None], count, 1)
+        beside[np.isin(link.inputs, self.searched), np.arange(count)] += steps
+        there = link.functions.values(beside.reshape(len(x), -1)).reshape(-1, *steps.shape)
+        slopes = np.nan_to_num((there - quantities[link.outputs, None]) / steps)
+        return np.einsum("yp,ycp->cp", weights[link.outputs], slopes**2)
+
 
 def _sensitivities(model: Model, link: Link, counts: Array, start: Array) -> Array:
     quantities = model.derived.extend(start[:, None])

@@ -33,6 +33,10 @@ _MOST_FOUND, _MOST_FOR_EVERY = 4, 16
 _MARGIN, _MISMATCH = 2.0, 0.3
 # The rise of −ln L at 7σ. No interval or limit asks about minima beyond it.
 _MARGIN_FOR_EVERY = 25.0
+# Descents to one minimum end this close in Q, relatively, unless their steps run out.
+_UNCONVERGED = 1e-3
+# In units of a coefficient. Q's own minimum lies nearer than this to that of the likelihood.
+_ELSEWHERE = 0.2
 # Memory stays in the cache if about this many points are evaluated together.
 _POINTS_AT_ONCE = 20_000
 
@@ -256,7 +260,7 @@ def _distinct_minima(
     ranks, numbers = np.argsort(order), np.arange(len(fits))
 
     # The fit's own minimum is done with, unless the fit stopped short of it.
-    has_moved = np.abs(c[:, :, 0] - now[:, :, 0]) > 0.1 * (np.abs(now[:, :, 0]) + quadratic.units)
+    has_moved = np.abs(c[:, :, 0] - now[:, :, 0]) > _ELSEWHERE * quadratic.units
     has_fallen = quadratic.heights(now[:, :, 0], fits) > heights[:, 0] + LOWER
     picks, wanted = np.zeros(len(fits), dtype=int), has_moved.any(axis=0) & has_fallen & left[:, 0]
     found = [(c[:, wanted, 0], fits[wanted])]
@@ -264,10 +268,11 @@ def _distinct_minima(
         left[numbers, picks] = False
         rows, columns = np.nonzero(left)
         ends, others = c[:, rows, picks[rows]], c[:, rows, columns]
+        lower, higher = np.sort([heights[rows, picks[rows]], heights[rows, columns]], axis=0)
         # Not the middle, where a symmetric formula could have a third minimum.
         between = quadratic.heights(0.618 * ends + 0.382 * others, fits[rows])
-        higher = np.maximum(heights[rows, picks[rows]], heights[rows, columns])
-        left[rows, columns] = (between > higher * (1 + LOWER) + LOWER) | np.isinf(higher)
+        slack = _UNCONVERGED * (1 + lower)
+        left[rows, columns] = ~(higher - lower < slack) | (between > higher + LOWER * (1 + lower))
         if not (wanted := left.any(axis=1)).any():
             break
         picks = np.where(left, ranks, ranks.size).argmin(axis=1)

@@ -27,9 +27,11 @@ from profilecov.histfactory.ties import Ties
 # Minuit knows no limits on yields. A wall of this height keeps those of empty bins above −1e-5.
 WALL = 1e5
 _NEGATIVE = -1e-12
-# In a coefficient's units, how far inside the edge of a root its infinite slope is taken. For the
-# gradient that is too near to hide a minimum. The Hessian only guides, and should not be extreme.
-_BESIDE_FOR_GRADIENT, _BESIDE_FOR_HESSIAN = 1e-10, 0.1
+# In a coefficient's units, how far inside the edge of a root its infinite slope is taken. For its
+# sign that is too near to hide a minimum. The Hessian only guides, and should not be extreme.
+_BESIDE_FOR_SIGN, _BESIDE_FOR_HESSIAN = 1e-10, 0.1
+# The curvature along a coefficient costs an evaluation of the formulas, so many go without.
+_MOST_RESCALED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,8 +272,17 @@ class NllPoints(Points):
         if (ties := objective.ties) is not None:
             gradient[ties.quantities] += self._tensions
             gradient[ties.parameters] -= self._tensions
-        nudges = objective.nudges(_BESIDE_FOR_GRADIENT)
-        return model.derived.pull_back(self.quantities, gradient, nudges)
+        if objective.coefficients is None:
+            return model.derived.pull_back(self.quantities, gradient)
+        found = model.derived.pull_back(self.quantities, gradient.copy())
+        if not (singular := ~np.isfinite(found) & np.isfinite(self.values)).any():
+            return found
+        # At the edge of a root only the sign of the slope counts, and a moderate one guides a step.
+        found = model.derived.pull_back(
+            self.quantities, gradient, objective.nudges(_BESIDE_FOR_SIGN)
+        )
+        steepest = 1 / objective.nudges(1.0)
+        return np.where(singular, found.clip(-steepest[:, None], steepest[:, None]), found)
 
     @property
     def gradients(self) -> Array:
@@ -305,12 +316,17 @@ class NllPoints(Points):
         )
 
     def own_curvatures(self) -> Array | None:
-        model = self.objective.model
-        return (
-            self._prior_curvatures[: len(model.names)]
-            if len(model.constraints.poisson.scales)
-            else None
-        )
+        objective, model = self.objective, self.objective.model
+        scales, link = objective.coefficients, model.formulas
+        if not objective.has_formula_minima or len(scales.searched) > _MOST_RESCALED:
+            has_poisson = len(model.constraints.poisson.scales)
+            return self._prior_curvatures[: len(model.names)] if has_poisson else None
+        weights = scales.sensitivities[:, None].repeat(len(self.values), 1) ** 2
+        if objective.ties is not None:
+            weights[objective.ties.quantities] += objective.ties.stiffness
+        curvatures = self._prior_curvatures[: len(model.names)].copy()
+        curvatures[scales.searched] += scales.curvatures(link, self.quantities, weights)
+        return curvatures
 
     def suspects(self, settings: Settings) -> Moves:
         return suspect_moves(self, settings)

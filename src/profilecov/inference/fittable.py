@@ -56,6 +56,10 @@ class Fittable(Protocol):
     @property
     def asimov(self) -> Asimov | None: ...
 
+    @property
+    def may_turn(self) -> bool:
+        """Whether what it predicts may come back as a parameter goes on, as a formula's can."""
+
     def choose(self, pois: Patterns) -> list[int]:
         """The positions of the parameters of interest."""
 
@@ -80,6 +84,9 @@ class Fittable(Protocol):
         `parameters` has the positions for all rows, or a row of them for each. Values may lie
         beyond the bounds. `starts` has a row of all parameters for each fit.
         """
+
+    def are_suspect(self, near: Minimum, x: Array) -> Array:
+        """For each row of fitted parameters, whether a search could look for another minimum."""
 
     def local(self, x: Array) -> tuple["Fittable", Array]:
         """This likelihood around x in the parameters of its expansions, and x in those."""

@@ -8,13 +8,20 @@ import numpy as np
 
 from profilecov.display import Table, Tabular, rounded
 from profilecov.errors import listing
+from profilecov.fitting.minimum import Minima
+from profilecov.fitting.rivals import SMALL, scattered_starts
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.names import positions
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.profile import Profile
+from profilecov.inference.profile.minima import KnownMinima
 
 _MOST_TABLES = 3
+# In σ: a fit ends as the Gaussian says within the first, and far off beyond the second.
+_GAUSSIAN, _FAR_OFF = 0.1, 0.3
+# On random models with large systematics, so many starts find 95% of what the search misses.
+_STARTS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,8 +164,8 @@ def impacts(source: Any, pois: Patterns = None, *, prefit: bool = True, **option
     kinds, rows = np.nonzero(np.isfinite(wanted))
     moves, problems = np.full((*shifts.shape, len(expansion.pois)), np.nan), {}
     if len(rows):
-        found = profile.known.evaluate(indices[rows, None], targets[kinds, rows, None])
-        fitted = np.isfinite(found.rises)
+        found = shifted_fits(profile.known, indices[rows], targets[kinds, rows], errors[rows])
+        fitted = np.isfinite(found.nll)
         moved = fittable.reported(found.x[fitted]) - best
         moves[kinds[fitted], rows[fitted]] = moved[:, profile.pois]
         problems = {
@@ -168,7 +175,7 @@ def impacts(source: Any, pois: Patterns = None, *, prefit: bool = True, **option
     stopped = (np.abs(targets - wanted) > 0).any(axis=0)
     return Impacts(
         joint.names,
-        joint.values,
+        joint.profiled.require_values("impacts"),
         joint.profiled.errors,
         names,
         joint.nuisance_values,
@@ -185,3 +192,36 @@ def impacts(source: Any, pois: Patterns = None, *, prefit: bool = True, **option
         problems,
         joint.asimov,
     )
+
+
+def shifted_fits(known: KnownMinima, held: Array, values: Array, errors: Array) -> Minima:
+    """The lowest fit that can be found with each parameter, whose error is given, at its value.
+
+    A large model has many such fits, and most end as its Gaussian says. Unless a formula or a known
+    rival says otherwise, only the others are searched. One that ends far from it has left the
+    valley of the best fit, and may have passed a better one, so in a small model it is also
+    tried from all around.
+    """
+    fittable, best, parameters, values = known.fittable, known.best, held[:, None], values[:, None]
+    is_small = len(best.x) <= SMALL
+    search_all = is_small or fittable.may_turn or len(known.rivals) > 0
+    found = known.continued(
+        fittable.refit(best, parameters, values, search=search_all), parameters, values
+    )
+    with np.errstate(all="ignore"):
+        excess = (
+            np.sqrt(2 * (found.nll - best.nll).clip(0))
+            - np.abs(values[:, 0] - best.x[held]) / errors
+        )
+    if not search_all and (rows := np.flatnonzero(~(np.abs(excess) < _GAUSSIAN))).size:
+        searched = fittable.refit(best, parameters[rows], values[rows], starts=found.x[rows])
+        found = found.lowered(searched, rows)
+    rows = np.flatnonzero(is_small & (np.abs(excess) > _FAR_OFF))
+    if len(rows := rows[fittable.are_suspect(best, found.x[rows])]):
+        starts, rows = (
+            np.tile(scattered_starts(best, _STARTS), (len(rows), 1)),
+            rows.repeat(_STARTS),
+        )
+        others = fittable.refit(best, parameters[rows], values[rows], starts=starts, search=False)
+        found = found.lowered(others, rows)
+    return found

@@ -75,6 +75,7 @@ class BlackBox:
     minuit: Any = None
     label: str | None = None
     asimov: Asimov | None = None
+    may_turn = True
 
     @property
     def engine(self) -> str:
@@ -82,6 +83,9 @@ class BlackBox:
 
     def pyhf_nll(self) -> None:
         """There is no second account of this likelihood."""
+
+    def are_suspect(self, near: Minimum, x: Array) -> Array:
+        return np.zeros(len(x), dtype=bool)
 
     def local(self, x: Array) -> tuple["BlackBox", Array]:
         return self, x

@@ -137,6 +137,10 @@ class CompiledLikelihood:
         """−ln L on the data."""
         return self.objective_on(self.data)
 
+    @property
+    def may_turn(self) -> bool:
+        return self.objective.has_formula_minima
+
     def objective_on(self, data: Array) -> Nll:
         """−ln L on other data, or on a row of them for each of many fits."""
         return Nll.on(self.model, data, coefficients=self.coefficients)
@@ -236,6 +240,13 @@ class CompiledLikelihood:
             starts=starts,
             search=search,
         )
+
+    def are_suspect(self, near: Minimum, x: Array, data: Array | None = None) -> Array:
+        """For each row of fitted parameters, whether the likelihood may have another minimum."""
+        if self.may_turn or not len(x):
+            return np.ones(len(x), dtype=bool)
+        objective = self.objective if data is None else self.objective_on(data)
+        return searching.are_suspect(objective, near, x, self.settings)
 
     def local(self, x: Array) -> tuple["CompiledLikelihood", Array]:
         return self, x

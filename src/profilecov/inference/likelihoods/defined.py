@@ -56,19 +56,19 @@ def measuring(fittable: _Fittable, pois: Patterns) -> _Fittable | CompiledLikeli
         return _with_chart(tied, link, outputs, minimum, wanted)
 
 
-def _errors(likelihood: CompiledLikelihood, link: Link, outputs: Array, minimum: Minimum) -> Array:
+def _errors(likelihood: CompiledLikelihood, link: Link, outputs: Array, best: Minimum) -> Array:
     """The rough error of each quantity, also where its formula turns or has levelled off."""
-    scales = likelihood.coefficients
+    scales, free = likelihood.coefficients, ~best.settings.fixed
     assert scales is not None
-    guess, free = Preconditioner.of(minimum, ~minimum.settings.fixed), ~minimum.settings.fixed
-    slopes = link.jacobian(minimum.x[:, None], scales.units)[outputs]
-    linear = np.sqrt(
-        np.einsum("ij,jk,ik->i", slopes, guess.columns(link.inputs)[link.inputs], slopes)
-    )
-    x = np.where(free, minimum.x.clip(-scales.reaches, scales.reaches), minimum.x)[
-        link.inputs, None
-    ]
-    steps = np.diag((scales.units * free)[link.inputs])
+    slopes = link.jacobian(best.x[:, None], scales.units)[outputs]
+    covariance = Preconditioner.of(best, free).columns(link.inputs)[link.inputs]
+    linear = np.sqrt(np.einsum("ij,jk,ik->i", slopes, covariance, slopes))
+
+    # Where the slope vanishes, a step of one σ still moves the formula.
+    has_run = likelihood.reported(best.x[None])[0] != best.x
+    steps = np.fmin(scales.units, np.abs(best.hessian.diagonal()) ** -0.5)
+    x = np.where(has_run, np.sign(best.x) * scales.reaches, best.x)[link.inputs, None]
+    steps = np.diag(np.where(has_run, scales.reaches / 2, steps * free)[link.inputs])
     values = link.functions.values(np.hstack([x, x + steps, x - steps]))[outputs]
     stepped = np.nan_to_num(np.abs(values - values[:, :1])).max(axis=1)
     if not stepped.all():
@@ -76,10 +76,8 @@ def _errors(likelihood: CompiledLikelihood, link: Link, outputs: Array, minimum:
             f"'{link.functions.names[outputs[stepped.argmin()]]}' does not vary, as its parameters "
             "are fixed or its formula is flat, so it has no error. Measure something else."
         )
-    frozen = 1 / scales.sensitivities[link.outputs[outputs]]
-    # Formulas of one coefficient share its error, which can be far below that of each alone.
-    least = np.where(np.isinf(frozen), stepped, frozen)
-    return np.where(linear > least / 30, np.minimum(linear, 1e3 * least), least)
+    # Along a flat direction the linear error is merely large.
+    return linear.clip(stepped, 1e3 * stepped)
 
 
 def _tied(plain: CompiledLikelihood, link: Link, outputs: Array, best: Minimum) -> TiedLikelihood:

@@ -12,7 +12,7 @@ from profilecov.gaussian.algebra.crossings import FARTHEST
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.limits import formulas
 from profilecov.inference.limits.signal import SignalFits
-from profilecov.inference.profile.curve import Curve, level_crossings
+from profilecov.inference.profile.curve import Curve
 from profilecov.inference.profile.ends import find_ends, intervals_between
 from profilecov.inference.profile.minima import KnownMinima, Points
 from profilecov.inference.profile.walk import Walk, extended, rough_scales
@@ -50,7 +50,8 @@ class Asymptotics:
         """Add fits at these μ, on the observed and the Asimov data, in one call of the engine."""
         fits, wanted = self.fits, [observed[self.fits.counts(observed)], asimov]
         wanted = [
-            np.setdiff1d(v, curve.values) for v, curve in zip(wanted, self._curves, strict=True)
+            np.array(sorted({*values.tolist()}.difference(curve.values.tolist())))
+            for values, curve in zip(wanted, self._curves, strict=True)
         ]
         if not any(map(len, wanted)):
             return
@@ -68,12 +69,10 @@ class Asymptotics:
             ]
 
     def _statistics(self, values: Array, curves: Sequence[Curve]) -> Array:
-        """By data set, q and its slope at these μ: fitted where they have been, else interpolated."""
+        """By data set, q and its slope at these μ, which are interpolated if they are no points."""
         found = np.array([curve(values) for curve in curves])
-        for own, curve in zip(found, curves, strict=True):
-            own[0, np.isin(values, curve.values[np.isinf(curve.rises)])] = np.inf
         found[0] = np.where(self.fits.counts(values), found[0], 0.0)
-        found[:, 0] = found[:, 0].clip(0)
+        found[:, 0] = np.maximum(found[:, 0], 0.0)
         return found
 
     def statistics(self, values: Array) -> tuple[Array, Array]:
@@ -88,96 +87,93 @@ class Asymptotics:
         q, q_asimov = self.statistics(values)
         return np.exp(formulas.log_cls(q, q_asimov, self._tilde)), formulas.expected_cls(q_asimov)
 
-    def _exclusion(self, values: Array, curves: Sequence[Curve]) -> tuple[Array, Array]:
-        """The observed CLs as an equivalent rise, whose root is nearly straight, and its slope."""
-        (q, slope), (q_asimov, asimov_slope) = self._statistics(values, curves)
-        with numerics():
-            steps = 1e-6 * (q + q_asimov) / (np.abs(slope) + np.abs(asimov_slope))
-            steps = np.where(np.isfinite(steps), steps, 0.0) * [[0.0], [1.0]]
-            beside = (q + steps * slope).clip(0), (q_asimov + steps * asimov_slope).clip(0)
+    def _tested(self, values: Array, curves: Sequence[Curve]) -> Array:
+        """The rises that decide the observed and the expected limits, each with its slope.
+
+        For the first, CLs is put as an equivalent rise, whose root is nearly straight.
+        """
+        (q, slope), (q_asimov, asimov_slope) = found = self._statistics(values, curves)
+        with np.errstate(all="ignore"):
+            step = 1e-6 * (q + q_asimov) / (np.abs(slope) + np.abs(asimov_slope))
+            steps = np.where(np.isfinite(step), step, 0.0) * [[0.0], [1.0]]
+            beside = np.abs(q + steps * slope), np.abs(q_asimov + steps * asimov_slope)
             here, there = formulas.equivalent_rise(formulas.log_cls(*beside, self._tilde))
-            return here, np.nan_to_num((there - here) / steps[1])
+            found[0] = here, np.where(steps[1] > 0, (there - here) / step, 0.0)
+        return found
 
     def allowed(self, level: float, also: Sequence[float] = ()) -> Allowed:
         """The ranges in which CLs is above `level`. The values `also` are fitted on the way."""
-        levels = [
-            [float(formulas.equivalent_rise(math.log(level)))],
-            formulas.expected_rises(level),
-        ]
-        is_thorough = self.fits.model.may_turn or bool(self.fits.signal.null)
+        fits = self.fits
+        is_thorough = fits.likelihood.may_turn or bool(fits.signal.null)
         for _ in range(_MOST_MOVES):
             best = self._best
-            found = self._ranges(levels, np.array(also), is_thorough)
-            known = self.fits.known
+            with numerics():
+                found = self._ranges(level, np.array(also), is_thorough)
             # No CLs is above `level` where q is above −2 ln level.
-            places = known.rivals.x[known.rises < -2 * math.log(level), self.fits.index]
-            is_beyond = [not any(i.lower <= place <= i.upper for i in found[0]) for place in places]
-            if best is self._best and (
-                is_thorough or not (is_beyond & self.fits.counts(places)).any()
-            ):
+            places = fits.known.rivals.x[fits.known.rises < -2 * math.log(level), fits.index]
+            places = places[fits.counts(places)]
+            is_missed = any(all(not i.lower <= at <= i.upper for i in found[0]) for at in places)
+            if best is self._best and (is_thorough or not is_missed):
                 return found
             is_thorough |= best is self._best
-        with naming(self.fits.likelihood.label):
+        with naming(fits.likelihood.label):
             raise FitError(
                 "The fits keep ending below the best fit, so there is no limit. Look at the "
                 "likelihood with Profile, and bound or fix what runs away."
             )
 
-    def _ranges(self, levels: list, also: Array, is_thorough: bool) -> Allowed:
-        fits, guides = self.fits, None
-        if is_thorough:
-            self._walk()
-            values, farthest = np.union1d(*(curve.values for curve in self._curves)), FARTHEST
-        else:
-            guides, values, farthest = (
-                self._guess(levels),
-                np.array([fits.null]),
-                _FARTHEST_OF_PLAIN,
-            )
+    def _ranges(self, level: float, also: Array, is_thorough: bool) -> Allowed:
+        fits, guides, farthest = self.fits, None, FARTHEST
         # For q, the fit may go on past no signal, but no test does.
         lower, upper = self._curves[0].bounds
         if not fits.signal.null:
             lower, upper = (0.0, upper) if fits.side > 0 else (lower, 0.0)
-        values, blank = values[(lower <= values) & (values <= upper)], np.zeros((1, 0))
-        tested = self._exclusion(values, self._curves), self._statistics(values, self._curves)[1]
+        if is_thorough:
+            self._walk()
+            values = self._curves[1].values
+            values = values[(lower <= values) & (values <= upper)]
+            tested = self._tested(values, self._curves)
+        else:
+            guides, farthest = self._guides_for(level), _FARTHEST_OF_PLAIN
+            values, tested = np.zeros(1), np.zeros((2, 2, 1))
+        nothing = np.zeros((len(values), 0))
         curves = [
-            Curve(
-                fits.null, curve.scale, (lower, upper), values, *own, blank.repeat(len(values), 0)
-            )
-            for curve, own in zip(self._curves, tested, strict=True)
+            Curve(fits.null, curve.scale, (lower, upper), values, rises, slopes, nothing)
+            for curve, (rises, slopes) in zip(self._curves, tested, strict=True)
         ]
 
         def fit(columns: Array, values: Array) -> Points:
             self._fit(np.append(values[columns == 0], also), np.append(values, also))
-            both = self._exclusion(values, self._curves), self._statistics(values, self._curves)[1]
-            rises, slopes = np.where(columns == 0, *both)
-            return Points(rises, slopes[:, None], *[blank.repeat(len(values), 0)] * 2, {})
+            rises, slopes = np.where(columns == 0, *self._tested(values, self._curves))
+            return Points(
+                rises, slopes[:, None], (nothing := np.zeros((len(values), 0))), nothing, {}
+            )
 
-        observed, expected = find_ends(curves, levels, fit, guides, farthest)
-        for end in (end for ends in (*observed, *expected) for end in ends if np.isnan(end.value)):
+        levels = [
+            [float(formulas.equivalent_rise(math.log(level)))],
+            formulas.expected_rises(level),
+        ]
+        (observed,), expected = find_ends(curves, levels, fit, guides, farthest)
+        for end in (end for ends in (observed, *expected) for end in ends if np.isnan(end.value)):
             problem = "The search for the limit does not settle. Scan the values with hypotest."
             raise fits.signal.failure(end.sample.values[0], problem)
         return [
             intervals_between(ends, [fits.name if e.is_cut and e.value else None for e in ends])
-            for ends in (*observed, *expected)
+            for ends in (observed, *expected)
         ]
 
-    def _guess(self, levels: list) -> list[tuple[Array, Array]]:
-        """Both statistics along μ, from rough fits around the limits that a Gaussian would have."""
-
-        def guides() -> list[tuple[Array, Array]]:
-            values = self._guides[0].dense[0]
-            values = values[self.fits.side * values >= 0]
-            return [(values, self._exclusion(values, self._guides)[0]), self._guides[1].dense]
-
-        (observed, asimov), side = self._guides, self.fits.side
-        spread = np.geomspace(*(asimov.scale * np.sqrt(levels[1][[0, -1]]) * [0.9, 1.4]), 5)
-        start = max(side * observed.centre, 0.0)
-        first = np.abs(level_crossings(*guides()[0], levels[0][0])).max(initial=start)
-        around = start + (first - start) * np.array([0.9, 1.4])
-        spread = np.append(spread, around[: 2 * (first > spread[-1])])
+    def _guides_for(self, level: float) -> list[tuple[Array, Array]]:
+        """Both tested rises along μ, from rough fits around the limits of a Gaussian."""
+        observed, side = self._guides[0], self.fits.side
+        roots, start = np.sqrt(formulas.expected_rises(level)), max(side * observed.centre, 0.0)
+        spread = np.geomspace(0.9 * roots[0], 1.4 * roots[-1], 5) * observed.scale
+        excess = side * observed.centre / observed.scale - observed.pull
+        limit = formulas.gaussian_limit(excess, level) * observed.scale
+        around = start + (limit - start) * np.array([0.9, 1.4])
+        spread = np.append(spread, around[: 2 * (limit > spread[-1])])
         self._fit(*((side * v).clip(*observed.bounds) for v in (around, spread)), rough=True)
-        return guides()
+        values = side * np.append(0.0, np.geomspace(spread[0] / 30, spread[-1] * 30, 400))[::side]
+        return [(values, rises) for rises, _ in self._tested(values, self._guides)]
 
     def _walk(self) -> None:
         """Follow both profiles around all their minima, and fit each where the other was."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from profilecov.errors import FitError, naming
 from profilecov.fitting.minimum import Minimum
-from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES
@@ -84,7 +83,6 @@ class _ToyFitter:
     """Computes the statistics of toys. `truths` has a row with signal, and one without."""
 
     likelihood: CompiledLikelihood
-    settings: Settings
     near: Minimum
     index: int
     truths: Array
@@ -106,15 +104,15 @@ class _ToyFitter:
 
         def refit(held: list[int], starts: Array, data: Array) -> Any:
             values = np.full((len(data), len(held)), value)
-            return self.likelihood.refit(
-                near, np.array(held), values, starts=starts, settings=self.settings, data=data
-            )
+            return self.likelihood.refit(near, np.array(held), values, starts=starts, data=data)
 
         held = refit([self.index], np.tile(tested, (len(data), 1)), data)
         q, possible = np.where(np.isnan(held.nll), np.nan, 0.0), np.isfinite(held.nll)
         # The slope tells on which side μ̂ lies. On one side the statistic is zero by definition.
         # But the slope says nothing of another minimum, which formulas and systematics can make.
-        counts = True | (side * held.gradient[:, self.index] > 0)
+        counts = side * held.gradient[:, self.index] > 0
+        unsure = possible & ~counts
+        counts[unsure] = self.likelihood.are_suspect(near, held.x[unsure], data[unsure])
         rows = np.isinf(held.nll) | (possible & counts)
         if rows.any():
             starts = np.where(possible[:, None], held.x + truths - tested, truths)
@@ -139,7 +137,6 @@ def distributions(
     likelihood = fits.likelihood.detached()
     task = _ToyFitter(
         likelihood,
-        fits.settings,
         fits.best,
         fits.index,
         truths,

@@ -9,13 +9,19 @@ from profilecov.gaussian.arrays import Array
 BANDS = np.array([-2.0, -1.0, 0.0, 1.0, 2.0])
 BAND_NAMES = ("-2σ", "-1σ", "median", "+1σ", "+2σ")
 QUANTILES = ndtr(BANDS)
+# As q_A falls to zero, CLs tends to exp(−q̃/2). It is that close by here, and below this the two
+# tails lose their digits.
+_LEAST_ROOT = 1e-4
+# In errors. Beyond this, a limit is a small difference of large numbers.
+_LARGEST_DEFICIT = -1e3
 
 
 def log_tails(q: Array, q_asimov: Array, tilde: bool) -> tuple[Array, Array]:
     """ln CLs+b and ln CLb, from the statistic on the data and on the background's Asimov data."""
     root, is_impossible = np.sqrt(q_asimov), np.isinf(q + q_asimov)
+    below_zero = tilde & (q > q_asimov)
+    root = np.where(below_zero, np.maximum(root, _LEAST_ROOT), root)
     with np.errstate(all="ignore"):
-        below_zero = tilde & (q > q_asimov) & (q_asimov > 0)
         deficit = np.where(below_zero, (q - q_asimov) / (2 * root), np.sqrt(q) - root)
         with_signal, without = log_ndtr(-deficit - root), log_ndtr(-deficit)
     return np.where(is_impossible, -np.inf, with_signal), np.where(is_impossible, 0.0, without)
@@ -40,3 +46,9 @@ def expected_cls(q_asimov: Array) -> Array:
 def expected_rises(level: float) -> Array:
     """The q_A at which each band's CLs equals `level`."""
     return (BANDS - ndtri(level * QUANTILES)) ** 2
+
+
+def gaussian_limit(excess: float, level: float) -> float:
+    """The limit from q, in errors, for a best fit that lies `excess` errors above zero."""
+    excess = max(excess, _LARGEST_DEFICIT)
+    return excess - float(ndtri_exp(np.log(level) + log_ndtr(excess)))

@@ -34,11 +34,6 @@ class Compiled:
         """Whether it has no formula, which could mean nothing beyond the bounds."""
         return len(self.likelihood.model.quantities) == len(self.likelihood.names)
 
-    @property
-    def may_turn(self) -> bool:
-        """Whether the yields may come back as a parameter goes on."""
-        return self.likelihood.objective.has_formula_minima
-
     def is_coefficient(self, index: int) -> bool:
         """Whether a parameter moves the yields through a formula."""
         link, scales = self.likelihood.model.formulas, self.likelihood.coefficients
@@ -104,7 +99,7 @@ class Uncompiled:
     """The same for a model with custom parts, through pyhf's `logpdf`."""
 
     likelihood: "PyhfBlackBox"
-    is_plain, may_turn = False, True
+    is_plain = False
 
     def is_coefficient(self, index: int) -> bool:
         return False

@@ -121,7 +121,7 @@ class SignalFits:
             inner = -math.inf if model.is_plain else min(inner, 0.0)
         else:
             inner = 0.0
-        is_kept = side < 0 or (model.may_turn and outer > 0)
+        is_kept = side < 0 or (signal.likelihood.may_turn and outer > 0)
         self._fit_within(inner, outer if is_kept and reach < outer else math.inf)
         if side > 0 and self.best_fit >= outer == self.settings.upper[self.index]:
             self._fit_within(inner, math.inf)
@@ -171,7 +171,8 @@ class SignalFits:
         own, others = found.rows(np.arange(count)), found.rows(np.arange(count, len(held)))
         if rough:
             return Points.of(own, index, self.best.nll), others
-        points, before = self.known.continued(own, index, np.reshape(values, (-1, 1))), self.best
+        own, before = self.known.continued(own, index, np.reshape(values, (-1, 1))), self.best
+        points = Points.of(own, index, before.nll)
         for row in np.flatnonzero(np.isnan(np.append(points.rises, others.nll)))[:1].tolist():
             is_defined = self.model.is_defined(self.with_signal(self.best.x, held[row]))
             raise self.signal.failure(

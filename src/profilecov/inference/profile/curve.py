@@ -97,7 +97,10 @@ class Curve:
         return roots, np.where(self.values == self.centre, 1 / self.scale, slopes)
 
     def __call__(self, values: Array) -> tuple[Array, Array]:
-        """The interpolated rises and their slopes."""
+        """The rises and their slopes, interpolated unless all the values are points."""
+        rows = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
+        if not (is_new := self.values[rows] != values).any():
+            return self.rises[rows], self.slopes[rows]
         known = self.finite
         within = values.clip(known.values[0], known.values[-1])
         rises, slopes = _hermite(known.values, known.rises, known.slopes, within)
@@ -109,7 +112,7 @@ class Curve:
             roots = roots + steepness * np.abs(distances)
             rises[beyond] = roots**2 - known.pull**2
             slopes[beyond] = 2 * roots * steepness * np.sign(distances)
-        return rises, slopes
+        return np.where(is_new, rises, self.rises[rows]), slopes
 
     def path(self, values: Array) -> Array:
         """Every parameter at other values, as a start for the fits there."""
@@ -117,7 +120,9 @@ class Curve:
         if len(known.values) < 2:
             return known.x.repeat(len(values), axis=0)
         within, span = values.clip(known.values[0], known.values[-1]), np.ptp(known.values)
-        tangents = np.gradient(known.x, known.values, axis=0, edge_order=min(len(known.x) - 1, 2))
+        tangents = np.gradient(
+            known.x, known.values, axis=0, edge_order=2 if len(known.x) > 2 else 1
+        )
         x, tangents = _hermite(known.values, known.x, tangents, within)
         return x + (values - within).clip(-span, span)[:, None] * tangents
 
@@ -184,7 +189,8 @@ class Curve:
         in_sigmas = (np.hypot(higher, known.pull) + 1e-9) / (higher + 1e-9)
         cubic = np.abs(first + last - 2 * steps) * in_sigmas
         size = np.abs([first, last, steps]).max(axis=0) * in_sigmas
-        is_rough = (cubic > tolerance * np.maximum(1.0, lower / _CORE) ** 4) & (size > _LEAST)
+        middle = np.minimum((lower + higher) / 2, lower + 2)
+        is_rough = (cubic > tolerance * np.maximum(1.0, middle / _CORE) ** 4) & (size > _LEAST)
         with np.errstate(all="ignore"):
             # About halfway up the stretch; on a ridge, where the tangents meet.
             halfway = 0.5 + np.subtract(*np.nan_to_num(steps / [first, last]).clip(0, 3)) / 8

@@ -147,9 +147,9 @@ class KnownMinima:
     ) -> Points:
         """Hold `parameters`, the same for all rows or a row of them for each, at `values`."""
         found = self.fittable.refit(self.best, parameters, values, starts=starts, search=search)
-        return self.continued(found, parameters, values)
+        return Points.of(self.continued(found, parameters, values), parameters, self.best.nll)
 
-    def continued(self, found: Minima, parameters: Array, values: Array) -> Points:
+    def continued(self, found: Minima, parameters: Array, values: Array) -> Minima:
         """These fits, each replaced by one that continues a rival, where that ends lower."""
         # A conditional fit lies no lower than the minimum that it continues.
         rows, rivals = np.nonzero(~(found.nll[:, None] < self.rivals.nll + self.best.tolerance))
@@ -157,7 +157,5 @@ class KnownMinima:
             held = parameters if parameters.ndim == 1 else parameters[rows]
             starts = self.rivals.x[rivals]
             other = self.fittable.refit(self.best, held, values[rows], starts=starts, search=False)
-            both, owners = Minima.joined([found, other]), np.append(np.arange(len(found)), rows)
-            order = np.lexsort((both.nll, owners))
-            found = both.rows(order[np.searchsorted(owners[order], np.arange(len(found)))])
-        return Points.of(found, parameters, self.best.nll)
+            found = found.lowered(other, rows)
+        return found

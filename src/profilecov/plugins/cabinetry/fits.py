@@ -13,7 +13,9 @@ from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.inference.expansion import chosen
 from profilecov.inference.fittable import Fittable
+from profilecov.inference.impacts import shifted_fits
 from profilecov.inference.profile import Profile
+from profilecov.inference.profile.minima import KnownMinima
 from profilecov.plugins.cabinetry.calls import (
     Bounds,
     Flags,
@@ -159,7 +161,7 @@ def ranking(
     if (stopped := ((targets != best + shifts) & (shifts != 0)).any(axis=0)).any():
         log.warning("A shift stops at a bound for %s.", listing(chosen(names, stopped)))
     kinds, indices = np.nonzero((shifts != 0) & (targets != best))
-    found = _refits(fittable, minimum, indices, targets[kinds, indices])
+    found = _refits(fittable, minimum, indices, targets[kinds, indices], errors[indices])
     if (impossible := np.isinf(found.nll)).any():
         raise FitError(
             f"No parameters explain the data once '{names[indices[impossible.argmax()]]}' is "
@@ -171,9 +173,11 @@ def ranking(
     return cabinetry.RankingResults(best[others], errors[others], labels, *impacts[:, others])
 
 
-def _refits(fittable: Fittable, near: Minimum, indices: Array, values: Array) -> Minima:
+def _refits(
+    fittable: Fittable, near: Minimum, indices: Array, values: Array, errors: Array
+) -> Minima:
     """A fit for each of `indices`, held at its value. It may be a parameter that is fixed."""
-    found = fittable.refit(near, indices[:, None], values[:, None])
+    found = shifted_fits(KnownMinima(fittable, near), indices, values, errors)
     for row in np.flatnonzero(np.isnan(found.nll)).tolist():
         name = fittable.names[indices[row]]
         raise FitError(f"With '{name}' at {values[row]:.4g}: {found.problems[row]}")
@@ -225,7 +229,10 @@ def scan(
         par_range = max(value - 2 * error, lower), min(value + 2 * error, upper)
     values = np.linspace(*par_range, n_steps)
     if profile is None:
-        rises = 2 * (_refits(fittable, minimum, np.full(n_steps, index), values).nll - minimum.nll)
+        found = _refits(
+            fittable, minimum, np.full(n_steps, index), values, np.full(n_steps, np.nan)
+        )
+        rises = 2 * (found.nll - minimum.nll)
     else:
         rises = profile.scan(par_name, values)
     return cabinetry.ScanResults(par_name, value, error, values, rises)
