@@ -99,6 +99,12 @@ def heading_entries(result: Any) -> dict[str, str]:
     return {"data": ASIMOV} if is_asimov(result) else {}
 
 
+def figures_of(result: Any) -> dict[str, Any]:
+    """A result's public fields for JSON, under its heading."""
+    own = {key: it for key, it in vars(result).items() if key[0] != "_" and key != "asimov"}
+    return heading_entries(result) | own
+
+
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a name cannot steer the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -34,8 +34,8 @@ class Interval(NamedTuple):
         return " to ".join(rounded(end, error) + "*" * bool(bound) for end, bound in ends)
 
 
-# What `Profile.pieces` returns, by the name that goes with it.
 Piece = Interval
+"""An `Interval`, as one of those that `Profile.pieces` returns."""
 
 
 def pieces_text(pieces: Iterable[Interval], error: float | None = None) -> str:

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from iminuit import Minuit
 from models import built, case, factor, normsys, per_bin, pyhf_minuit, rich, sample, workspace
-from profilecov.inference.profile.branches import Branches
 
 import profilecov as pc
 from profilecov.checking import judge
 from profilecov.checking.migrad import Migrad
 from profilecov.histfactory.nll import NllPoint as Point
 from profilecov.inference.adapters import as_compiled
+from profilecov.inference.profile.minima import KnownMinima
 
 
 @pytest.mark.parametrize("engine", ["compiled", "pyhf"])
@@ -136,13 +136,13 @@ def test_a_failed_migrad_is_tried_again(monkeypatch):
 
 
 def test_a_wrong_interval_is_a_mismatch(monkeypatch):
-    honest = Branches.evaluate
+    honest = KnownMinima.evaluate
 
     def too_steep(*arguments, **options):
         points = honest(*arguments, **options)
         return replace(points, rises=1.05 * points.rises, slopes=1.05 * points.slopes)
 
-    monkeypatch.setattr(Branches, "evaluate", too_steep)
+    monkeypatch.setattr(KnownMinima, "evaluate", too_steep)
     check = pc.crosscheck(rich())
     assert check.verdict == "mismatch"
     assert "MIGRAD finds a rise" in check.reason

@@ -133,4 +133,5 @@ def test_a_signal_stops_the_workers_and_keeps_the_rows(name):
         assert stderr == "Saved to t.csv.\nStopped. This is the part that had finished.\n"
         rows = list(csv.DictReader(Path("t.csv").read_text("utf-8-sig").splitlines()))
         toy = int(rows[0]["fit"].split()[1])
-        assert float(rows[0]["mu"]) == pc.fit_many(rich(), toys=toy + 64).values[toy, 0]
+        again = pc.fit_many(rich(), toys=toy + 64, seed=int(rows[0]["seed"]))
+        assert float(rows[0]["mu"]) == again.values[toy, 0]

@@ -10,7 +10,7 @@ from profilecov.histfactory import description as d
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import parse
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
-from profilecov.inference.likelihoods.defined import DependentQuantitiesError, propagated
+from profilecov.inference.likelihoods.defined import DependentQuantitiesError, measuring, propagated
 
 
 def free(name, init=1.0, lower=-np.inf):
@@ -70,11 +70,14 @@ def test_the_yields_are_as_described():
 
 @pytest.mark.parametrize("measured", [["k"], ["f"], ["f", "t"]])
 @pytest.mark.parametrize("step", [-0.05, 0.1])
-def test_the_derivatives_follow_the_chain_rule(measured, step):
-    likelihood = entangled().measuring(measured)
+@pytest.mark.parametrize("is_local", [True, False])
+def test_the_derivatives_follow_the_chain_rule(measured, step, is_local):
+    likelihood = measuring(entangled(), measured)
+    if is_local:
+        likelihood = likelihood.local(likelihood.minimize().x)[0]
     objective, x = (
         likelihood.objective,
-        likelihood.minimize().x + step * np.array([3, 1, 0.1, 1, 1]),
+        likelihood.minimize().x + step * np.resize([3, 1, 0.1, 1, 1], len(likelihood.names)),
     )
     point = objective.at(x)
     slopes = differences(lambda y: objective.at(y).value, x, 1e-6)
@@ -141,7 +144,7 @@ def ratio():
 
 
 def test_a_defined_quantity_is_measured_and_profiled_exactly():
-    likelihood = ratio().measuring("r")
+    likelihood = measuring(ratio(), "r")
     expansion = likelihood.expand(likelihood.choose("r"))
     joint = expansion.joint()
     assert joint.values == pytest.approx([2.0])
@@ -150,18 +153,18 @@ def test_a_defined_quantity_is_measured_and_profiled_exactly():
     held = np.array([1.5, 2.8])
     share = held / (held + 4)
     rises = 150 * np.log(1 / 3 / share) + 300 * np.log(2 / 3 / (1 - share))
-    minima = likelihood.refit(expansion.minimum, expansion.pois, held[:, None])
+    minima = likelihood.refit(likelihood.minimize(), likelihood.choose("r"), held[:, None])
     assert minima.nll - expansion.minimum.nll == pytest.approx(rises, abs=1e-7)
 
 
 def test_a_quadratic_is_bounded_where_it_turns():
-    likelihood = quadratic("1 + 0.5*c + 0.1*c**2", [100, 100]).measuring("mu")
-    assert likelihood.settings.lower[0] == pytest.approx(0.375, abs=1e-6)
+    likelihood = measuring(quadratic("1 + 0.5*c + 0.1*c**2", [100, 100]), "mu")
+    assert likelihood.settings.lower[-1] == pytest.approx(0.375, abs=1e-6)
 
 
 def test_quantities_that_fix_each_other_have_a_covariance_but_no_profile():
     with pytest.raises(DependentQuantitiesError, match="'p', 'q' cannot vary independently"):
-        ratio().measuring(["p", "q"])
+        measuring(ratio(), ["p", "q"])
     joint = propagated(ratio(), ["p", "q"])
     assert joint.values == pytest.approx([2 / 3, 1 / 3])
     assert joint.profiled.matrix == pytest.approx(
@@ -179,4 +182,4 @@ def test_a_best_fit_on_the_turn_of_a_formula_is_on_a_bound():
 
 def test_a_quantity_that_does_not_vary_has_no_error():
     with pytest.raises(FitError, match="'still' does not vary"):
-        ratio().measuring("still")
+        measuring(ratio(), "still")

@@ -106,7 +106,8 @@ def test_limits_of_counting_experiments_at_any_scale(observed, background, signa
     limit = pc.upper_limit(counting(observed, background, signal), level=level)
     exact = [counting_limit(observed, background, level, n) for n in (None, -2, -1, 0, 1, 2)]
     assert [limit.observed, *limit.expected] == pytest.approx(np.divide(exact, signal), rel=1e-5)
-    assert any("was lifted" in note for note in limit.notes) == (max(exact) / signal > 10)
+    largest = max(*exact, observed - background) / signal
+    assert any("was lifted" in note for note in limit.notes) == (largest > 10)
 
 
 def test_few_events_are_pointed_out():

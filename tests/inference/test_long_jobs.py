@@ -33,10 +33,10 @@ class Faulty(ThreadPoolExecutor):
 
 
 def test_a_lost_chunk_is_tried_once_more():
-    serial = pc.fit_many(rich(), toys=130)
-    again = pc.fit_many(rich(), toys=130, executor=Faulty({1}, OSError("lost")))
+    serial = pc.fit_many(rich(), toys=130, seed=0)
+    again = pc.fit_many(rich(), toys=130, seed=0, executor=Faulty({1}, OSError("lost")))
     np.testing.assert_equal(again.to_dict(), serial.to_dict())
-    table = pc.fit_many(rich(), toys=130, executor=Faulty({1, 3}, OSError("lost")))
+    table = pc.fit_many(rich(), toys=130, seed=0, executor=Faulty({1, 3}, OSError("lost")))
     assert list(table.problems) == [f"toy {number}" for number in range(64, 128)]
     np.testing.assert_array_equal(table.values[128:], serial.values[128:])
 

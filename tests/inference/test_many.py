@@ -104,8 +104,8 @@ def test_a_toy_depends_only_on_the_seed_and_its_number():
 
 
 def test_toys_of_a_counting_experiment():
-    table = pc.fit_many(counting(2, 1.0), toys=200)
-    events = throw(as_compiled(counting(2, 1.0)), np.ones(1), range(200), 0)[:, 0]
+    table = pc.fit_many(counting(2, 1.0), toys=200, seed=0)
+    events = throw(as_compiled(counting(2, 1.0)), np.ones(1), range(200), table.seed)[:, 0]
     np.testing.assert_allclose(table.values[:, 0], np.maximum(events - 1, 0), atol=1e-4)
     assert all(table.at_bound[toy] == ("mu",) for toy in np.flatnonzero(events == 0))
     assert list(table.problems) == [f"toy {toy}" for toy in np.flatnonzero(events == 0)]
@@ -122,3 +122,10 @@ def test_memory_grows_only_by_the_table():
 
     likelihood = pc.Likelihood(rich())
     assert peak(12_000) - peak(2_000) < 10_000 * 200
+
+
+def test_each_job_draws_its_own_seed_and_keeps_it():
+    first, second = (pc.fit_many(rich(), toys=3) for _ in range(2))
+    assert not np.allclose(first.values, second.values)
+    np.testing.assert_equal(pc.fit_many(rich(), toys=3, seed=first.seed).to_dict(), first.to_dict())
+    assert f"seed {first.seed}" in str(first)

@@ -18,10 +18,10 @@ from models import (
     sample,
     workspace,
 )
-from profilecov.inference.profile.crossings import find_crossings
 from scipy.optimize import brentq
 
 import profilecov as pc
+from profilecov.gaussian.algebra.crossings import find_crossings
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 TWO_BRANCHES = {1.0: 0.6752, 1.2: 0.0357, 1.4: 0.2182}

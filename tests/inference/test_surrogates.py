@@ -166,7 +166,7 @@ def test_a_second_minimum_becomes_a_shelf_and_the_accuracy_admits_it(rng):
     unavoidable = (np.maximum.accumulate(beyond) - beyond).max() / 2
     assert unavoidable > 0.2
     assert errors.max() < unavoidable + 0.1
-    assert surrogate.accuracy == pytest.approx(np.quantile(errors, 0.95), abs=0.1)
+    assert np.quantile(errors, 0.95) <= surrogate.accuracy <= errors.max() + 0.01
     assert "could not follow" in " ".join(str(surrogate).split())
     assert_one_minimum(surrogate, rng)
 

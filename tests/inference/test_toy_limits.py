@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from models import factor, patchset, sample, workspace
+from models import case, factor, patchset, sample, workspace
 from scipy.optimize import brentq
 from scipy.stats import poisson
 from searches import counting, search
@@ -15,7 +15,7 @@ from profilecov.inference.adapters import as_compiled
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.empirical import ToyPlan, distributions
 from profilecov.inference.limits.formulas import QUANTILES
-from profilecov.inference.limits.signal import SignalFits
+from profilecov.inference.limits.signal import Signal, SignalFits
 from profilecov.inference.many.toys import throw
 
 
@@ -72,15 +72,18 @@ def test_the_significance():
 def test_what_the_toys_cannot_resolve_is_said():
     assert "that of one toy" in pc.significance(counting(30, 3.2), toys=100, seed=1).notes[-1]
     test = pc.hypotest(counting(0, 30), toys=100, seed=1)
-    assert math.isnan(test.cls)
-    assert "CLs is unknown" in test.notes[0]
-    assert math.isnan(pc.upper_limit(counting(0, 30), toys=100, seed=1).observed)
+    # With no events the exact CLs is exp(−signal), and the limit is 3.
+    assert math.exp(-1) <= test.cls <= 1
+    assert "the true one is likely lower" in test.notes[0]
+    limit = pc.upper_limit(counting(0, 30), toys=100, seed=1)
+    assert 3 <= limit.observed < math.inf
+    assert "the true one is likely lower" in " ".join(limit.notes)
 
 
 @pytest.mark.parametrize("test_stat", ["qtilde", "q", "q0"])
 def test_each_toys_statistic_is_that_of_two_careful_fits(test_stat):
     likelihood = as_compiled(search())
-    fits = SignalFits(likelihood, None, test_stat)
+    fits = SignalFits(Signal(likelihood, None), test_stat)
     found = distributions(fits, 1.0, ToyPlan(12, 5), lambda found: found)
     value, side = (0.0, -1) if test_stat == "q0" else (1.0, 1)
     for hypothesis, statistics in enumerate([found.signal, found.background]):
@@ -145,3 +148,28 @@ def test_toys_look_past_the_turn_of_a_formula():
     for share, c in ((found.clsb, value), (found.clb, 0.0)):
         exact = poisson.pmf(counts, yields(np.array([c]))).prod(axis=1) @ (q >= observed - 1e-6)
         assert share == pytest.approx(exact, abs=4 * math.sqrt(exact * (1 - exact) / 4000))
+
+
+@pytest.mark.parametrize(("test_stat", "value"), [("qtilde", 8.0), ("q0", 1.0)])
+def test_toys_find_the_minimum_at_the_other_end_of_a_valley(test_stat, value):
+    """The signal and a free background can stand in for each other, with other systematics."""
+    likelihood = as_compiled(case("toys-one-sided"))
+    fits, count = SignalFits(Signal(likelihood, None), test_stat), 60
+    found = distributions(fits, value, ToyPlan(count, 1), lambda found: found)
+    tested, side = (0.0, -1) if test_stat == "q0" else (value, 1)
+    data = throw(likelihood, fits.hypotheses(value)[0][0], range(count), 1, 0).repeat(12, axis=0)
+    starts = np.tile(likelihood.settings.inits, (len(data), 1))
+    starts[:, :6] = np.random.default_rng(0).normal(size=(len(data), 6))
+    starts[:, 3:5] = np.resize([[1.4, 0], [0.7, 5], [0, 10]], (len(data), 2))  # k and mu
+
+    def lowest(held):
+        values = np.full((len(data), len(held)), tested)
+        ends = fits.likelihood.refit(
+            fits.best, held, values, starts=starts, search=False, data=data
+        )
+        rows = 12 * np.arange(count) + ends.nll.reshape(count, 12).argmin(axis=1)
+        return ends.nll[rows], ends.x[rows, fits.index]
+
+    (held, _), (free, best_fits) = lowest([fits.index]), lowest([])
+    expected = 2 * (held - free) * (side * (tested - best_fits) > 0)
+    assert found.signal == pytest.approx(np.sort(expected), abs=1e-4)

@@ -18,7 +18,7 @@ from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.inference.profile.findings import Rival, place_text
-from profilecov.intervals import Interval, piece_around
+from profilecov.intervals import piece_around
 
 # How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's.
 END_TOLERANCE = 0.02
@@ -159,8 +159,8 @@ class CrossCheck(Tabular):
         """The verdict and the intervals, in the form that travels with a covariance."""
         narrow, wide, reason = {}, {}, self.reason
         for (name, scan), value in zip(self.profiles.items(), self.best_fit, strict=True):
-            narrow[name] = _marked(piece_around(scan.pieces68, value))
-            wide[name] = _marked(piece_around(scan.pieces95, value))
+            narrow[name] = piece_around(scan.pieces68, value)
+            wide[name] = piece_around(scan.pieces95, value)
         # The summary has one piece of each interval, so it must name the others.
         reason = " ".join([reason, *wording.further_pieces(self)])
         return CheckSummary(self.verdict, reason, self.reach, narrow, wide)
@@ -278,7 +278,3 @@ class CrossCheck(Tabular):
     def table(self) -> Table:
         """The intervals beside the Gaussian's, and the verdict."""
         return wording.verdict_table(self)
-
-
-def _marked(piece: Interval) -> Interval:
-    return Interval(piece.lower, piece.upper, bool(piece.lower_bound), bool(piece.upper_bound))

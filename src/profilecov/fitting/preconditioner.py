@@ -127,7 +127,7 @@ class Preconditioner:
 
     @cached_property
     def _own_curvatures(self) -> Array | None:
-        return self.near.point and self.near.point.own_curvatures()
+        return None if self.near.point is None else self.near.point.own_curvatures()
 
     def scales(self, points: Points) -> Array:
         """The s for which diag(s) C diag(s) suits the fits at `points` better than C does."""

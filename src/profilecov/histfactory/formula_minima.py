@@ -200,7 +200,7 @@ def formula_starts(
         lower[tied.parameters],
         upper[tied.parameters],
     )
-    spread = _spread(coefficients, searched, np.count_nonzero(free[searched]), every)
+    spread = _spread(coefficients, searched, int(free[searched].sum()), every)
     size = max(_POINTS_AT_ONCE // spread.size, 1)
     moving = np.flatnonzero((lower[searched] < upper[searched]).any(axis=0))
     parts = [

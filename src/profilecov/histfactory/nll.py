@@ -281,8 +281,8 @@ class NllPoints(Points):
         found = model.derived.pull_back(
             self.quantities, gradient, objective.nudges(_BESIDE_FOR_SIGN)
         )
-        steepest = 1 / objective.nudges(1.0)
-        return np.where(singular, found.clip(-steepest[:, None], steepest[:, None]), found)
+        steepest = 1 / np.resize(objective.units, (len(found), 1))
+        return np.where(singular, found.clip(-steepest, steepest), found)
 
     @property
     def gradients(self) -> Array:
@@ -318,7 +318,7 @@ class NllPoints(Points):
     def own_curvatures(self) -> Array | None:
         objective, model = self.objective, self.objective.model
         scales, link = objective.coefficients, model.formulas
-        if not objective.has_formula_minima or len(scales.searched) > _MOST_RESCALED:
+        if not (scales and link and 0 < len(scales.searched) <= _MOST_RESCALED):
             has_poisson = len(model.constraints.poisson.scales)
             return self._prior_curvatures[: len(model.names)] if has_poisson else None
         weights = scales.sensitivities[:, None].repeat(len(self.values), 1) ** 2

@@ -92,7 +92,7 @@ class Fittable(Protocol):
         """This likelihood around x in the parameters of its expansions, and x in those."""
 
     def reported(self, x: Array) -> Array:
-        """Rows of fitted parameters, with any that ran away put at the bound that it was going to."""
+        """Rows of fitted parameters, with any that ran away put at the bound ahead of it."""
 
     def landmarks(self, index: int) -> Array:
         """Values of one parameter that span all that it does, for a fit that ran away along it."""

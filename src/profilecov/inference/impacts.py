@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.display import Table, Tabular, rounded
+from profilecov.display import Table, Tabular, figures_of, rounded
 from profilecov.errors import listing
 from profilecov.fitting.minimum import Minima
 from profilecov.fitting.rivals import SMALL, scattered_starts
@@ -85,7 +85,7 @@ class Impacts(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, in the model's order, for JSON."""
-        return dict(vars(self))
+        return figures_of(self)
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and a row for each nuisance parameter, largest impact first, for CSV."""

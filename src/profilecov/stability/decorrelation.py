@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from profilecov.display import Table, Tabular
+from profilecov.display import Table, Tabular, figures_of
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.arrays import Array, read_only
@@ -43,7 +43,7 @@ class DecorrelationRanking(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """The ranking, for JSON."""
-        return {**vars(self), "names": list(self.names)}
+        return {**figures_of(self), "names": list(self.names)}
 
     def __repr__(self) -> str:
         return f"<DecorrelationRanking of {len(self.names)} systematics>"

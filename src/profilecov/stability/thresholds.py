@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.display import Table, Tabular
+from profilecov.display import Table, Tabular, figures_of
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.spectrum import require_variances
 from profilecov.gaussian.arrays import Array, read_only
@@ -56,7 +56,7 @@ class ThresholdScan(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """The arrays by name, for JSON."""
-        return {**vars(self), "n_sigma": self.n_sigma, "notes": list(self.notes)}
+        return {**figures_of(self), "n_sigma": self.n_sigma, "notes": list(self.notes)}
 
     def __repr__(self) -> str:
         return f"<ThresholdScan of {len(self.thresholds) - 1} thresholds>"

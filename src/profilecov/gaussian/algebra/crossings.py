@@ -58,7 +58,7 @@ def find_crossings(
     inside, outside = inside.astype(float), outside.astype(float)
     positions, cut = np.full(len(at), np.nan), np.zeros(len(at), dtype=bool)
     sure_inside, sure_outside = inside >= 0, np.ones(len(at), dtype=bool)
-    rows = np.arange(len(at))
+    rows, spans = np.arange(len(at)), np.where(np.isinf(outside), 1.0, outside - inside).clip(1)
     for step in range(_MOST_STEPS):
         if not len(rows):
             break
@@ -82,7 +82,9 @@ def find_crossings(
                 following = np.where((low < trial) & (trial < ceiling), trial, following)
 
         found = np.abs(miss) < _CLOSE * np.sqrt(level)
-        polished = np.where(np.abs(by_root - here) < 1e-2, by_root.clip(low, high), here)
+        # Where the rise is nearly flat, that last step would be a leap.
+        is_short = np.abs(by_root - here) < 1e-2 * np.maximum(spans[rows], np.abs(here))
+        polished = np.where(is_short, by_root.clip(low, high), here)
         stopped = below & (here >= room)
         distance = np.abs(low) if zeros is None else np.minimum(low, np.abs(low - zeros[rows]))
         narrow = high - low < _NARROW * distance + 1e-15 * (1 + np.abs(low))

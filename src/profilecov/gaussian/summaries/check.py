@@ -33,6 +33,15 @@ class CheckSummary(Tabular):
     intervals68: Mapping[str, Interval]
     intervals95: Mapping[str, Interval]
 
+    def __post_init__(self) -> None:
+        # A file keeps only whether a bound sets an end, and the names may change anyway.
+        for key in ("intervals68", "intervals95"):
+            marked = {
+                name: Interval(lower, upper, bool(is_low_cut), bool(is_high_cut))
+                for name, (lower, upper, is_low_cut, is_high_cut) in getattr(self, key).items()
+            }
+            object.__setattr__(self, key, marked)
+
     def restricted(self, names: Mapping[str, str]) -> "CheckSummary":
         """The summary for the quantities in {old name: new name}."""
         narrow, wide = (
@@ -56,7 +65,7 @@ class CheckSummary(Tabular):
         """Plain JSON, with numbers that are not finite as text."""
         narrow, wide = (
             {
-                name: [_plain(lower), _plain(upper), *map(bool, cuts)]
+                name: [_plain(lower), _plain(upper), *cuts]
                 for name, (lower, upper, *cuts) in intervals.items()
             }
             for intervals in (self.intervals68, self.intervals95)
@@ -77,7 +86,7 @@ class CheckSummary(Tabular):
         try:
             narrow, wide = (
                 {
-                    str(name): Interval(float(lower), float(upper), bool(low_cut), bool(high_cut))
+                    str(name): Interval(float(lower), float(upper), low_cut, high_cut)
                     for name, (lower, upper, low_cut, high_cut) in document[key].items()
                 }
                 for key in ("intervals68", "intervals95")

@@ -90,8 +90,10 @@ class TiedLikelihood(CompiledLikelihood):
             own = replace(objective.of_fits(rows), ties=ties.of_fits(rows))
             held = parameters if parameters.ndim == 1 else parameters[rows]
             # Only a stiffer tie can change which solution is the lowest.
-            how = {"starts": starts, "search": search and (not number or is_stiffer[rows].any())}
-            found = searching.refit(own, near, held, values[rows], settings, **how)
+            anew = search and bool(not number or is_stiffer[rows].any())
+            found = searching.refit(
+                own, near, held, values[rows], settings, starts=starts, search=anew
+            )
             ended = np.isfinite(found.nll)
             if not number:
                 x, nll, problems = found.x.copy(), found.nll.copy(), dict(found.problems)
@@ -142,8 +144,8 @@ class TiedLikelihood(CompiledLikelihood):
         there[self.places] = x[count:]
         settings = replace(self.chart.settings, inits=self.chart.settings.clip(there))
         settings.inits[settings.fixed] = there[settings.fixed]
-        own = {"data": self.data, "asimov": self.asimov, "label": self.label}
-        return replace(self.chart, model=model, settings=settings, **own), settings.inits
+        chart = replace(self.chart, data=self.data, asimov=self.asimov, label=self.label)
+        return replace(chart, model=model, settings=settings), settings.inits
 
     def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
         chart, _ = self.local((minimum or self.minimize()).x)

@@ -151,7 +151,7 @@ class Asymptotics:
 
         levels = [
             [float(formulas.equivalent_rise(math.log(level)))],
-            formulas.expected_rises(level),
+            formulas.expected_rises(level).tolist(),
         ]
         (observed,), expected = find_ends(curves, levels, fit, guides, farthest)
         for end in (end for ends in (observed, *expected) for end in ends if np.isnan(end.value)):

@@ -13,6 +13,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.profile.findings import pressures
 from profilecov.inference.profile.minima import KnownMinima
+from profilecov.intervals import Interval
 
 # With fewer events the asymptotic formulas are off by 10% or more.
 _FEW_EVENTS = 5.0
@@ -53,6 +54,24 @@ def on_signal(fits: SignalFits, largest: float = -math.inf) -> list[str]:
         )
     elif max(largest, fits.best_fit) > given.upper[index] and not fits.signal.null:
         notes.append(f"The upper bound of '{name}', {given.upper[index]:g}, was lifted.")
+    return notes
+
+
+def on_ranges(fits: SignalFits, allowed: Sequence[Sequence[Interval]]) -> list[str]:
+    """What an infinite limit means, and what a range that is one-sided leaves out."""
+    if fits.signal.null:
+        return [f"'{fits.name}' gives no signal at infinity, so only low values are excluded."]
+    notes = []
+    if any(ranges[-1].upper == math.inf for ranges in allowed):
+        notes.append(
+            f"An infinite limit means that no value of '{fits.name}' is excluded once it is large "
+            "enough: it changes no yield, levels off, or a free parameter makes up for it."
+        )
+    if len(fits.signal.sides) > 1:
+        notes.append(
+            "CLs is one-sided, so it excludes nothing between zero and the best fit on each side. "
+            "Profile gives two-sided intervals."
+        )
     return notes
 
 

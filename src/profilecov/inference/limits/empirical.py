@@ -22,6 +22,10 @@ Result = TypeVar("Result")
 
 # Statistics closer than this differ only by the fits' rounding, and are tied.
 _TIE = 1e-7
+BEYOND_TOYS = (
+    "No background toy has as large a deficit as the data. CLs is that of the largest deficit "
+    "among them, and the true one is likely lower. Throw more toys."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,9 @@ class Distributions:
         """CLs and its statistical error."""
         clsb, clb = self.tails()
         errors = self.tail_error(self.signal, clsb), self.tail_error(self.background, clb)
-        return clsb / clb, math.hypot(errors[0], errors[1] * clsb / clb) / clb
+        return min(clsb / clb, 1.0 if self.is_beyond_toys else math.inf), math.hypot(
+            errors[0], errors[1] * clsb / clb
+        ) / clb
 
     def expected_cls(self) -> Array:
         """The five quantiles of CLs among the background's toys."""

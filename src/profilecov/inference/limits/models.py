@@ -82,7 +82,7 @@ class Compiled:
         self,
         near: Minimum,
         index: int,
-        values: Sequence[Sequence[float]],
+        values: Sequence[Sequence[float] | Array],
         other_data: Any,
         **how: Any,
     ) -> Minima:
@@ -124,7 +124,7 @@ class Uncompiled:
         self,
         near: Minimum,
         index: int,
-        values: Sequence[Sequence[float]],
+        values: Sequence[Sequence[float] | Array],
         other_data: Any,
         *,
         starts: Array | None,

@@ -15,7 +15,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.limits import testing
-from profilecov.inference.limits.empirical import ToyPlan
+from profilecov.inference.limits.empirical import BEYOND_TOYS, ToyPlan
 from profilecov.inference.limits.ranges import allowed_on, highest
 from profilecov.inference.limits.results import EXPECTED, Figures, Toys, confidence, figure, method
 from profilecov.inference.limits.signal import Signal
@@ -207,5 +207,5 @@ def _row(
     limits = *map(highest, by_toys.allowed(fits, allowed)), by_toys.error
     assert test.toys is not None
     failed = test.toys.failed + by_toys.toys.failed
-    problem = testing.BEYOND_TOYS if by_toys.is_beyond_toys else None
+    problem = BEYOND_TOYS if by_toys.is_beyond_toys else None
     return _Row(fits.name, (test.cls, *test.expected, test.error), limits, failed, problem)

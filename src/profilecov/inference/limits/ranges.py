@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from profilecov.fitting.minimum import LOWER
 from profilecov.inference.limits.asymptotic import Allowed, Asymptotics
 from profilecov.inference.limits.results import ClsCurve
 from profilecov.inference.limits.signal import Signal, SignalFits
@@ -39,6 +40,12 @@ def joined(ranges: Iterable[Interval]) -> tuple[Interval, ...]:
 def highest(ranges: Sequence[Interval]) -> float:
     """The upper limit: the end of the highest range, unless that is as far as a formula goes."""
     return math.inf if ranges[-1].upper_bound else ranges[-1].upper
+
+
+def best_fit(sides: Sequence[Asymptotics]) -> float:
+    """The value that fits best on either side. Of two that tie, it is the positive one."""
+    fits = min((side.fits for side in sides), key=lambda own: own.best.nll + LOWER * (own.side < 0))
+    return float(fits.likelihood.reported(fits.best.x[None])[0, fits.index])
 
 
 def trace(sides: Sequence[Asymptotics], allowed: Allowed) -> ClsCurve:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from profilecov.display import Table, Tabular, rounded
+from profilecov.display import Table, Tabular, figures_of, rounded
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.inference.limits.formulas import BAND_NAMES
 from profilecov.intervals import Interval
@@ -58,8 +58,7 @@ class Figures(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, for JSON."""
-        public = [field.name for field in fields(self) if field.name[0] != "_"]  # type: ignore[arg-type]
-        found = {name: getattr(self, name) for name in public}
+        found = figures_of(self)
         return {name: asdict(it) if isinstance(it, Toys) else it for name, it in found.items()}
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -11,23 +12,15 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from profilecov.errors import InputError
-from profilecov.fitting.minimum import LOWER
 from profilecov.inference.adapters import as_compiled, as_fittable
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.limits import caveats, formulas, ranges
 from profilecov.inference.limits.asymptotic import Asymptotics
-from profilecov.inference.limits.empirical import Distributions, ToyPlan, distributions
+from profilecov.inference.limits.empirical import BEYOND_TOYS, Distributions, ToyPlan, distributions
 from profilecov.inference.limits.results import ClsCurve, HypoTest, Significance, UpperLimit, figure
 from profilecov.inference.limits.signal import Signal, SignalFits
 from profilecov.inference.limits.toy_limits import ToyLimits
 from profilecov.inference.many.toys import checked_toys
-
-# With fewer toys than this in the tail that decides it, a limit is off by tens of percent.
-_FEW_TOYS = 5
-BEYOND_TOYS = (
-    "No background toy has as large a deficit as the data. CLs is that of the largest deficit among "
-    "them, and the true one is likely lower. Throw more toys."
-)
 
 
 def hypotest(
@@ -118,43 +111,39 @@ def upper_limit(
     """
     plan = toy_plan(toys, seed, executor, progress)
     level = checked_level(level, plan)
-    signal, test_stat = (
-        Signal(_likelihood(source, plan, options), poi),
-        checked_statistic(test_stat),
-    )
-    sides, found = zip(
-        *(ranges.allowed_on(signal, s, test_stat, level) for s in signal.sides), strict=True
-    )
-    fits, by_toys = sides[-1].fits, plan and ToyLimits(level, plan)
-    if by_toys:
-        found = tuple(
-            by_toys.allowed(side.fits, own) for side, own in zip(sides, found, strict=True)
-        )
-    allowed = [ranges.joined(sum(band, ())) for band in zip(*found, strict=True)]
-    limits = [ranges.highest(band) for band in allowed]
-    # For a mass scale, the limit that matters is the lower end.
-    ends = [band[-1].lower for band in found[-1]] if signal.null else limits
+    signal = Signal(_likelihood(source, plan, options), poi)
+    found = [
+        ranges.allowed_on(signal, s, checked_statistic(test_stat), level) for s in signal.sides
+    ]
+    sides, by_toys = [asymptotics for asymptotics, _ in found], plan and ToyLimits(level, plan)
+    by_side = [by_toys.allowed(side.fits, own) if by_toys else own for side, own in found]
+    allowed = [ranges.joined(chain(*band)) for band in zip(*by_side, strict=True)]
+    limits, fits = [ranges.highest(band) for band in allowed], sides[-1].fits
+    # For a mass scale, the end that matters is the lower one.
+    ends = [band[-1].lower for band in by_side[-1]] if signal.null else limits
     largest = max((end for end in ends if end < math.inf), default=0.0)
-    notes, trace = caveats.on_signal(fits, largest), partial(ranges.trace, sides, allowed)
-    if signal.null:
-        notes.append(f"'{fits.name}' gives no signal at infinity, so only low values are excluded.")
-    elif any(band[-1].upper == math.inf for band in allowed):
-        notes.append(
-            f"An infinite limit means that no value of '{fits.name}' is excluded from some value "
-            "on: it changes no yield, or a free parameter makes up for it."
-        )
-    few, extras = (sides[-1].background, min(ends[3], largest)), {}
+    notes = [*caveats.on_signal(fits, largest), *caveats.on_ranges(fits, allowed)]
+    trace, few = (
+        partial(ranges.trace, sides, allowed),
+        (sides[-1].background, min(ends[3], largest)),
+    )
     if by_toys:
         trace = partial(ClsCurve, **by_toys.curve.to_dict())
-        extras = {"error": by_toys.error, "toys": by_toys.toys}
-        notes += [BEYOND_TOYS] * by_toys.is_beyond_toys
-        if by_toys.toys.count < (needed := math.ceil(_FEW_TOYS / (level * formulas.QUANTILES[0]))):
-            notes.append(f"The lowest expected limit is rough with fewer than {needed} toys.")
-    best = min(sides[::-1], key=lambda side: side.fits.best.nll + (side.fits.side < 0) * LOWER).fits
-    best_fit = float(best.likelihood.reported(best.best.x[None])[0, best.index])
-    about = _about(fits, ends[0], partial(_limit, level), notes, None if plan else few)
-    figures = limits[0], np.array(limits[1:]), allowed[0], tuple(allowed[1:]), best_fit
-    return UpperLimit(fits.name, level, test_stat, *figures, trace, **extras, **about)
+        notes += by_toys.notes()
+    return UpperLimit(
+        fits.name,
+        level,
+        test_stat,
+        limits[0],
+        np.array(limits[1:]),
+        allowed[0],
+        tuple(allowed[1:]),
+        ranges.best_fit(sides),
+        trace,
+        error=by_toys.error if by_toys else 0.0,
+        toys=by_toys.toys if by_toys else None,
+        **_about(fits, ends[0], partial(_limit, level), notes, None if plan else few),
+    )
 
 
 def significance(

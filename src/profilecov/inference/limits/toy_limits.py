@@ -6,7 +6,8 @@ import numpy as np
 
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.limits.asymptotic import Allowed
-from profilecov.inference.limits.empirical import Distributions, ToyPlan, distributions
+from profilecov.inference.limits.empirical import BEYOND_TOYS, Distributions, ToyPlan, distributions
+from profilecov.inference.limits.formulas import QUANTILES
 from profilecov.inference.limits.results import ClsCurve, Toys
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.many.jobs import Interrupted
@@ -16,6 +17,8 @@ from profilecov.intervals import Interval
 _GRID_RATIO = 1.2
 # Toys do not move an end by a factor of a thousand, unless they find none.
 _MOST_STEPS = 40
+# With fewer toys than this in the tail that decides it, a limit is off by tens of percent.
+_FEW_TOYS = 5
 
 
 class ToyLimits:
@@ -61,22 +64,32 @@ class ToyLimits:
         failed = sum(failed for _, _, failed, _ in self._points.values())
         return Toys(self._plan.count, self._plan.seed, failed)
 
+    def notes(self) -> list[str]:
+        """What this many toys cannot resolve."""
+        notes = [BEYOND_TOYS] * self.is_beyond_toys
+        if self._plan.count < (needed := math.ceil(_FEW_TOYS / (self._level * QUANTILES[0]))):
+            notes.append(f"The lowest expected limit is rough with fewer than {needed} toys.")
+        return notes
+
     def _range(self, fits: SignalFits, band: int, guess: Interval) -> Interval | None:
-        ends, cuts = list(guess[:2]), guess[2:]
-        has_null = guess.lower <= fits.null <= guess.upper and not fits.null
-        for side, outwards in enumerate((-1, 1)):
-            end, other = guess[side], guess[1 - side]
-            if cuts[side] or not 0 < abs(end) < math.inf:  # type: ignore[arg-type]
+        """The range by toys; None if they exclude all of it."""
+        ends = [guess.lower, guess.upper]
+        starts_at_zero = 0 in ends and not fits.null
+        for side, is_cut in enumerate([guess.lower_bound, guess.upper_bound]):
+            end, other = (guess.upper, guess.lower) if side else (guess.lower, guess.upper)
+            if is_cut or not 0 < abs(end) < math.inf:
                 continue
-            middle = (end + other) / 2 if math.isfinite(other) else end - outwards * abs(end) / 2
-            found = self._end(fits, band, 0.0 if has_null else middle, end)  # type: ignore[arg-type]
-            if found is None and not has_null:
+            middle = (
+                (end + other) / 2 if math.isfinite(other) else end + math.copysign(end / 2, other)
+            )
+            found = self._end(fits, band, 0.0 if starts_at_zero else middle, end)
+            if found is None and not starts_at_zero:
                 return None
             ends[side] = found or 0.0
-        return Interval(*ends, *cuts)  # type: ignore[arg-type]
+        return guess._replace(lower=ends[0], upper=ends[1])
 
     def _end(self, fits: SignalFits, band: int, middle: float, guess: float) -> float | None:
-        """Where CLs falls to the level on the way from `middle`; None if it is below it even there."""
+        """Where CLs falls to the level on the way out from `middle`; None if it starts below."""
         anchor = self._anchors.setdefault((middle, guess > middle), guess - middle)
         bounds = fits.settings.lower[fits.index], fits.settings.upper[fits.index]
 

@@ -205,7 +205,7 @@ class Curve:
         return wanted[is_rough & (lower < far) | has_ridge]
 
     def dips(self, tolerance: float) -> Array:
-        """The points at which the profile falls or levels off on the way out, lowest of each run."""
+        """The lowest point of each run in which the profile falls or levels off on the way out."""
         dips = []
         for side in (-1, 1):
             distances = side * (self.values - self.centre)

@@ -125,7 +125,7 @@ def _hidden(curve: Curve, levels: Sequence[float]) -> Array:
 
 
 def _brackets(curve: Curve, level: float, guesses: Array) -> list[tuple[float, ...]]:
-    """For each end: the last point inside, the side, and the distances to outside and to a guess."""
+    """For each end: the last point inside, the side, and how far outside and a guess are."""
     rows = np.flatnonzero(~np.isnan(curve.rises))
     values = np.array([-np.inf, *curve.values[rows], np.inf])
     within = np.array([False, *(curve.rises[rows] < level), False])

@@ -230,7 +230,7 @@ class Profile(Tabular):
             with naming(self.fittable.label):
                 raise FitError(
                     f"An end of the interval of '{self.names[column]}' cannot be found, since the "
-                    f"fits beyond {failed[0]:.6g} fail. Bound it to where the likelihood is defined."
+                    f"fits beyond {failed[0]:.6g} fail. Bound it to where the model holds."
                 )
         return self.between(column, ends)
 

@@ -18,7 +18,7 @@ Fitter: TypeAlias = Callable[[Array, Array], Points]
 
 # Distances in σ: of the first batch of fits, and of those around a rival minimum.
 _NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 5.0])
-_NEAR_RIVAL = np.array([1.0, 3.0])
+_NEAR_RIVAL = np.array([0.0, 1.0, 3.0])
 # The roots of the rises to which a profile is followed, and to which a black box is looked into.
 _FAR, _FAR_IN_BLACK_BOX = 4.0, 32.0
 # In σ. Intervals need only that no crossing hides between two points.
@@ -117,7 +117,7 @@ class Walk:
             for place in x[is_finite[:, index], index]:
                 if np.abs(place - np.array(places)).min() > 0.1 * curve.scale:
                     places.append(place)
-                    values += [[place], around(curve, _NEAR_RIVAL, place)]
+                    values.append(around(curve, _NEAR_RIVAL, place))
             if not is_finite[:, index].all():
                 values += [x[:, index], known.fittable.landmarks(index)]
             wanted.append(np.concatenate(values))
@@ -136,7 +136,7 @@ class Walk:
             known.descend_from(self._axis_dips()[:_MOST_DESCENTS])
 
     def _scouted(self, curves: list[Curve]) -> list[Curve]:
-        """The curves with quick fits at ever larger distances, for as long as the rise is moderate."""
+        """The curves with quick fits ever further out, for as long as the rise is moderate."""
 
         def fit(columns: Array, values: Array) -> Points:
             return self.known.evaluate(self.pois[columns, None], values[:, None], search=False)

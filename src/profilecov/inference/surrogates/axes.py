@@ -136,7 +136,7 @@ def _errors_with_others_held(matrix: Array, held: Array) -> Array:
 
 
 def _rising(curve: Curve, side: int) -> Array:
-    """On one side, the distances in σ with the rising heights that are nearest at worst, and slopes."""
+    """On one side: distances in σ, the rising heights that are nearest at worst, and slopes."""
     rows = np.flatnonzero(side * (curve.values - curve.centre) >= 0)[::side]
     at, (roots, slopes) = np.abs(curve.values[rows] - curve.centre) / curve.scale, curve.roots
     heights, slopes = roots[rows] - curve.pull, side * slopes[rows] * curve.scale
