@@ -55,15 +55,17 @@ def test_a_limit_whose_fits_end_where_a_sample_is_clipped():
     def twice_nll(part):
         x = fit.values.copy()
         x[free] = part
-        return 2 * model.nll(x)
+        return np.nan_to_num(2 * model.nll(x), nan=1e9)
 
-    simplex = minimize(twice_nll, model.inits[free], method="Powell", options={"ftol": 1e-12})
-    assert fit.twice_nll < simplex.fun + 1e-5
+    simplex = minimize(
+        twice_nll, model.inits[free], method="Nelder-Mead", tol=1e-10, options={"maxfev": 5000}
+    )
+    assert fit.twice_nll < simplex.fun + 1e-5 < fit.twice_nll + 0.1
 
 
 def test_an_impact_finds_the_lower_minimum():
     spec = case("impact-other-minimum")
     found = pc.impacts(spec)
     assert found.prefit_down[found.names.index("a3"), 0] == pytest.approx(5.502, abs=1e-3)
-    ranking = pc.cabinetry.ranking(*built(spec))
+    ranking = pc.cabinetry.ranking(*built(spec), poi_name="mu")
     assert ranking.prefit_down[ranking.labels.index("a3")] == pytest.approx(5.502, abs=1e-3)

@@ -98,9 +98,8 @@ def test_a_limit_lists_every_range():
     for end in ends(limit.allowed):
         assert pc.hypotest(model, end, poi="c").cls == pytest.approx(0.05, rel=1e-4)
     assert "-0.1235 to 0.1245" in str(limit)
-    assert np.interp([-0.2, 0, 2, 5], limit.curve.values, limit.curve.observed).round(
-        1
-    ).tolist() == [*(0, 1, 0, 1)]
+    drawn = np.interp([-0.2, 0, 2, 5], limit.curve.values, limit.curve.observed)
+    assert drawn == pytest.approx([0, 1, 0, 1], abs=0.02)
 
 
 def test_a_bound_keeps_one_solution_unless_it_would_cut_the_limit():
@@ -117,7 +116,15 @@ def test_toys_find_each_range_too():
     model = pc.Likelihood(case("formula-high-range"), define={"mu": "1 - 0.5*c + 0.1*c**2"})
     limit = pc.upper_limit(model, poi="c", toys=400, seed=1)
     assert limit.toys.failed == 0
-    assert ends(limit.allowed) == pytest.approx([-0.1235, 0.1245, 4.8755, 5.1235], abs=0.03)
+    low, inner_low, inner_high, high = ends(limit.allowed)
+    assert [low, high] == pytest.approx([-0.1235, 5.1235], abs=0.02)
+    # A toy may be fitted best in the other range, so the asymptotic formulas are off in between.
+    for inner, outer in (
+        (0.7 * inner_low, 1.3 * inner_low),
+        (inner_high + 0.04, inner_high - 0.06),
+    ):
+        tests = [pc.hypotest(model, at, poi="c", toys=2000, seed=2) for at in (inner, outer)]
+        assert tests[0].cls > 0.05 > tests[1].cls
 
 
 def test_no_piece_of_an_interval_is_missed():
@@ -134,7 +141,9 @@ def test_a_defined_quantity_takes_the_lowest_solution():
     profile = pc.Profile(model, "m0")
     assert profile.scan("m0", values) == pytest.approx(expected, abs=1e-5)
     assert profile.scan("m0", [0.8]) == math.inf
-    assert profile.pieces("m0", 1.96) == (pytest.approx((0.85606, 1.15174, "m0", None), abs=1e-5),)
+    assert profile.pieces("m0", 1.959964) == (
+        pytest.approx((0.85606, 1.15174, "m0", None), abs=1e-5),
+    )
     assert not pc.crosscheck(model, "m0").unconfirmed_ends
 
 
@@ -204,7 +213,7 @@ def test_a_root_whose_argument_is_best_fitted_at_zero(bounds):
 
 def test_a_minimum_like_that_of_a_fourth_power_has_no_covariance():
     model = pc.Likelihood(counting(50, 50, 10), define={"mu": "g**2"})
-    with pytest.raises(pc.FitError, match="flat along 'g'"):
+    with pytest.raises(pc.FitError, match="flat along.*from Profile"):
         pc.from_pyhf(model, "g")
     end = pc.Profile(counting(50, 50, 10)).interval("mu")[1] ** 0.5
     assert pc.Profile(model, "g").interval("g") == pytest.approx((-end, end), rel=1e-4)

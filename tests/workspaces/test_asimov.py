@@ -4,6 +4,7 @@ import json
 import zipfile
 
 import pytest
+import yaml
 from click.testing import CliRunner
 from matplotlib.figure import Figure
 from models import built, case, rich
@@ -95,10 +96,9 @@ def test_everything_says_what_the_data_are(asimov, tmp_path):
     for suffix in (".json", ".csv", ".yaml", ".zip"):
         pc.save(run, path := tmp_path / f"run{suffix}")
         assert pc.load(path).asimov == asimov
-    assert (
-        "comment: Asimov data"
-        in zipfile.ZipFile(path).read("submission.yaml").decode().replace('"', "").replace("'", "")
-    ) == asimov
+    head, *tables = yaml.safe_load_all(zipfile.ZipFile(path).read("submission.yaml"))
+    for heading in (head["comment"], *(table["description"] for table in tables)):
+        assert heading.startswith("Asimov data: ") == asimov
     pc.write_report(run, tmp_path / "report.html")
     assert ("<h1>Asimov data: " in (tmp_path / "report.html").read_text("utf-8")) == asimov
     drawn = {"cls": limit, "ranking": impacts, "correlation": joint, "spectrum": joint}

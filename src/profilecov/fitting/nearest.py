@@ -35,6 +35,9 @@ def nearest_minimum(
 
 def _across_kinks(objective: Objective, settings: Settings, guide: Factorization | None) -> Minimum:
     """Treat each kink as a bound, and cross it whenever the far side leads further down."""
+    if objective.kinked.any():  # On a kink, the slope is that of its upper side.
+        ends_on_kink = objective.kinked & (settings.lower < 0) & (settings.upper == 0)
+        settings = replace(settings, upper=np.where(ends_on_kink, -TINY, settings.upper))
     x = settings.clip(settings.inits)
     kinked = objective.kinked & (settings.lower < 0) & (settings.upper > 0)
     if not kinked.any():

@@ -150,5 +150,6 @@ def require_used(pois: Sequence[int], roles: Roles, names: Sequence[str]) -> Non
     if idle := [names[index] for index in pois if roles.unused[index]]:
         raise FitError(
             f"Nothing depends on {listing(idle)}: the likelihood is flat along it. Check that its "
-            "samples have a yield, or measure another parameter."
+            "samples have a yield, or measure another parameter. If a formula is flat only at the "
+            "best fit, take intervals from Profile."
         )
