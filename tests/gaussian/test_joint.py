@@ -11,7 +11,8 @@ from models import built, rich
 from scipy import stats
 
 import profilecov as pc
-from profilecov.gaussian.summaries.check import CheckSummary, Interval
+from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.intervals import Interval
 
 
 def random_joint(rng, size=1.0, units=(1, 1, 1), count=5):
@@ -225,7 +226,7 @@ def test_cuts_and_new_names_keep_the_pulls():
 
 
 def test_the_summary_of_a_check_follows_the_quantities():
-    intervals = {"x0": Interval(0.0, 1.0, True), "x1": Interval(-np.inf, 2.0)}
+    intervals = {"x0": Interval(0.0, 1.0, True, False), "x1": Interval(-np.inf, 2.0)}
     summary = CheckSummary("at-bound", "A bound.", 1.5, intervals, intervals)
     assert CheckSummary.from_document(json.loads(json.dumps(summary.to_document()))) == summary
     joint = pc.JointCovariance.from_shifts(np.eye(2), [1, 1]).with_check(summary)

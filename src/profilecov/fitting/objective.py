@@ -140,6 +140,11 @@ class Objective(Protocol):
         """About how many numbers one evaluation handles, which sets how many go into a batch."""
         return len(self.names)
 
+    @property
+    def has_formula_minima(self) -> bool:
+        """Whether it may have minima that only `distant_starts` lead to."""
+        return False
+
     def sizes(self, x: Array) -> Array:
         """The scale on which the function bends along each parameter, around x."""
         return np.where(np.isinf(self.widths), np.maximum(np.abs(x), self.units), self.widths)

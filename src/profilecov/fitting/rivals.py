@@ -122,22 +122,12 @@ def _after(
         starts, trials = np.delete(starts, hopeless, 1), np.delete(trials, hopeless)
 
     # Where minima abound, the model's own start and the priors' centres may lead to yet others.
-    owners = fits[trials]
-    crowded = np.unique(owners[(allowances[trials] < ALWAYS) | pinned[trials] & is_small])
-    cold = np.broadcast_to(settings.of_fits(crowded).inits, (len(x), len(crowded)))
-    further = [(objective.of_fits(crowded).centred(cold), crowded), (cold, crowded)][: 1 + is_warm]
-    if is_small:
-        # A one-sided systematic does the same on the other side of its centre.
-        whose = np.append(crowded, owners[pinned[trials]])
-        ends = np.hstack([x.take(crowded, 1), starts[:, pinned[trials]]])
-        further.append((2 * objective.of_fits(whose).centred(ends) - ends, whose))
-    more, whose = (
-        np.hstack([start for start, _ in further]),
-        np.concatenate([w for _, w in further]),
-    )
-    own = settings.of_fits(whose)
-    more = np.where(own.fixed, x.take(whose, 1), own.clip(more))
-    return np.hstack([starts, more]), np.append(owners, whose)
+    crowded = np.unique(fits[trials[(allowances[trials] < ALWAYS) | pinned[trials] & is_small]])
+    own, here = settings.of_fits(crowded), x.take(crowded, 1)
+    cold = np.broadcast_to(own.inits, here.shape)
+    further = [objective.of_fits(crowded).centred(cold), cold][: 1 + is_warm]
+    further = [np.where(own.fixed, here, own.clip(start)) for start in further]
+    return np.hstack([starts, *further]), np.concatenate([fits[trials], *[crowded] * len(further)])
 
 
 def suspect_moves(

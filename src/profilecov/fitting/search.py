@@ -11,12 +11,14 @@ from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
 from profilecov.fitting.nearest import nearest_minimum
 from profilecov.fitting.objective import Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
-from profilecov.fitting.rivals import batches, rival_starts, suspect_moves
+from profilecov.fitting.rivals import SMALL, batches, rival_starts, suspect_moves
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 
 _MOST_MOVES = 6
+# In −ln L, about what the second minimum of one one-sided systematic can gain over its first.
+_CLOSE = 0.5
 # Two minima are one if no parameter differs by this many times its error with all others frozen.
 _SAME_PLACE = 0.1
 
@@ -151,11 +153,11 @@ def _move_lower(
     `points` are those of minima that were reached from the start in `settings`.
     """
     is_warm = points is None
-    met, fits = [], np.arange(len(minima))
-    for _ in range(_MOST_MOVES):
+    met, fits, x = [], np.arange(len(minima)), minima.x.T.copy()
+    for move in range(_MOST_MOVES):
         if not len(fits):
             break
-        own, x = objective.of_fits(fits), minima.x[fits].T.copy()
+        own = objective.of_fits(fits)
         points = points or own.at_many(x)
         ended = np.isfinite(minima.nll[fits])
         starts, owners = rival_starts(own, x, points, settings.of_fits(fits), guess, is_warm, ended)
@@ -181,7 +183,14 @@ def _move_lower(
         lower = np.flatnonzero(is_lower & (found.nll < lowest[owners] + LOWER))
         fits, first = np.unique(owners[lower], return_index=True)
         minima.x[fits], minima.nll[fits] = found.x[lower[first]], found.nll[lower[first]]
-        minima.gradient[fits] = found.gradient[lower[first]]
+        minima.gradient[fits], rows = found.gradient[lower[first]], lower[first]
+        if not move and len(x) <= SMALL and not objective.has_formula_minima:
+            # A rival that is nearly as low may have a rival of its own that is lower.
+            above = found.nll - minima.nll[owners]
+            close = np.flatnonzero((above > LOWER) & (above < _CLOSE) & ~np.isin(owners, fits))
+            close = close[np.argsort(above[close], kind="stable")]
+            rows = np.append(rows, close[np.unique(owners[close], return_index=True)[1]])
+        fits, x = owners[rows], found.x[rows].T.copy()
     return met
 
 

@@ -103,7 +103,6 @@ class Nll(Objective):
 
     @cached_property
     def has_formula_minima(self) -> bool:
-        """Whether formulas can give the likelihood further minima."""
         link, scales = self.model.formulas, self.coefficients
         if link is None or scales is None or link.functions.is_linear:  # type: ignore[attr-defined]
             return False
