@@ -134,15 +134,22 @@ class Quadratic:
 
     def profile(self, values):
         """The least χ² at each value of c0, and the parameters there."""
-        x, rows = self.minima(np.asarray(values))
-        # A valley that is too narrow for the grid still leads from one of the free minima.
+        values = np.asarray(values)
+        x, rows = self.minima(values)
+        # A valley that is too narrow for the grid still leads from a free minimum or a neighbour.
         known = self.free_minima[:12]
         starts, owners = np.tile(known, (len(values), 1)), np.arange(len(values)).repeat(len(known))
-        starts[:, 0] = np.asarray(values)[owners]
+        x = self._lowest(x, rows, starts, owners, values)
+        rows, nearest = np.arange(len(values)), np.abs(values[:, None] - values).argsort()[:, :4]
+        x = self._lowest(x, rows, x[nearest.ravel()], rows.repeat(nearest.shape[1]), values)
+        return self.chi2(x), x
+
+    def _lowest(self, x, rows, starts, owners, values):
+        """For each value, the lowest of the points x and of the descents from `starts`."""
+        starts[:, 0] = values[owners]
         x, rows = np.vstack([x, self.polished(starts, 1)]), np.append(rows, owners)
         order = np.lexsort((self.chi2(x), rows))
-        x = x[order[np.searchsorted(rows[order], np.arange(len(values)))]]
-        return self.chi2(x), x
+        return x[order[np.searchsorted(rows[order], np.arange(len(values)))]]
 
     @cached_property
     def free_minima(self):

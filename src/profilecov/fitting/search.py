@@ -48,18 +48,23 @@ def _first_minimum(objective: Objective, settings: Settings) -> Minimum:
     try:
         return nearest_minimum(objective, settings)
     except FitError:
-        x = settings.pinned().clip(settings.inits)
-        point = objective.at(x)
-        if np.isfinite(point.value):
-            figures = point.value, point.gradient, point.hessian(exact=False), objective.sizes(x)
-            near = Minimum(settings, x, *figures, point=point)
+        near = as_if_minimum(objective, settings, settings.pinned().clip(settings.inits))
+        if np.isfinite(near.nll):
             starts, _ = objective.distant_starts(
-                x[:, None], settings.columns(), near, ~settings.fixed, every=True
+                near.x[:, None], settings.columns(), near, ~settings.fixed, every=True
             )
             for start in starts.T:
                 with suppress(FitError):
                     return nearest_minimum(objective, replace(settings, inits=start.copy()))
         raise
+
+
+def as_if_minimum(objective: Objective, settings: Settings, x: Array) -> Minimum:
+    """Any point with its Gauss-Newton Hessian, to guide fits where no minimum is of use."""
+    with numerics():
+        point = objective.at(x)
+        figures = point.value + objective.constant, point.gradient, point.hessian(exact=False)
+        return Minimum(settings, x, *figures, objective.sizes(x), point=point)
 
 
 def refit(

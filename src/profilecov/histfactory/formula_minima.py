@@ -93,7 +93,8 @@ class _Quadratic:
         c, residuals = c.copy(), self.at(c, fits)
         heights, damping = _half_squares(residuals), np.full(len(fits), 0.01)
         going = np.flatnonzero(np.isfinite(heights))
-        for _ in range(_MOST_STEPS):
+        lowest = np.full(fits.max() + 1, np.inf)
+        for steps_left in range(_MOST_STEPS, 0, -1):
             if not len(going):
                 break
             here, own, before = c[:, going], fits[going], heights[going]
@@ -104,7 +105,10 @@ class _Quadratic:
             c[:, kept], residuals[:, kept] = trial[:, taken], there[:, taken]
             heights[kept] = after[taken]
             damping[going] *= np.where(taken, 0.4, 6.0)
-            going = going[~(np.abs(gains) < LOWER * (1 + before))]
+            np.minimum.at(lowest, own, heights[going])
+            # A descent is given up if, at its present pace, it would end too high to matter.
+            is_slow = taken & (after - steps_left * gains > _worth_a_fit(lowest[own], every=True))
+            going = going[~(np.abs(gains) < LOWER * (1 + before)) & ~is_slow]
         return c, heights
 
     def _step(self, c: Array, fits: Array, residuals: Array, damping: Array) -> Array:
@@ -122,6 +126,11 @@ class _Quadratic:
         normal += (damping + 1e-14 * normal.trace(0, 1, 2))[:, None, None] * np.eye(count)
         steps = np.linalg.solve(normal, (slopes * free).T[:, :, None])[:, :, 0].T
         return (c - steps * sizes).clip(lower, upper)
+
+
+def _worth_a_fit(lowest: Array, every: bool) -> Array:
+    """The highest Q that may yet matter, beside the `lowest`."""
+    return (1 + _MISMATCH) * lowest + (_MARGIN_FOR_EVERY if every else _MARGIN)
 
 
 def _half_squares(residuals: Array) -> Array:
@@ -253,7 +262,7 @@ def _distinct_minima(
     c, heights = c.reshape(starts.shape), heights.reshape(owners.shape)
 
     lowest = heights.min(axis=1, keepdims=True)
-    left = heights < (1 + _MISMATCH) * lowest + (_MARGIN_FOR_EVERY if every else _MARGIN)
+    left = heights < _worth_a_fit(lowest, every)
     # Of equal minima the nearest to zero comes first, and then the positive one.
     scaled = c / quadratic.units[:, :, None]
     order = np.lexsort([np.abs(scaled - 1).sum(axis=0), np.round(heights - lowest, 2)])

@@ -10,6 +10,9 @@ from profilecov.histfactory.formulas.graph import Graph
 from profilecov.histfactory.formulas.operations import OPERATIONS
 from profilecov.histfactory.formulas.parser import Formula
 
+# BLAS multiplies about ten times as fast as a sparse product does, for each entry.
+_DENSE = 0.1
+
 
 class Formulas:
     """Formulas that may use each other. Every name that none of them defines is an input.
@@ -33,6 +36,8 @@ class Formulas:
         graph = Graph(definitions, self.inputs)
         self._size, self._layers, self._outputs = graph.size, graph.layers, graph.outputs
         self._from_outputs = graph.outputs.T.tocsr()
+        is_dense = graph.outputs.nnz > _DENSE * np.prod(graph.outputs.shape)
+        self._dense_outputs = graph.outputs.toarray() if is_dense else None
         self._input_nodes = slice(1, 1 + len(self.inputs))
         self.is_linear = not graph.layers
         self.kinked, self.has_other_kinks = self._kinks(graph)
@@ -61,7 +66,11 @@ class Formulas:
     def values(self, x: Array) -> Array:
         """f by name and point, for x by input and point. NaN where it is not defined."""
         with np.errstate(all="ignore"):
-            values = self._outputs @ self._forward(x)[0]
+            nodes = self._forward(x)[0]
+            values = None if self._dense_outputs is None else self._dense_outputs @ nodes
+            # A dense product spreads a NaN to formulas that do not use it.
+            if values is None or not np.isfinite(values).all():
+                values = self._outputs @ nodes
         return np.where(np.isinf(values), np.nan, values)
 
     def slopes(self, x: Array, weights: Array) -> Array:

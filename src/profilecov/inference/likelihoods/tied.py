@@ -80,6 +80,9 @@ class TiedLikelihood(CompiledLikelihood):
             np.asarray(parameters),
             np.asarray(values),
         )
+        if starts is not None and search and not parameters.size:
+            if (untied := self._untied(near, starts, settings, data)) is not None:
+                return untied
         rows, errors = np.arange(len(values)), self.ties.errors[:, None]
         stiffness = self.ties.stiffness.repeat(len(rows), 1)
         ties = self.ties._replace(stiffness=stiffness, shifts=0 * stiffness)
@@ -122,6 +125,24 @@ class TiedLikelihood(CompiledLikelihood):
                 np.abs(tied - bound) < _ON_BOUND * errors.T, bound, tied
             )
         return Minima(x, nll, gradient, problems)
+
+    def _untied(
+        self, near: Minimum, starts: Array, settings: Settings, data: Array | None
+    ) -> Minima | None:
+        """The free fits without ties, which are far quicker, unless a quantity's bound cuts one."""
+        count, nothing = len(self.plain.names), np.zeros((len(starts), 0))
+        own = Settings(*(column[:count] for column in vars(settings).values()))
+        near = searching.as_if_minimum(self.plain.objective, own, near.x[:count])
+        found = self.plain.refit(
+            near, nothing[0], nothing, starts=starts[:, :count], settings=own, data=data
+        )
+        x = np.hstack([found.x, starts[:, count:]])
+        with numerics():
+            x[:, count:] += self.ties.gaps(self.model.derived.extend(x.T)).T
+        inside = settings.pinned().clip(x)
+        if np.any(np.abs(inside - x)[:, count:] > _CLOSED * self.ties.errors):
+            return None
+        return replace(found, x=inside, gradient=np.hstack([found.gradient, 0 * x[:, count:]]))
 
     def clear_of_turns(self, x: Array) -> Array:
         """x or, where a quantity is at the end of its range, the fit one error inside it."""

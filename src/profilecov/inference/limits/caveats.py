@@ -10,6 +10,7 @@ import numpy as np
 
 from profilecov.errors import FitError, listing
 from profilecov.gaussian.arrays import Array
+from profilecov.inference.likelihoods.tied import TiedLikelihood
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.profile.findings import pressures
 from profilecov.inference.profile.minima import KnownMinima
@@ -80,7 +81,7 @@ def on_few_events(fits: SignalFits, x: Array, value: float) -> list[str]:
     if not math.isfinite(value):
         return []
     points = [fits.with_signal(x, mu) for mu in (fits.null, value)]
-    if hasattr(fits.likelihood, "plain"):  # A defined quantity moves only with its parameters.
+    if isinstance(fits.likelihood, TiedLikelihood):  # A formula moves only with its parameters.
         points = list(fits.hypotheses(fits.null, value)[0])
     background, total = map(fits.model.yields, points)
     weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + 1e-300)
@@ -160,7 +161,7 @@ def _on_bounds(
         lower=np.where(lower != own.lower, lower, given.settings.lower),
         upper=np.where(upper != own.upper, upper, given.settings.upper),
     )
-    plain = getattr(given, "plain", given)
+    plain = given.plain if isinstance(given, TiedLikelihood) else given
     settings = replace(
         settings, **{key: array[: len(plain.names)] for key, array in vars(settings).items()}
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from profilecov.errors import FitError, naming
 from profilecov.fitting.minimum import Minimum
+from profilecov.fitting.search import as_if_minimum
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES
@@ -141,15 +142,10 @@ def distributions(
     observed = fits.statistic(fits.null, nlls[1]) if discovery else fits.statistic(value, nlls[0])
     assert isinstance(fits.likelihood, CompiledLikelihood)
     likelihood = fits.likelihood.detached()
-    task = _ToyFitter(
-        likelihood,
-        fits.best,
-        fits.index,
-        truths,
-        discovery,
-        fits.direction,
-        plan.seed,
-    )
+    near = fits.best
+    if likelihood.may_turn:  # The best fit may lie where a formula is flat, which guides no fit.
+        near = as_if_minimum(likelihood.objective, likelihood.settings, truths[0])
+    task = _ToyFitter(likelihood, near, fits.index, truths, discovery, fits.direction, plan.seed)
 
     def assemble(done: list[tuple[range, Any]]) -> Result:
         lost = [q.problem for _, q in done if isinstance(q, Lost)]

@@ -14,6 +14,7 @@ from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.description import Asimov
 from profilecov.inference.fittable import Fittable, asimov_point
 from profilecov.inference.likelihoods.defined import measuring
+from profilecov.inference.likelihoods.tied import TiedLikelihood
 from profilecov.inference.limits.models import tested_model
 from profilecov.inference.profile.minima import KnownMinima, Points
 
@@ -65,7 +66,7 @@ class Signal:
         likelihood, index = self.likelihood, self.index
         x = asimov_point(likelihood, asimov)
         x[index] = self.null
-        if self.name not in (asimov.values or {}) and hasattr(likelihood, "plain"):
+        if self.name not in (asimov.values or {}) and isinstance(likelihood, TiedLikelihood):
             # Only the parameters of the formula move, to where it gives zero.
             held = np.setdiff1d(np.arange(len(x)), likelihood.model.formulas.inputs)
             self.require_within(self.null, likelihood.settings)
