@@ -208,7 +208,7 @@ def test_a_root_whose_argument_is_best_fitted_at_zero(bounds):
 
 def test_a_minimum_like_that_of_a_fourth_power_has_no_covariance():
     model = pc.Likelihood(counting(50, 50, 10), define={"mu": "g**2"})
-    with pytest.raises(pc.FitError, match="flat along.*from Profile"):
+    with pytest.raises(pc.FitError, match=r"flat along.*from Profile"):
         pc.from_pyhf(model, "g")
     end = pc.Profile(counting(50, 50, 10)).interval("mu")[1] ** 0.5
     assert pc.Profile(model, "g").interval("g") == pytest.approx((-end, end), rel=1e-4)

@@ -18,8 +18,8 @@ from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array
 
-# The squared distance to the minimum, in standard deviations.
-_CONVERGED = 2e-10
+# The squared distance to the minimum, in standard deviations. A rough fit only guides others.
+CONVERGED, ROUGH = 2e-10, 1e-4
 _MOST_STEPS = 100
 _FIRST_ROOM = 16
 _WORTH_DROPPING = 5000
@@ -30,14 +30,18 @@ _LOST_IN_ROUNDING = 1e-6
 
 
 def nearest_minima(
-    objective: Objective, settings: Settings, guess: Preconditioner, known: Minima | None = None
+    objective: Objective,
+    settings: Settings,
+    guess: Preconditioner,
+    known: Minima | None = None,
+    tolerance: float = CONVERGED,
 ) -> Minima:
     """The minimum that each start leads to. The careful fitter takes over the hard ones.
 
     A descent that is plainly on its way to its row of the `known` minima is ended, and gives that.
     """
     x, values, gradients, converged, evaluations = _descend(
-        objective, settings.pinned(), guess, known
+        objective, settings.pinned(), guess, known, tolerance
     )
     x, nll, gradient, problems = x.T.copy(), values + objective.constant, gradients.T.copy(), {}
     if known is not None:
@@ -124,7 +128,11 @@ def _first_guess(guess: Preconditioner, held: Array, scales: Array, vectors: Arr
 
 
 def _descend(
-    objective: Objective, settings: Settings, guess: Preconditioner, known: Minima | None
+    objective: Objective,
+    settings: Settings,
+    guess: Preconditioner,
+    known: Minima | None,
+    tolerance: float,
 ) -> tuple[Array, Array, Array, Array, int]:
     """Where each fit ended, its value and gradient, whether it converged, and the work done."""
     # Symmetry can put a start on a saddle, which no gradient would leave. A nudge ends that.
@@ -147,7 +155,7 @@ def _descend(
         first_guess = partial(_first_guess, guess, held, scales)
         step = np.where(held, 0.0, history.solve(np.where(held, 0.0, -gradients), first_guess))
         decrements = -_dot(gradients, step)
-        is_done = np.abs(decrements) < _CONVERGED
+        is_done = np.abs(decrements) < tolerance
         if known is not None:
             above = values + constants[fits] - known.nll[fits]
             is_done |= (above > 0) & (above < _BACK) & guess.are_close(x, known.x[fits].T)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from profilecov.errors import FitError
-from profilecov.fitting.batch import nearest_minima
+from profilecov.fitting.batch import CONVERGED, nearest_minima
 from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
 from profilecov.fitting.nearest import nearest_minimum
 from profilecov.fitting.objective import Objective, Points
@@ -63,8 +63,8 @@ def as_if_minimum(objective: Objective, settings: Settings, x: Array) -> Minimum
     """Any point with its Gauss-Newton Hessian, to guide fits where no minimum is of use."""
     with numerics():
         point = objective.at(x)
-        figures = point.value + objective.constant, point.gradient, point.hessian(exact=False)
-        return Minimum(settings, x, *figures, objective.sizes(x), point=point)
+        nll, hessian = float(point.value + objective.constant), point.hessian(exact=False)
+        return Minimum(settings, x, nll, point.gradient, hessian, objective.sizes(x), point=point)
 
 
 def refit(
@@ -76,6 +76,7 @@ def refit(
     *,
     starts: Array | None = None,
     search: bool = True,
+    tolerance: float = CONVERGED,
 ) -> Minima:
     """A fit for each row of `values`, with the `parameters` of that row, or of all, held there.
 
@@ -102,7 +103,7 @@ def refit(
             cold = Settings(inits, settings.lower[:, None], settings.upper[:, None], fixed)
             warm = replace(cold, inits=np.where(fixed, inits, cold.clip(x)))
             own = objective.of_fits(fits)
-            minima = nearest_minima(own, warm, guess)
+            minima = nearest_minima(own, warm, guess, tolerance=tolerance)
             if np.isnan(minima.nll).any():
                 minima = _retried(own, minima, cold, guess)
             met = _move_lower(own, minima, cold, guess) if search else []

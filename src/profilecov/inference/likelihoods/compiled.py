@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting import search as searching
+from profilecov.fitting.batch import CONVERGED, ROUGH
 from profilecov.fitting.curvature import Roles, invert_at, roles_at
 from profilecov.fitting.minimum import LOWER, Minima, Minimum
 from profilecov.fitting.settings import Settings
@@ -228,8 +229,9 @@ class CompiledLikelihood:
         settings: Settings | None = None,
         search: bool = True,
         data: Array | None = None,
+        rough: bool = False,
     ) -> Minima:
-        """As for any `Fittable`. `data` gives each fit a row of its own."""
+        """As for any `Fittable`. `data` gives each fit a row of its own; `rough` ends it early."""
         objective = self.objective if data is None else self.objective_on(data)
         return searching.refit(
             objective,
@@ -239,6 +241,7 @@ class CompiledLikelihood:
             settings or self.settings,
             starts=starts,
             search=search,
+            tolerance=ROUGH if rough else CONVERGED,
         )
 
     def are_suspect(self, near: Minimum, x: Array, data: Array | None = None) -> Array:

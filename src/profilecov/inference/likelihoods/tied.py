@@ -73,7 +73,9 @@ class TiedLikelihood(CompiledLikelihood):
         settings: Settings | None = None,
         search: bool = True,
         data: Array | None = None,
+        rough: bool = False,
     ) -> Minima:
+        """As without ties, but never rough: a gap is known only from a fit that has converged."""
         objective = self.objective if data is None else self.objective_on(data)
         settings, parameters, values = (
             settings or self.settings,
@@ -81,7 +83,8 @@ class TiedLikelihood(CompiledLikelihood):
             np.asarray(values),
         )
         if starts is not None and search and not parameters.size:
-            if (untied := self._untied(near, starts, settings, data)) is not None:
+            untied = self._untied(near, starts, settings, data)
+            if untied is not None:
                 return untied
         rows, errors = np.arange(len(values)), self.ties.errors[:, None]
         stiffness = self.ties.stiffness.repeat(len(rows), 1)

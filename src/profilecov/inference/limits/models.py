@@ -84,14 +84,18 @@ class Compiled:
         index: int,
         values: Sequence[Sequence[float] | Array],
         other_data: Any,
-        **how: Any,
+        *,
+        starts: Array | None,
+        rough: bool,
     ) -> Minima:
         """Hold a parameter at `values[0]` on the observed data, and at `values[1]` on others."""
         data = None
         if len(values[1]):
             data = np.repeat([self.likelihood.data, other_data], list(map(len, values)), 0)
         held = np.concatenate(values)[:, None]
-        return self.likelihood.refit(near, np.array([index]), held, data=data, **how)
+        return self.likelihood.refit(
+            near, np.array([index]), held, starts=starts, search=not rough, data=data, rough=rough
+        )
 
 
 @dataclass(frozen=True)
@@ -128,13 +132,15 @@ class Uncompiled:
         other_data: Any,
         *,
         starts: Array | None,
-        **how: Any,
+        rough: bool,
     ) -> Minima:
         other = self.likelihood.with_data(other_data) if len(values[1]) else self.likelihood
         split = (None, None) if starts is None else np.split(starts, [len(values[0])])
         return Minima.joined(
             [
-                box.refit(near, np.array([index]), np.reshape(held, (-1, 1)), starts=own, **how)
+                box.refit(
+                    near, np.array([index]), np.reshape(held, (-1, 1)), starts=own, search=not rough
+                )
                 for box, held, own in zip((self.likelihood, other), values, split, strict=True)
             ]
         )

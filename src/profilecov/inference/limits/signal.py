@@ -68,7 +68,7 @@ class Signal:
         x[index] = self.null
         if self.name not in (asimov.values or {}) and isinstance(likelihood, TiedLikelihood):
             # Only the parameters of the formula move, to where it gives zero.
-            held = np.setdiff1d(np.arange(len(x)), likelihood.model.formulas.inputs)
+            held = np.setdiff1d(np.arange(len(x)), self.likelihood.model.formulas.inputs)
             self.require_within(self.null, likelihood.settings)
             x = likelihood.minimize(likelihood.settings.fixing(held, x[held], start=x)).x
         values = dict(zip(likelihood.names, x.tolist(), strict=True))
@@ -163,12 +163,13 @@ class SignalFits:
     ) -> tuple[Points, Minima]:
         """Fit the observed data at `values` of μ, and in the same call other data at theirs.
 
-        A `rough` fit may fail, or end in a local minimum. If a fit ends below the best one, that
-        moves, and the rises are from the new one.
+        A `rough` fit may fail, stop short or end in a local minimum. If a fit ends below the
+        best one, that moves, and the rises are from the new one.
         """
         held, count, index = [*values, *other_values], len(values), np.array([self.index])
-        how: dict[str, Any] = {"starts": starts, "search": not rough}
-        found = self.model.refit(self.best, self.index, (values, other_values), other_data, **how)
+        found = self.model.refit(
+            self.best, self.index, (values, other_values), other_data, starts=starts, rough=rough
+        )
         own, others = found.rows(np.arange(count)), found.rows(np.arange(count, len(held)))
         if rough:
             return Points.of(own, index, self.best.nll), others
