@@ -229,6 +229,9 @@ class UpperLimit(Annotated):
         ]
         if any("*" in row[2] for row in listed):
             notes.insert(0, f"* '{self.poi}' has a bound there, or its formula goes no further.")
+        if min(self.observed, *self.expected) == math.inf:  # As for a mass scale.
+            title = f"Allowed values of {self.poi} at {confidence(self.level)}"
+            return [Table(title, ("", "allowed"), [row[::2] for row in listed], notes, whole=True)]
         return [Table(title, ("", "limit", "allowed"), listed, notes, whole=True)]
 
 
