@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from locations import CASES
 from models import case, factor, normsys, sample, workspace
 from quadratic_models import FAULTS, Quadratic
 from scipy.optimize import minimize_scalar
-from searches import counting, search
+from searches import BACKGROUND, PATCHSET, counting, search
 
 import profilecov as pc
 
@@ -240,3 +241,43 @@ def test_the_mirror_image_of_a_nuisance_parameter_is_no_rival():
         assert (result.check.verdict, result.check.rivals) == ("gaussian", ())
         assert result.surrogate.accuracy < 0.01
     assert len(pc.Profile(squared, "s").rivals) == 1
+
+
+@pytest.mark.parametrize("formula", ["1/L**2", "1/L**4", "exp(L)", "L**4"])
+def test_a_defined_quantity_has_its_profile_where_its_formula_is_flat(formula):
+    spec, values = search((40, 12)), np.geomspace(1e-5, 0.1, 5)
+    model = pc.Likelihood(spec, define={"mu": formula}, inits={"L": 1})
+    expected = pc.Profile(spec).scan("mu", values)
+    assert pc.Profile(model).scan("mu", values) == pytest.approx(expected, abs=2e-5)
+    assert ends(pc.upper_limit(model).allowed) == pytest.approx([0, pc.upper_limit(spec).observed])
+    assert pc.from_pyhf(model).values == [0]
+
+
+def test_bounds_on_one_side_of_zero():
+    options = {"poi": "c", "define": {"mu": "-c"}, "bounds": {"c": (-10, -0.1)}, "inits": {"c": -1}}
+    limit = pc.upper_limit(search(), **options)
+    assert ends(limit.allowed) == pytest.approx([-pc.upper_limit(search()).observed, 0], rel=1e-5)
+    assert "The bound of 'c' at -0.1 was lifted" in limit.notes[0]
+
+
+def test_a_significance_names_an_excess_on_the_other_side():
+    spec = search((75, 40))
+    model, sigmas = pc.Likelihood(spec, define={"mu": "-c"}), pc.significance(spec).observed
+    assert f"{sigmas:.3f}σ" in pc.significance(model, poi="c").notes[0]
+    found = pc.significance(model, poi="c", value=-1)
+    assert (found.observed, found.notes) == (pytest.approx(sigmas), ())
+
+
+def test_a_table_of_patches_lists_every_range():
+    options = {"poi": "L", "define": {"mu": "1/L**2"}, "inits": {"L": 1}}
+    table = pc.upper_limits(BACKGROUND, PATCHSET, patch_name="m600_100", **options)
+    end = pc.upper_limits(BACKGROUND, PATCHSET, patch_name="m600_100").observed[0] ** -0.5
+    assert ends(table.allowed[0]) == pytest.approx([-math.inf, -end, end, math.inf], rel=1e-4)
+    assert table.to_dict()["allowed"][0][1]["lower"] == pytest.approx(end, rel=1e-4)
+    assert table.to_rows()[1][-2].endswith(f"{table.allowed[0][1].lower} to inf")
+
+
+def test_a_pickled_result_has_its_notes_and_not_its_model():
+    found = pc.significance(case("background-on-bound"))
+    assert len(saved := pickle.dumps(found)) < 2000
+    assert pickle.loads(saved).notes == found.notes != ()

@@ -31,6 +31,7 @@ def expected_at(spec, **values):
         ({"asimov": True, "inits": {"mu": 1}}, {"mu": 1}),
         ({"asimov": True, "define": {"mu": "1/L**2"}, "inits": {"L": 1}}, {"mu": 0}),
         ({"asimov": {"g": 2}, "define": {"mu": "g**2"}}, {"mu": 4}),
+        ({"asimov": {"c": 0}, "define": {"mu": "1 + c"}}, {"mu": 1}),
     ],
 )
 def test_a_test_has_no_signal_unless_it_is_set(options, values):
@@ -39,6 +40,23 @@ def test_a_test_has_no_signal_unless_it_is_set(options, values):
     assert pc.upper_limit(search(), **options).observed == pytest.approx(expected, rel=1e-5)
     found = pc.significance(pc.Likelihood(search(), **options))
     assert found.observed == pytest.approx(pc.significance(search(), data=data).observed, abs=1e-3)
+
+
+@pytest.mark.parametrize(("formula", "power"), [("1/c**2", -0.5), ("sqrt(c)", 2)])
+def test_a_start_that_a_formula_demands_is_no_signal(formula, power):
+    options = {"define": {"mu": formula}, "inits": {"c": 1}, "asimov": True}
+    stretch = pc.upper_limit(search(), poi="c", **options).allowed[-1]
+    expected = pc.upper_limit(search(), asimov=True).observed ** power
+    assert stretch[power > 0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_start_is_remembered_through_combination_and_constraints():
+    started = pc.Likelihood(search(), inits={"mu": 1})
+    prior = pc.Covariance([[0.25]], [0.0], ["jes"])
+    for model in ([started, case("empty-bin")], pc.constrain(started, prior)):
+        found = pc.significance(model, asimov=True)
+        assert found.observed == pytest.approx(found.expected, rel=1e-4)
+        assert found.observed > 1
 
 
 def test_a_measurement_keeps_its_signal():
@@ -86,6 +104,8 @@ def test_everything_says_what_the_data_are(asimov, tmp_path):
     saved += [pc.hypotest(model), pc.significance(model), pc.Profile(model), model.fit()]
     saved += [pc.fit_many(model, toys=2), pc.from_pyhf_bins(model, postfit=True), run.covariance]
     saved += [run.covariance.regularization, pc.stability.scan_thresholds(joint)]
+    saved += [limit.curve, pc.from_minuit(model.minuit(), pois)]
+    assert str(run.check.summary).startswith("Asimov data: ") == asimov
     for result in saved:
         assert str(result).startswith("Asimov data: ") == asimov, type(result)
         assert ("<h3>Asimov data: " in result._repr_html_()) == asimov

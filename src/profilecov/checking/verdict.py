@@ -163,7 +163,7 @@ class CrossCheck(Tabular):
             wide[name] = piece_around(scan.pieces95, value)
         # The summary has one piece of each interval, so it must name the others.
         reason = " ".join([reason, *wording.further_pieces(self)])
-        return CheckSummary(self.verdict, reason, self.reach, narrow, wide)
+        return CheckSummary(self.verdict, reason, self.reach, narrow, wide, self.asimov)
 
     @cached_property
     def _judgement(self) -> _Judgement:

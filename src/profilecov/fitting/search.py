@@ -63,7 +63,7 @@ def as_if_minimum(objective: Objective, settings: Settings, x: Array) -> Minimum
     """Any point with its Gauss-Newton Hessian, to guide fits where no minimum is of use."""
     with numerics():
         point = objective.at(x)
-        nll, hessian = float(point.value + objective.constant), point.hessian(exact=False)
+        nll, hessian = point.value + float(np.sum(objective.constant)), point.hessian(exact=False)
         return Minimum(settings, x, nll, point.gradient, hessian, objective.sizes(x), point=point)
 
 
@@ -207,7 +207,7 @@ def _distinct(minima: Minima, best: Minimum) -> Minima:
     for row in np.argsort(minima.nll)[: np.isfinite(minima.nll).sum()].tolist():
         x, nll = minima.x[row], minima.nll[row]
         if not any(
-            abs(nll - level) < 1e-3 and np.max(np.abs(x - other) * units) < _SAME_PLACE
+            abs(nll - level) < best.tolerance and np.max(np.abs(x - other) * units) < _SAME_PLACE
             for other, level in places
         ):
             places.append((x, nll))

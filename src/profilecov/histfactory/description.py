@@ -122,10 +122,14 @@ class Channel(NamedTuple):
 
 
 class Asimov(NamedTuple):
-    """The parameters at which Asimov data are expected, if known, and those that a user set."""
+    """The parameters at which Asimov data are expected, if known.
+
+    A user has set those that are `chosen` for these data, and the start of those `started`.
+    """
 
     values: Mapping[str, float] | None = None
     chosen: frozenset[str] = frozenset()
+    started: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,3 +167,4 @@ class Description:
     data_ids: frozenset[str] = frozenset()
     profiled: frozenset[str] = frozenset()
     asimov: Asimov | None = None
+    started: frozenset[str] = frozenset()

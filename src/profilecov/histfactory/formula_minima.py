@@ -16,7 +16,7 @@ import numpy as np
 
 from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.minimum import LOWER
-from profilecov.fitting.settings import Settings
+from profilecov.fitting.settings import Settings, of_fits
 from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.derived import Link
@@ -82,7 +82,7 @@ class _Quadratic:
         found = self.residuals.take(fits, 1) + self.root @ (factors - self.factors.take(fits, 1))
         tied = factors[self.tied]
         beyond = tied - tied.clip(self.tie_lower.take(fits, 1), self.tie_upper.take(fits, 1))
-        return np.vstack([found, beyond * self.tie_weights])
+        return np.vstack([found, beyond * of_fits(self.tie_weights, fits)])
 
     def heights(self, c: Array, fits: Array) -> Array:
         """Q, which is infinite where a formula has no value."""
@@ -205,7 +205,7 @@ def formula_starts(
         upper[searched],
         tied.quantities - link.outputs[0],
         # Softer than the ties themselves, whose curved valleys would take many steps.
-        10 / tied.errors[:, None],
+        np.sqrt(tied.stiffness) / 5,
         lower[tied.parameters],
         upper[tied.parameters],
     )

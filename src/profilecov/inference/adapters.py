@@ -14,7 +14,7 @@ from profilecov.inference.fittable import Fittable, Patterns
 from profilecov.inference.likelihoods.building import compile_source, is_given
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.defined import DependentQuantitiesError, measuring, propagated
-from profilecov.workspaces.options import adjusted_settings, asimov_of, entries, is_asimov
+from profilecov.workspaces.options import adjusted_settings, asimov_of, asks_for_asimov, entries
 
 _SETTINGS = ("bounds", "inits", "fixed")
 _Box = TypeVar("_Box", bound=BlackBox)
@@ -42,7 +42,7 @@ def as_fittable(source: Any, **options: Any) -> Fittable:
         data, asimov = options.pop("data", None), options.pop("asimov", False)
         what = f"this model. {str(error).split(', so it cannot be compiled')[0].rstrip('.')}"
         box = _adjusted(pyhf_black_box(model, data), options, what)
-        if not is_asimov(asimov):
+        if not asks_for_asimov(asimov):
             return box
         started = [box.names[i] for i, _ in entries("inits", options.get("inits"), box.names)]
         return box.with_asimov(asimov_of(box.names, box.settings, asimov, started))

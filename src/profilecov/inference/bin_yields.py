@@ -25,7 +25,7 @@ from profilecov.inference.fittable import Patterns
 from profilecov.inference.likelihoods.building import source_of
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.priors import describe_priors
-from profilecov.workspaces.options import is_asimov
+from profilecov.workspaces.options import asks_for_asimov
 
 # The yields at some parameters, and their slopes along those that a mask marks.
 _Linearized: TypeAlias = Callable[[Array, Array], tuple[Covariance, Array]]
@@ -62,7 +62,7 @@ def from_pyhf_bins(
         covariance for a χ² of the data.
     """
     is_model = hasattr(source, "logpdf") and not postfit
-    has_data = options.get("data") is not None or is_asimov(options.get("asimov"))
+    has_data = options.get("data") is not None or asks_for_asimov(options.get("asimov"))
     if without_data := is_model and not has_data:
         options["asimov"] = True  # The priors need none.
     likelihood = as_compiled(source, **options)

@@ -14,6 +14,7 @@ from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.expansion import chosen
+from profilecov.inference.iminuit_private import terms_of
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 # Stands in for NaN and infinity, from which Minuit does not recover.
@@ -94,6 +95,7 @@ def seeded_minuit(
             listed,
             chosen(likelihood.names, listed),
         )
+        terms_of(minuit)[0].asimov = likelihood.asimov is not None
         minuit.errordef, minuit.fixed = scale / 2, ~free[listed]
         minuit.errors = np.fmin(errors, widest)[listed]
         if inverse is None or roles.at_bound[free].any() or not free.any():

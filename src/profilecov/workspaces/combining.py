@@ -63,6 +63,7 @@ def combined(sources: Sequence[Source]) -> Source:
         multivariate=_shared_multivariate(parts, labels),
         auxdata_order=None,
         data_ids=frozenset().union(*(part.data_ids for part in parts)),
+        started=frozenset().union(*(part.started for part in parts)),
     )
     label = " + ".join(labels) if any(source.label for source in sources) else None
     twins = [source.twin for source in sources if isinstance(source.twin, Specification)]

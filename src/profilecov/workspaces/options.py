@@ -71,7 +71,7 @@ def adjusted_settings(
     return Settings.checked(tuple(names), start, np.column_stack([lower, upper]), held)
 
 
-def is_asimov(option: Any) -> bool:
+def asks_for_asimov(option: Any) -> bool:
     """Whether the option `asimov` asks for such data. An empty mapping must not unblind."""
     return isinstance(option, Mapping) or (
         option is not None and option is not False and option != 0
@@ -85,7 +85,7 @@ def asimov_of(
     values = dict(zip(names, settings.inits.tolist(), strict=True))
     given = None if isinstance(option, int | np.bool_) else option
     chosen = {names[i]: _number("asimov", names[i], x) for i, x in entries("asimov", given, names)}
-    return Asimov(values | chosen, frozenset([*started, *chosen]))
+    return Asimov(values | chosen, frozenset(chosen), frozenset(started))
 
 
 def _number(option: str, name: str, value: Any) -> float:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from profilecov.display import Table, Tabular
@@ -32,6 +32,7 @@ class CheckSummary(Tabular):
     reach: float | None
     intervals68: Mapping[str, Interval]
     intervals95: Mapping[str, Interval]
+    asimov: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         # A file keeps only whether a bound sets an end, and the names may change anyway.

@@ -10,13 +10,14 @@ from iminuit.cost import Cost, NormalConstraint
 from iminuit.util import describe
 from scipy.sparse.csgraph import connected_components
 
+from profilecov.display import is_asimov
 from profilecov.errors import InputError
 from profilecov.fitting.curvature import direction_names
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.names import positions
-from profilecov.gaussian.origin import as_prior
+from profilecov.gaussian.origin import as_asimov, as_prior
 from profilecov.histfactory.constraints import Constraints, Multivariate
 from profilecov.inference.blackbox.function import BlackBox, function_id
 from profilecov.inference.expansion import Expansion
@@ -42,7 +43,8 @@ def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> Black
     ours = [term for term in terms if isinstance(term, Summand)]
     covariances = [term.prior for term in ours if term.prior is not None]
     covariances += [priors] if isinstance(priors, Covariance) else []
-    data_ids = function_id(names, settings, nll).union(
+    own = function_id(names, settings, nll)
+    data_ids = (as_asimov(own) if any(map(is_asimov, terms)) else own).union(
         *(term.data_ids for term in ours if term.prior is None),
         *(as_prior(prior.data_ids, prior.names) for prior in covariances),
     )

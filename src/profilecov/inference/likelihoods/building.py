@@ -18,7 +18,7 @@ from profilecov.workspaces import documents
 from profilecov.workspaces.combining import combined
 from profilecov.workspaces.defining import defined
 from profilecov.workspaces.masking import masked
-from profilecov.workspaces.options import adjusted_settings, asimov_of, entries, is_asimov
+from profilecov.workspaces.options import adjusted_settings, asimov_of, asks_for_asimov, entries
 from profilecov.workspaces.source import Builder, Conflict, Source, read_source
 
 
@@ -49,7 +49,7 @@ class Adjustments:
     @property
     def is_asimov(self) -> bool:
         """Whether Asimov data are asked for."""
-        return is_asimov(self.asimov)
+        return asks_for_asimov(self.asimov)
 
     @property
     def observed(self) -> bool:
@@ -61,7 +61,7 @@ class Adjustments:
         is_adjusted = self.is_asimov or any(map(is_given, vars(self).values()))
         if not isinstance(start, Source) and not is_adjusted:
             return start
-        started = set() if isinstance(start, Source) else set(start.started)
+        started = (start.description if isinstance(start, Source) else start).started
         with naming(start.label):
             conflicts = start.conflicts if isinstance(start, Source) else ()
             if self.data is not None:
@@ -85,10 +85,9 @@ class Adjustments:
             _require_finite_start(likelihood)
             names = [*likelihood.names, *(parameter.name for parameter in before)]
             if started := started.union(names[i] for i, _ in entries("inits", self.inits, names)):
-                likelihood = replace(likelihood, started=frozenset(started))
+                likelihood = replace(likelihood, started=started)
             if not self.is_asimov:
                 return likelihood
-            started.update(likelihood.asimov.chosen if likelihood.asimov else ())
             asimov = asimov_of(likelihood.names, likelihood.settings, self.asimov, started)
             with naming("asimov"):
                 return likelihood.with_asimov(asimov)
@@ -175,7 +174,7 @@ def _with_asimov(whole: Source, parts: Sequence[Source]) -> Source:
     known = [mark for mark in marks if mark and mark.values is not None]
     values = {name: value for mark in known for name, value in (mark.values or {}).items()}
     chosen = frozenset().union(*(mark.chosen for mark in known))
-    asimov = Asimov(values if len(known) == len(parts) else None, chosen)
+    asimov = Asimov(values if len(known) == len(parts) else None, chosen, whole.description.started)
     return replace(whole, description=replace(whole.description, asimov=asimov))
 
 
@@ -271,6 +270,7 @@ def source_of(likelihood: CompiledLikelihood) -> Source:
         },
         pois=likelihood.pois,
         asimov=likelihood.asimov,
+        started=likelihood.started,
     )
     twin = likelihood.pyhf_model
     return Source(

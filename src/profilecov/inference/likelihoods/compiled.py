@@ -127,6 +127,7 @@ class CompiledLikelihood:
             description.data_ids,
             description,
             asimov,
+            description.started,
         )
 
     @property

@@ -25,6 +25,8 @@ from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 _STIFFER, _MOST_ROUNDS = 100.0, 8
 # In errors of the quantity: a gap that counts as none, and how near a bound counts as on it.
 _CLOSED, _ON_BOUND = 1e-4, 1e-7
+# In −2 ln L. If a gap costs this much and the search still keeps it, no solution is of interest.
+_OUT_OF_REACH = 1e4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,14 +93,15 @@ class TiedLikelihood(CompiledLikelihood):
         ties = self.ties._replace(stiffness=stiffness, shifts=0 * stiffness)
         x, gradient = np.zeros((2, len(rows), len(self.names)))
         nll, left, problems = np.full(len(rows), np.nan), np.full(len(rows), np.inf), {}
-        is_stiffer = np.zeros(len(rows), dtype=bool)
+        is_stiffer, is_stalled = np.zeros((2, len(rows)), dtype=bool)
         for number in range(_MOST_ROUNDS):
             own = replace(objective.of_fits(rows), ties=ties.of_fits(rows))
             held = parameters if parameters.ndim == 1 else parameters[rows]
-            # Only a stiffer tie can change which solution is the lowest.
-            anew = search and bool(not number or is_stiffer[rows].any())
+            # Only a stiffer tie can change which solution is the lowest. A fit that has stalled
+            # may be where its formula is flat, which no descent leaves.
+            anew = (search and (not number or is_stiffer[rows].any())) or is_stalled[rows].any()
             found = searching.refit(
-                own, near, held, values[rows], settings, starts=starts, search=anew
+                own, near, held, values[rows], settings, starts=starts, search=bool(anew)
             )
             ended = np.isfinite(found.nll)
             if not number:
@@ -111,11 +114,12 @@ class TiedLikelihood(CompiledLikelihood):
             nll[rows] = found.nll + (stiffness * stretches * (gaps - stretches / 2)).sum(axis=0)
             x[rows], gradient[rows] = found.x, found.gradient
             before, left[rows] = left[rows], np.abs(gaps / errors).max(axis=0, initial=0)
-            is_stuck = is_stiffer[rows] & (left[rows] > 0.9 * before)
+            costs, is_stalled[rows] = (stiffness * gaps**2).sum(axis=0), left[rows] > 0.9 * before
+            is_stuck = is_stiffer[rows] & is_stalled[rows] & (costs > _OUT_OF_REACH)
             is_stiffer[rows] = left[rows] > 0.05 * before
             factors = np.where(is_stiffer[rows], _STIFFER, 1.0)
             ties.stiffness[:, rows], ties.shifts[:, rows] = stiffness * factors, stretches / factors
-            rows = rows[((stiffness * gaps**2).sum(axis=0) > LOWER / 100) & ~is_stuck]
+            rows = rows[(costs > LOWER / 100) & ~is_stuck]
             if not len(rows):
                 break
             starts = x[rows]
@@ -174,4 +178,16 @@ class TiedLikelihood(CompiledLikelihood):
     def expand(self, pois: list[int], minimum: Minimum | None = None) -> Expansion:
         chart, _ = self.local((minimum or self.minimize()).x)
         wanted = positions([self.names[index] for index in pois], chart.names)
-        return chart.expand(wanted, chart.minimize(search=False))
+        found = chart.expand(wanted, chart.minimize(search=False))
+        # The chart stops just short of the ends of each range, which no result should show.
+        x, settings, tied = found.roles.x.copy(), found.settings, self.ties.parameters
+        lower, upper = settings.lower.copy(), settings.upper.copy()
+        for bounds, ends in (
+            (lower, self.settings.lower[tied]),
+            (upper, self.settings.upper[tied]),
+        ):
+            x[self.places] = np.where(x[self.places] == bounds[self.places], ends, x[self.places])
+            bounds[self.places] = ends
+        minimum = replace(found.minimum, settings=replace(settings, lower=lower, upper=upper))
+        roles = replace(found.roles, x=x)
+        return replace(found, fit=chart.record(minimum, roles), minimum=minimum, roles=roles)

@@ -28,15 +28,22 @@ def on_signal(fits: SignalFits, largest: float = -math.inf) -> list[str]:
     notes, asimov = [], fits.likelihood.asimov
     if asimov and asimov.values and name in asimov.values:
         value = asimov.values[name]
-        signal = "no signal" if value == fits.signal.null else f"{name} = {value:g}"
+        is_none = value == fits.signal.null and (value or not fits.signal.is_coefficient)
+        signal = "no signal" if is_none else f"{name} = {value:g}"
         notes.append(f"These are not the observed data, but those expected with {signal}.")
+    inner = fits.side * (given.lower if fits.side > 0 else given.upper)[index]
+    if fits.signal.is_coefficient and inner > 0 and not fits.signal.null:
+        notes.append(
+            f"The bound of '{name}' at {fits.side * inner:g} was lifted, since a test needs every "
+            "value from zero."
+        )
     if fits.side < 0:
         return notes
     if fits.test_stat == "qtilde" and given.lower[index] < 0 == fits.best_fit:
         notes += [
             f"The data prefer a negative '{name}', which q̃ counts as zero. The test statistic "
             "q lets it fall below zero."
-        ] * (len(fits.signal.sides) == 1)
+        ] * (-1 not in fits.signal.sides)
     if fits.test_stat == "q" and fits.best_fit == fits.settings.lower[index]:
         notes.append(
             f"'{name}' is best fitted on its lower bound, which q assumes it never reaches. "
@@ -68,12 +75,26 @@ def on_ranges(fits: SignalFits, allowed: Sequence[Sequence[Interval]]) -> list[s
             f"An infinite limit means that no value of '{fits.name}' is excluded once it is large "
             "enough: it changes no yield, levels off, or a free parameter makes up for it."
         )
-    if len(fits.signal.sides) > 1:
+    if -1 in fits.signal.sides:
         notes.append(
             "CLs is one-sided, so it excludes nothing between zero and the best fit on each side. "
             "Profile gives two-sided intervals."
         )
     return notes
+
+
+def on_other_side(fits: SignalFits) -> list[str]:
+    """For a significance, that the excess is larger on the other side of zero."""
+    if len(fits.signal.sides) == 1:
+        return []
+    other = SignalFits(fits.signal, fits.test_stat, -fits.side)
+    if not other.best.nll < fits.best.nll - fits.best.tolerance:
+        return []
+    sigmas = math.sqrt(other.statistic(other.null, other.hypotheses(other.null)[1][0]))
+    return [
+        f"The data prefer the other sign of '{fits.name}', where the asymptotic significance is "
+        f"{sigmas:.3f}σ. To test that side, give value (--value) its sign."
+    ]
 
 
 def on_few_events(fits: SignalFits, x: Array, value: float) -> list[str]:

@@ -16,12 +16,20 @@ from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.limits import testing
 from profilecov.inference.limits.empirical import BEYOND_TOYS, ToyPlan
-from profilecov.inference.limits.ranges import allowed_on, highest
-from profilecov.inference.limits.results import EXPECTED, Figures, Toys, confidence, figure, method
+from profilecov.inference.limits.results import (
+    EXPECTED,
+    Figures,
+    Toys,
+    confidence,
+    figure,
+    is_simple,
+    method,
+    worded,
+)
 from profilecov.inference.limits.signal import Signal
-from profilecov.inference.limits.toy_limits import ToyLimits
 from profilecov.inference.many.patches import Adjust, run_patches
 from profilecov.inference.many.table import problem_tables
+from profilecov.intervals import Interval
 
 # Beyond this, how strongly a patch is excluded or allowed should not pull on a contour.
 _MOST_SIGMAS = 8.0
@@ -43,6 +51,8 @@ class LimitTable(Figures):
         With toys, the statistical errors of `cls` and `observed`, and the record of the toys.
     problems
         What went wrong, by the name of the patch.
+    allowed, expected_allowed
+        For each patch, every allowed range, as `UpperLimit` has them.
     """
 
     poi: str
@@ -60,7 +70,22 @@ class LimitTable(Figures):
     errors: Array
     toys: Toys | None
     problems: Mapping[str, str]
+    allowed: tuple[tuple[Interval, ...], ...] = ()
+    expected_allowed: tuple[tuple[tuple[Interval, ...], ...], ...] = ()
     asimov: bool = False
+
+    @property
+    def _is_simple(self) -> bool:
+        return all(is_simple(ranges) for ranges in self.allowed if ranges)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, for JSON."""
+        allowed = [[each._asdict() for each in ranges] for ranges in self.allowed]
+        expected = [
+            [[each._asdict() for each in ranges] for ranges in bands]
+            for bands in self.expected_allowed
+        ]
+        return {**super().to_dict(), "allowed": allowed, "expected_allowed": expected}
 
     @property
     def excluded(self) -> Array:
@@ -87,7 +112,13 @@ class LimitTable(Figures):
         if self.toys:
             headings += ["CLs error", "limit error"]
             columns += [self.cls_errors, self.errors]
-        rows = zip(self.labels, self.coordinates, np.column_stack(columns).tolist(), strict=True)
+        cells = np.column_stack(columns).tolist()
+        if not self._is_simple:
+            headings += ["allowed"]
+            cells = [
+                [*row, worded(own, repr)] for row, own in zip(cells, self.allowed, strict=True)
+            ]
+        rows = zip(self.labels, self.coordinates, cells, strict=True)
         return [
             ["patch", *self.axes, *headings, "problem"],
             *([label, *at, *figures, self.problems.get(label)] for label, at, figures in rows),
@@ -96,14 +127,18 @@ class LimitTable(Figures):
     def __repr__(self) -> str:
         return f"<LimitTable of {len(self.labels)} patches, {self.excluded.sum()} excluded>"
 
+    def _limit_cells(self, row: int) -> tuple[str, str]:
+        if self._is_simple:
+            return figure(self.observed[row], self.errors[row]), figure(self.expected[row, 2])
+        return worded(self.allowed[row]), worded(self.expected_allowed[row][2])
+
     def tables(self) -> list[Table]:
         rows = [
             (
                 label + "*" * bool(self.cls[row] < self.level),
                 *(f"{at:g}" if isinstance(at, float) else str(at) for at in self.coordinates[row]),
                 f"{self.cls[row]:.3g}".replace("nan", "-"),
-                figure(self.observed[row], self.errors[row]),
-                figure(self.expected[row, 2]),
+                *self._limit_cells(row),
             )
             for row, label in enumerate(self.labels)
         ]
@@ -112,7 +147,8 @@ class LimitTable(Figures):
             f"{self.value:g}, where CLs is given.",
             *method(self.test_stat, self.toys),
         ]
-        title = f"Upper limits on {self.poi} at {confidence(self.level)}"
+        kind = "Upper limits on" if self._is_simple else "Allowed values of"
+        title = f"{kind} {self.poi} at {confidence(self.level)}"
         headings = ("patch", *self.axes, "CLs", "observed", "expected")
         return [Table(title, headings, rows, notes, whole=True), *problem_tables(self.problems)]
 
@@ -123,6 +159,7 @@ class _Row(NamedTuple):
     poi: str | None = None
     cls: Sequence[float] = (np.nan,) * 7
     limits: Sequence[float] = (np.nan,) * 7
+    allowed: tuple[tuple[Interval, ...], ...] = ((),) * 6
     failed: int = 0
     problem: str | None = None
 
@@ -181,6 +218,8 @@ def upper_limits(
             limits[:, 6],
             Toys(plan.count, plan.seed, failed) if plan else None,
             {name: row.problem for name, row in rows.items() if row.problem},
+            tuple(row.allowed[0] for row in rows.values()),
+            tuple(row.allowed[1:] for row in rows.values()),
             patched.asimov,
         )
 
@@ -198,14 +237,19 @@ def _row(
     likelihood: CompiledLikelihood,
 ) -> _Row:
     signal = Signal(likelihood, poi)
-    asymptotics, allowed = allowed_on(signal, 1, test_stat, level, also=[value])
-    fits = asymptotics.fits
+    limit, asymptotics = testing.limit_of(signal, test_stat, level, plan, also=[value])
+    limits, allowed = (
+        (limit.observed, *limit.expected, limit.error),
+        (limit.allowed, *limit.expected_allowed),
+    )
+    if asymptotics.fits.side < 0 < value:
+        raise InputError(
+            f"The bounds of '{limit.poi}' allow no positive value. Give value (--value) 0."
+        )
     if not plan:
         (cls,), (expected,) = asymptotics.cls(np.array([value]))
-        return _Row(fits.name, (cls, *expected, 0.0), (*map(highest, allowed), 0.0))
-    test, by_toys = testing.toy_test(fits, value, plan), ToyLimits(level, plan)
-    limits = *map(highest, by_toys.allowed(fits, allowed)), by_toys.error
-    assert test.toys is not None
-    failed = test.toys.failed + by_toys.toys.failed
-    problem = BEYOND_TOYS if by_toys.is_beyond_toys else None
-    return _Row(fits.name, (test.cls, *test.expected, test.error), limits, failed, problem)
+        return _Row(limit.poi, (cls, *expected, 0.0), limits, allowed)
+    test = testing.toy_test(asymptotics.fits, value, plan)
+    failed = sum(each.toys.failed for each in (test, limit) if each.toys)
+    problem = BEYOND_TOYS if BEYOND_TOYS in limit.notes else None
+    return _Row(limit.poi, (test.cls, *test.expected, test.error), limits, allowed, failed, problem)

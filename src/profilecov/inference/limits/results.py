@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from profilecov.display import Table, Tabular, figures_of, rounded
@@ -76,6 +76,10 @@ class Annotated(Figures):
         """Sentences on bounds, second minima and few events. They are fitted when first used."""
         return tuple(self._notes())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The notes, in place of the model that they are fitted from."""
+        return {**vars(self), "_notes": partial(tuple, self.notes)}
+
     def to_dict(self) -> dict[str, Any]:
         """Every figure, for JSON."""
         return {**super().to_dict(), "notes": self.notes}
@@ -135,6 +139,7 @@ class ClsCurve(Figures):
     observed: Array
     expected: Array
     errors: Array
+    asimov: bool = False
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and a row for each value, for CSV."""
@@ -181,7 +186,7 @@ class UpperLimit(Annotated):
     @cached_property
     def curve(self) -> ClsCurve:
         """CLs against the parameter, with its bands. Without toys it is fitted when first used."""
-        return self._trace()
+        return replace(self._trace(), asimov=self.asimov)
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, the curve included, for JSON."""
@@ -195,8 +200,7 @@ class UpperLimit(Annotated):
 
     @property
     def _is_simple(self) -> bool:
-        """Whether the limits say all, because each allows just the values from zero up to it."""
-        return all(len(r) == 1 and not (r[0].lower or r[0].upper_bound) for r in self._ranges)
+        return all(map(is_simple, self._ranges))
 
     def to_rows(self) -> list[Sequence[Any]]:
         """Headings and one row, for CSV."""
@@ -204,11 +208,11 @@ class UpperLimit(Annotated):
         row = [self.poi, self.level, self.observed, self.error, *self.expected]
         if self._is_simple:
             return [headings, row]
-        return [[*headings, "allowed"], [*row, _worded(self.allowed, repr)]]
+        return [[*headings, "allowed"], [*row, worded(self.allowed, repr)]]
 
     def __repr__(self) -> str:
         limit = f"< {figure(self.observed, self.error)}"
-        limit = limit if self._is_simple else f"from {_worded(self.allowed)}"
+        limit = limit if self._is_simple else f"from {worded(self.allowed)}"
         return f"<UpperLimit: {self.poi} {limit} at {confidence(self.level)}>"
 
     def tables(self) -> list[Table]:
@@ -223,7 +227,7 @@ class UpperLimit(Annotated):
         if self._is_simple:
             return [Table(title, ("", "limit"), rows, notes)]
         listed = [
-            (*(("", "") if number else row), _worded([stretch]))
+            (*(("", "") if number else row), worded([stretch]))
             for row, ranges in zip(rows, self._ranges, strict=True)
             for number, stretch in enumerate(ranges)
         ]
@@ -235,7 +239,13 @@ class UpperLimit(Annotated):
         return [Table(title, ("", "limit", "allowed"), listed, notes, whole=True)]
 
 
-def _worded(ranges: Sequence[Interval], write: Callable[[float], str] = figure) -> str:
+def is_simple(ranges: Sequence[Interval]) -> bool:
+    """Whether a limit says all, because just the values from zero up to it are allowed."""
+    return len(ranges) == 1 and not (ranges[0].lower or ranges[0].upper_bound)
+
+
+def worded(ranges: Sequence[Interval], write: Callable[[float], str] = figure) -> str:
+    """Allowed ranges in words, with a star where a bound ends one."""
     return " and ".join(
         f"{write(lower)}{'*' * bool(is_low_cut)} to {write(upper)}{'*' * bool(is_high_cut)}"
         for lower, upper, is_low_cut, is_high_cut in ranges

@@ -49,18 +49,23 @@ class Signal:
         self.index, self.name = indices[0], likelihood.names[indices[0]]
         model = tested_model(likelihood)
         self.null = model.far_null(self.index) or 0.0
-        is_signed = model.is_coefficient(self.index) and likelihood.settings.lower[self.index] < 0
-        self.sides = (-1, 1) if is_signed else (1,)
+        self.is_coefficient, settings = model.is_coefficient(self.index), likelihood.settings
+        self.sides: tuple[int, ...] = (1,)
+        if self.is_coefficient and settings.lower[self.index] < 0:
+            self.sides = (-1, 1) if settings.upper[self.index] > 0 else (-1,)
         if (asimov := likelihood.asimov) and asimov.values and not self._is_set(given, asimov):
             self.likelihood = self._without_signal(asimov)
 
     def _is_set(self, given: Any, asimov: Asimov) -> bool:
         """Whether a user has said how much signal the Asimov data have."""
-        if self.name in given.names:
+        if self.name not in given.names:
+            return any(given.names[i] in asimov.chosen for i in given.model.formulas.inputs)
+        if self.name not in asimov.started or self.name in asimov.chosen:
             return self.name in asimov.chosen
-        # A formula often needs a start, so only a value other than the start says that.
-        inputs = given.model.formulas.inputs
-        return bool((asimov_point(given, asimov) != given.settings.inits)[inputs].any())
+        # A start that a pole or a root at zero demands says nothing of the signal.
+        x, model = given.settings.inits, tested_model(given)
+        beside = (np.where(np.arange(len(x)) == self.index, at, x) for at in (0.0, -1e-30, 1e-30))
+        return not self.is_coefficient or all(map(model.is_defined, beside))
 
     def _without_signal(self, asimov: Asimov) -> Any:
         likelihood, index = self.likelihood, self.index

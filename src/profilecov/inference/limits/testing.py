@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from numbers import Real
@@ -17,7 +18,7 @@ from profilecov.inference.fittable import Fittable
 from profilecov.inference.limits import caveats, formulas, ranges
 from profilecov.inference.limits.asymptotic import Asymptotics
 from profilecov.inference.limits.empirical import BEYOND_TOYS, Distributions, ToyPlan, distributions
-from profilecov.inference.limits.results import ClsCurve, HypoTest, Significance, UpperLimit, figure
+from profilecov.inference.limits.results import HypoTest, Significance, UpperLimit, figure
 from profilecov.inference.limits.signal import Signal, SignalFits
 from profilecov.inference.limits.toy_limits import ToyLimits
 from profilecov.inference.many.toys import checked_toys
@@ -112,8 +113,16 @@ def upper_limit(
     plan = toy_plan(toys, seed, executor, progress)
     level = checked_level(level, plan)
     signal = Signal(_likelihood(source, plan, options), poi)
+    return limit_of(signal, checked_statistic(test_stat), level, plan)[0]
+
+
+def limit_of(
+    signal: Signal, test_stat: str, level: float, plan: ToyPlan | None, also: Sequence[float] = ()
+) -> tuple[UpperLimit, Asymptotics]:
+    """The limit, and the fits of the last side. The values `also` are fitted on the way."""
     found = [
-        ranges.allowed_on(signal, s, checked_statistic(test_stat), level) for s in signal.sides
+        ranges.allowed_on(signal, side, test_stat, level, also if side > 0 else ())
+        for side in signal.sides
     ]
     sides, by_toys = [asymptotics for asymptotics, _ in found], plan and ToyLimits(level, plan)
     by_side = [by_toys.allowed(side.fits, own) if by_toys else own for side, own in found]
@@ -128,9 +137,9 @@ def upper_limit(
         (sides[-1].background, min(ends[3], largest)),
     )
     if by_toys:
-        trace = partial(ClsCurve, **by_toys.curve.to_dict())
+        trace = partial(replace, by_toys.curve)
         notes += by_toys.notes()
-    return UpperLimit(
+    limit = UpperLimit(
         fits.name,
         level,
         test_stat,
@@ -144,6 +153,7 @@ def upper_limit(
         toys=by_toys.toys if by_toys else None,
         **_about(fits, ends[0], partial(_limit, level), notes, None if plan else few),
     )
+    return limit, sides[-1]
 
 
 def significance(
@@ -243,7 +253,13 @@ def _notes(
     fits: SignalFits, value: float, redo: _Figure, first: Sequence[str], few: Any
 ) -> list[str]:
     few_events = caveats.on_few_events(fits, *few) if few else []
-    return [*first, *few_events, *caveats.on_fits(fits, value, partial(redo, fits, value))]
+    other_side = caveats.on_other_side(fits) if fits.test_stat == "q0" else []
+    return [
+        *first,
+        *other_side,
+        *few_events,
+        *caveats.on_fits(fits, value, partial(redo, fits, value)),
+    ]
 
 
 def _likelihood(source: Any, plan: ToyPlan | None, options: dict[str, Any]) -> Fittable:
