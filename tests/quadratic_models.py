@@ -142,6 +142,10 @@ class Quadratic:
         x = self._lowest(x, rows, starts, owners, values)
         rows, nearest = np.arange(len(values)), np.abs(values[:, None] - values).argsort()[:, :4]
         x = self._lowest(x, rows, x[nearest.ravel()], rows.repeat(nearest.shape[1]), values)
+        # The first values are the ends under test, and get scattered starts as well.
+        owners = rows[:6].repeat(30)
+        starts = x[owners] + np.random.default_rng(0).normal(size=x[owners].shape)
+        x = self._lowest(x, rows, starts, owners, values)
         return self.chi2(x), x
 
     def _lowest(self, x, rows, starts, owners, values):

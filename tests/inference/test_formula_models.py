@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from iminuit import Minuit, cost
 from locations import CASES
-from models import case, factor, normsys, sample, workspace
+from models import case, factor, histosys, normsys, sample, workspace
 from quadratic_models import FAULTS, Quadratic
 from scipy.optimize import minimize_scalar
 from searches import BACKGROUND, PATCHSET, counting, search
@@ -28,7 +28,7 @@ def ends(pieces):
 
 
 @pytest.mark.parametrize("job", FAULTS)
-@pytest.mark.parametrize("seed", [0, 1, 2, 28, 134, 279])
+@pytest.mark.parametrize("seed", [0, 1, 2, 28, 134, 279, 456])
 def test_random_quadratic_models_agree_with_a_grid(job, seed):
     assert FAULTS[job](Quadratic.random(seed)) is None
 
@@ -281,3 +281,53 @@ def test_a_pickled_result_has_its_notes_and_not_its_model():
     found = pc.significance(case("background-on-bound"))
     assert len(saved := pickle.dumps(found)) < 2000
     assert pickle.loads(saved).notes == found.notes != ()
+
+
+@pytest.mark.parametrize(
+    ("formula", "inverse"),
+    [
+        ("5/(1 + L**2)", lambda mu: (5 / mu - 1) ** 0.5),
+        ("5*exp(-L)", lambda mu: math.log(5 / mu)),
+        ("1/sqrt(L)", lambda mu: mu**-2),
+        ("L**-0.25", lambda mu: mu**-4),
+    ],
+)
+def test_any_formula_that_vanishes_far_out_is_a_mass_scale(formula, inverse):
+    spec = search((40, 12))
+    model = pc.Likelihood(spec, define={"mu": formula}, inits={"L": 1}, bounds={"L": (0.01, None)})
+    assert pc.significance(model, poi="L").observed == pytest.approx(0, abs=1e-2)
+    end = inverse(pc.upper_limit(spec).observed)
+    assert ends(pc.upper_limit(model, poi="L").allowed) == pytest.approx([end, math.inf], rel=1e-3)
+    end = inverse(pc.Profile(spec).interval("mu", 2)[1])
+    assert pc.Profile(model, "L").interval("L", 2) == pytest.approx((end, math.inf), rel=1e-3)
+
+
+def test_a_test_says_if_zero_is_not_where_the_signal_vanishes():
+    found = pc.significance(search(), poi="t", define={"mu": "exp(t)"})
+    assert "against t = 0" in found.notes[0]
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 3e7])
+def test_the_root_of_a_polynomial_bounds_its_parameter(unit):
+    spec = search((40, 12))
+    model = pc.Likelihood(spec, define={"mu": f"sqrt(1 - (c/{unit})**2)"})
+    edge = (1 - pc.Profile(spec).interval("mu")[1] ** 2) ** 0.5
+    pieces = pc.Profile(model, "c").pieces("c")
+    assert np.divide(ends(pieces), unit) == pytest.approx([-1, -edge, edge, 1], rel=1e-5)
+    rise = pc.Profile(spec).scan("mu", [1.0])[0]
+    found = pc.significance(model, poi="c", value=unit / 2)
+    assert found.observed == pytest.approx(rise**0.5, rel=1e-5)
+
+
+def test_a_refit_finds_a_minimum_beside_zero():
+    samples = [
+        sample("s0", [10, 0], factor("m0")),
+        sample("s1", [0, 10], factor("m1")),
+        sample("b", [50, 80], histosys("a", [55, 88], [45, 72])),
+    ]
+    define = {"m0": "4*c/(1 + c**2)", "m1": "0.3*c"}
+    found = pc.impacts(workspace({"a": ([70, 92], samples)}, poi="m0"), "c", define=define)
+    c, scale = np.linspace(-8, 8, 160001), 1 + 0.1 * (found.nuisance_values[0] + 1)
+    yields = np.array([40 * c / (1 + c**2) + 50 * scale, 3 * c + 80 * scale])
+    best = c[(yields.sum(axis=0) - [70, 92] @ np.log(yields)).argmin()]
+    assert found.values + found.prefit_up[0] == pytest.approx([best], abs=1e-3)

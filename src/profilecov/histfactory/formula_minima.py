@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from profilecov.fitting.hessian import Hessian
+from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import LOWER
 from profilecov.fitting.settings import Settings, of_fits
 from profilecov.gaussian.arrays import Array
@@ -31,12 +31,15 @@ _MOST_FOUND, _MOST_FOR_EVERY = 4, 16
 # How far above the lowest Q a minimum can be, and yet be the lowest of the exact likelihood. The
 # second figure is a share of Q, for the quadratic gets worse away from the data.
 _MARGIN, _MISMATCH = 2.0, 0.3
-# The rise of −ln L at 7σ. No interval or limit asks about minima beyond it.
-_MARGIN_FOR_EVERY = 25.0
+# The same where every minimum is wanted. 25 is the rise at 7σ, beyond which no interval or limit
+# asks. A bound can keep a best fit far from the data, where Q is off by a factor.
+_MARGIN_FOR_EVERY, _MISMATCH_FOR_EVERY = 25.0, 2.0
 # Descents to one minimum end this close in Q, relatively, unless their steps run out.
 _UNCONVERGED = 1e-3
 # In units of a coefficient. Q's own minimum lies nearer than this to that of the likelihood.
 _ELSEWHERE = 0.2
+# In units too, where the two starts beside zero lie.
+_INSIDE = 0.03
 # Memory stays in the cache if about this many points are evaluated together.
 _POINTS_AT_ONCE = 20_000
 
@@ -55,6 +58,10 @@ class _Quadratic:
         By fit, the inputs of the formulas and the bounds of c.
     tied, tie_weights, tie_lower, tie_upper
         Formulas that must stay within a range for each fit, and what leaving it costs.
+    held
+        R profiles out a parameter that only some fits hold. For each of those, the step that this
+        would give the parameter, in its errors, is one more residual. These are its offset and its
+        slopes by the factors.
     """
 
     link: Link
@@ -70,6 +77,7 @@ class _Quadratic:
     tie_weights: Array
     tie_lower: Array
     tie_upper: Array
+    held: tuple[Array, Array] | None
 
     def factors_at(self, c: Array, fits: Array) -> Array:
         inputs = self.inputs.take(fits, 1)
@@ -79,7 +87,11 @@ class _Quadratic:
     def at(self, c: Array, fits: Array) -> Array:
         """The residuals, whose squares add up to 2Q."""
         factors = self.factors_at(c, fits)
-        found = self.residuals.take(fits, 1) + self.root @ (factors - self.factors.take(fits, 1))
+        moves = factors - self.factors.take(fits, 1)
+        found = self.residuals.take(fits, 1) + self.root @ moves
+        if self.held is not None:
+            offsets, slopes = (each.take(fits, -1) for each in self.held)
+            found = np.vstack([found, offsets + np.einsum("ij,ij->j", slopes, moves)])
         tied = factors[self.tied]
         beyond = tied - tied.clip(self.tie_lower.take(fits, 1), self.tie_upper.take(fits, 1))
         return np.vstack([found, beyond * of_fits(self.tie_weights, fits)])
@@ -130,7 +142,8 @@ class _Quadratic:
 
 def _worth_a_fit(lowest: Array, every: bool) -> Array:
     """The highest Q that may yet matter, beside the `lowest`."""
-    return (1 + _MISMATCH) * lowest + (_MARGIN_FOR_EVERY if every else _MARGIN)
+    margin, share = (_MARGIN_FOR_EVERY, _MISMATCH_FOR_EVERY) if every else (_MARGIN, _MISMATCH)
+    return (1 + share) * lowest + margin
 
 
 def _half_squares(residuals: Array) -> Array:
@@ -208,6 +221,7 @@ def formula_starts(
         np.sqrt(tied.stiffness) / 5,
         lower[tied.parameters],
         upper[tied.parameters],
+        _held(factorization, (lower == upper) & following[:count, None], own_steps, responses),
     )
     spread = _spread(coefficients, searched, int(free[searched].sum()), every)
     size = max(_POINTS_AT_ONCE // spread.size, 1)
@@ -228,6 +242,19 @@ def formula_starts(
     return starts.clip(lower, upper), fits
 
 
+def _held(
+    factorization: Factorization, is_held: Array, own_steps: Array, responses: Array
+) -> tuple[Array, Array] | None:
+    """`_Quadratic.held`, for the first parameter that each fit holds of those profiled out."""
+    if not is_held.any():
+        return None
+    held = is_held.argmax(axis=0)
+    parameters, columns = np.unique(held, return_inverse=True)
+    solved = factorization.solve(1.0 * (np.arange(len(responses))[:, None] == parameters))
+    weights = np.where(is_held.any(axis=0), solved[held, columns], np.inf) ** -0.5
+    return weights * own_steps[held, np.arange(len(held))], weights * responses[held].T
+
+
 def _root(profiled: Array, frozen: Array) -> tuple[Array, Array]:
     """R with RᵀR = `profiled`, and the map from a gradient g to the r with Rᵀr = g."""
     units = np.sqrt(np.where(frozen.diagonal() > 0, frozen.diagonal(), 1.0))
@@ -244,7 +271,8 @@ def _spread(coefficients: Coefficients, searched: Array, free: int, every: bool)
     directions, shares = _draws(len(searched), starts)
     units, reaches = coefficients.units[searched, None], coefficients.reaches[searched, None]
     ratios = np.where(np.isinf(reaches), 10.0, reaches / units)
-    return directions * units * ratios**shares
+    # A formula may also turn before it has moved the yields by a whole σ.
+    return np.hstack([directions * units * ratios**shares, units * [_INSIDE, -_INSIDE]])
 
 
 def _distinct_minima(

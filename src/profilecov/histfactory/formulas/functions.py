@@ -12,6 +12,8 @@ from profilecov.histfactory.formulas.parser import Formula
 
 # BLAS multiplies about ten times as fast as a sparse product does, for each entry.
 _DENSE = 0.1
+# The shares by which a bound is moved, in turn, until rounding leaves the root a value there.
+_INWARDS = np.append(0.0, np.geomspace(2e-16, 1e-8, 14))
 
 
 class Formulas:
@@ -50,17 +52,19 @@ class Formulas:
         return set(filter(None, kinked)), None in kinked or bool(graph.arguments("select"))
 
     def _domain(self, graph: Graph) -> Array:
-        """A row of bounds for each input, from the roots of a + b × input."""
+        """A row of bounds for each input: the outermost zeros of what is under each root."""
         domain = np.tile([-np.inf, np.inf], (len(self.inputs), 1))
-        if graph.arguments("select"):  # A condition may guard the root.
-            return domain
-        for base, exponent in graph.arguments("constant pow"):
-            node, power = max(base), exponent.get(0, 0.0)
-            if power > 0 and power % 1 and base.keys() <= {0, node} and node <= len(domain):
-                edge = -base.get(0, 0.0) / base[node]
-                # Rounding must not make the base negative at the bound.
-                edge += np.sign(base[node]) * 4e-16 * abs(edge)
-                domain[node - 1] = domain[node - 1].clip(*sorted([edge, base[node] * np.inf]))
+        for node, own, base in graph.roots() if graph.arguments("constant pow") else ():
+            zeros = np.sort(base.roots())
+            zeros = zeros[np.isreal(zeros)].real
+            for end, side in ((0, -1), (-1, 1)):
+                if len(zeros) and base.coef[-1] * side ** base.degree() < 0:
+                    # Rounding must not make the base negative at the bound.
+                    edges = zeros[end] - side * abs(zeros[end]) * _INWARDS
+                    with np.errstate(all="ignore"):
+                        roots = self._forward(np.tile(edges, (len(domain), 1)))[0][node]
+                    limits = sorted([edges[np.isnan(roots).argmin()], -side * np.inf])
+                    domain[own - 1] = domain[own - 1].clip(*limits)
         return domain
 
     def values(self, x: Array) -> Array:

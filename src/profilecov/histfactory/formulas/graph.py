@@ -7,11 +7,12 @@ one product of arrays between two sparse matrices.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from scipy.sparse import csr_array
 
 from profilecov.errors import InputError, naming
@@ -19,6 +20,8 @@ from profilecov.histfactory.formulas.operations import OPERATIONS
 from profilecov.histfactory.formulas.parser import MAX_NESTING, Formula
 
 Combination: TypeAlias = dict[int, float]  # Coefficients by node.
+# Beyond this, a polynomial's zeros keep too few digits to be bounds.
+_HIGHEST_POWER = 9
 
 
 class Layer(NamedTuple):
@@ -84,6 +87,30 @@ class Graph:
         """The arguments of each node of one operation."""
         layers = (nodes for (_, own), nodes in self._layers.items() if own == operation)
         return [arguments for nodes in layers for arguments in nodes.values()]
+
+    def roots(self) -> Iterator[tuple[int, int, Polynomial]]:
+        """For each root of a polynomial in one input: its node, the input's, and the polynomial."""
+        if self.arguments("select"):  # A condition may guard the root.
+            return
+        known = {n: ({n}, Polynomial([0, 1])) for n, level in enumerate(self._levels) if not level}
+        known[0] = set(), Polynomial([1])
+        for (_, operation), nodes in sorted(self._layers.items()):
+            for node, arguments in nodes.items() if operation in ("times", "constant pow") else ():
+                used = {each for argument in arguments for each in argument}
+                if not used <= known.keys():
+                    continue
+                if len(inputs := set().union(*(known[each][0] for each in used))) != 1:
+                    continue
+                first, second = (
+                    sum((known[each][1] * factor for each, factor in a.items()), Polynomial([0]))
+                    for a in arguments
+                )
+                if operation == "times":
+                    known[node] = inputs, first * second
+                elif (power := second.coef[0]) > 0 and power % 1:
+                    yield node, min(inputs), first.trim()
+                elif power in range(_HIGHEST_POWER):
+                    known[node] = inputs, first ** int(power)
 
     def _matrix(self, rows: Sequence[Combination]) -> csr_array:
         columns = np.array([node for row in rows for node in row], dtype=int)

@@ -28,9 +28,18 @@ def on_signal(fits: SignalFits, largest: float = -math.inf) -> list[str]:
     notes, asimov = [], fits.likelihood.asimov
     if asimov and asimov.values and name in asimov.values:
         value = asimov.values[name]
-        is_none = value == fits.signal.null and (value or not fits.signal.is_coefficient)
+        is_none = abs(value) == fits.signal.null and (value or not fits.signal.is_coefficient)
         signal = "no signal" if is_none else f"{name} = {value:g}"
         notes.append(f"These are not the observed data, but those expected with {signal}.")
+    if (
+        fits.signal.is_coefficient
+        and not fits.signal.null
+        and any(fits.model.vanishes_at(index, side) for side in (-1, 1))
+    ):
+        notes.append(
+            f"The test is against {name} = 0, where its formula is not zero. To test against no "
+            "signal at all, test the formula itself."
+        )
     inner = fits.side * (given.lower if fits.side > 0 else given.upper)[index]
     if fits.signal.is_coefficient and inner > 0 and not fits.signal.null:
         notes.append(

@@ -51,16 +51,35 @@ class Compiled:
             bounds[index] = bounds[index].clip(own.lower[index], own.upper[index])
         return likelihood.model.confined(replace(settings, lower=lower, upper=upper))
 
-    def far_null(self, index: int) -> float | None:
-        """For a parameter like a mass scale, a value that is as good as infinite and no signal."""
-        scales, x = self.likelihood.coefficients, self.likelihood.settings.inits.copy()
-        x[index] = 0.0
-        if scales is None or self.is_defined(x):
+    def far_null(self, index: int, sides: Sequence[int]) -> float | None:
+        """For a parameter like a mass scale, a size that is as good as infinite and no signal.
+
+        Its formulas level off, and either have no value at zero or vanish only far out.
+        """
+        if not self.is_coefficient(index):
             return None
-        x[index] = far = _AS_GOOD_AS_INFINITE * scales.reaches[index]
-        yields = self.yields(x)
-        x[index] *= 10
-        return far if np.allclose(yields, self.yields(x), rtol=1e-6, atol=1e-9) else None
+        start, own = self.likelihood.settings.inits, np.arange(len(self.likelihood.names)) == index
+        if self.is_defined(np.where(own, 0.0, start)) and not all(
+            self.vanishes_at(index, side) for side in sides
+        ):
+            return None
+        reach = self.likelihood.coefficients.reaches[index]  # type: ignore[union-attr]
+        for far in reach * _AS_GOOD_AS_INFINITE ** np.arange(1, 5):  # A low power needs more.
+            here, there = (self.yields(np.where(own, sides[-1] * f * far, start)) for f in (1, 10))
+            if np.isfinite(here).all() and np.allclose(here, there, rtol=1e-6, atol=1e-9):
+                return float(far)
+        return None
+
+    def vanishes_at(self, index: int, side: int) -> bool:
+        """Whether the formulas that a coefficient moves vanish far out on one side, not at zero."""
+        model, scales = self.likelihood.model, self.likelihood.coefficients
+        assert model.formulas is not None
+        assert scales is not None
+        x = np.repeat(self.likelihood.settings.inits[:, None], 2, 1)
+        x[index] = 0.0, side * _AS_GOOD_AS_INFINITE * scales.reaches[index]
+        near, far = np.abs(model.formulas.functions.values(x[model.formulas.inputs])).T
+        moved = (near != far) & (scales.sensitivities[model.formulas.outputs] > 0)
+        return bool(moved.any() and np.all(far[moved] < 1e-6 * near[moved]))
 
     def yields(self, x: Array) -> Array:
         """The expected counts."""
@@ -111,8 +130,11 @@ class Uncompiled:
     def confined(self, settings: Settings, index: int) -> Settings:
         return settings
 
-    def far_null(self, index: int) -> None:
+    def far_null(self, index: int, sides: Sequence[int]) -> None:
         """Nothing says what the parameter does far out."""
+
+    def vanishes_at(self, index: int, side: int) -> bool:
+        return False
 
     def yields(self, x: Array) -> Array:
         return self.likelihood.expected_data(x)[: self.likelihood.model.config.nmaindata]

@@ -48,11 +48,11 @@ class Signal:
         self.likelihood: Any = likelihood
         self.index, self.name = indices[0], likelihood.names[indices[0]]
         model = tested_model(likelihood)
-        self.null = model.far_null(self.index) or 0.0
         self.is_coefficient, settings = model.is_coefficient(self.index), likelihood.settings
         self.sides: tuple[int, ...] = (1,)
         if self.is_coefficient and settings.lower[self.index] < 0:
             self.sides = (-1, 1) if settings.upper[self.index] > 0 else (-1,)
+        self.null = model.far_null(self.index, self.sides) or 0.0
         if (asimov := likelihood.asimov) and asimov.values and not self._is_set(given, asimov):
             self.likelihood = self._without_signal(asimov)
 
@@ -70,7 +70,7 @@ class Signal:
     def _without_signal(self, asimov: Asimov) -> Any:
         likelihood, index = self.likelihood, self.index
         x = asimov_point(likelihood, asimov)
-        x[index] = self.null
+        x[index] = self.sides[-1] * self.null
         if self.name not in (asimov.values or {}) and isinstance(likelihood, TiedLikelihood):
             # Only the parameters of the formula move, to where it gives zero.
             held = np.setdiff1d(np.arange(len(x)), self.likelihood.model.formulas.inputs)

@@ -74,7 +74,8 @@ def find_ends(
     ]
     gradients: list[Array | None] = [None] * len(table)
     origins = np.array([sample.values[0] for sample in samples])
-    units = np.array([curve.scale for curve in curves])[columns]
+    # The σ of a best fit that has run off is so large that a bracket would be lost in rounding.
+    units = np.minimum(np.array([curve.scale for curve in curves])[columns], 1e3 * widths)
     lower, upper = np.array([curve.bounds for curve in curves])[columns].T
     walls = np.where(sides < 0, lower, upper)
     # An end that is a point on a bound needs no further fit.
