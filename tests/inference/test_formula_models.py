@@ -28,7 +28,7 @@ def ends(pieces):
 
 
 @pytest.mark.parametrize("job", FAULTS)
-@pytest.mark.parametrize("seed", [0, 1, 2, 28, 134, 279, 456])
+@pytest.mark.parametrize("seed", [0, 1, 2, 28, 134, 279, 456, 1425])
 def test_random_quadratic_models_agree_with_a_grid(job, seed):
     assert FAULTS[job](Quadratic.random(seed)) is None
 

@@ -301,6 +301,10 @@ def _distinct_minima(
     has_fallen = quadratic.heights(now[:, :, 0], fits) > heights[:, 0] + LOWER
     picks, wanted = np.zeros(len(fits), dtype=int), has_moved.any(axis=0) & has_fallen & left[:, 0]
     found = [(c[:, wanted, 0], fits[wanted])]
+    # Where even the lowest Q is far above what chance gives, Q may lack a minimum altogether.
+    if every and (is_poor := lowest[:, 0] > _MARGIN_FOR_EVERY + len(quadratic.root)).any():
+        raw = np.linspace(1, starts.shape[2] - 1, _MOST_FOR_EVERY).astype(int)
+        found += [(starts[:, is_poor, column], fits[is_poor]) for column in raw]
     for _ in range(_MOST_FOR_EVERY if every else _MOST_FOUND):
         left[numbers, picks] = False
         rows, columns = np.nonzero(left)
