@@ -1,7 +1,7 @@
 """An interval of one quantity, whether a profile or a limit gave it, and how it is worded."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from profilecov.display import rounded
 
@@ -30,8 +30,12 @@ class Interval(NamedTuple):
     def text(self, error: float | None = None) -> str:
         """Both ends, to the digits of `error` or of the width, starred where a bound sets one."""
         error = (self.upper - self.lower) / 2 if error is None else error
+        return self.written(lambda end: rounded(end, error))
+
+    def written(self, write: Callable[[float], str]) -> str:
+        """The same with each end as `write` gives it."""
         ends = (self.lower, self.lower_bound), (self.upper, self.upper_bound)
-        return " to ".join(rounded(end, error) + "*" * bool(bound) for end, bound in ends)
+        return " to ".join(write(end) + "*" * bool(bound) for end, bound in ends)
 
 
 Piece = Interval
@@ -41,6 +45,11 @@ Piece = Interval
 def pieces_text(pieces: Iterable[Interval], error: float | None = None) -> str:
     """Several stretches in words."""
     return " and ".join(piece.text(error) for piece in pieces)
+
+
+def as_dicts(pieces: Iterable[Interval]) -> list[dict[str, Any]]:
+    """Several stretches for JSON."""
+    return [piece._asdict() for piece in pieces]
 
 
 def piece_around(pieces: Iterable[Interval], value: float) -> Interval:

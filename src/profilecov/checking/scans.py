@@ -10,7 +10,7 @@ from profilecov.checking.parabola import Parabola
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.walk import around, extended
-from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, piece_around
+from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, as_dicts, piece_around
 
 _STEPS_PER_SIGMA = 2
 
@@ -65,10 +65,7 @@ class Scan:
     def to_dict(self) -> dict[str, Any]:
         """All but the interpolated curves, for JSON."""
         found = {key: value for key, value in vars(self).items() if not key.startswith("curve")}
-        return found | {
-            f"pieces{level}": [piece._asdict() for piece in pieces]
-            for level, pieces, _ in self.levels
-        }
+        return found | {f"pieces{level}": as_dicts(pieces) for level, pieces, _ in self.levels}
 
 
 def collect_scans(

@@ -10,6 +10,7 @@ from profilecov.fitting.minimum import LOWER, Minimum
 from profilecov.fitting.newton import Newton
 from profilecov.fitting.objective import TINY, Objective
 from profilecov.fitting.settings import Settings
+from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
 
 _MOST_CROSSINGS = 100
@@ -31,6 +32,14 @@ def nearest_minimum(
         minimum = on_kink
     x = np.where(np.abs(minimum.x) <= TINY, 0.0, minimum.x)
     return replace(minimum, settings=settings, x=x)
+
+
+def as_if_minimum(objective: Objective, settings: Settings, x: Array) -> Minimum:
+    """Any point with its Gauss-Newton Hessian, to guide fits where no minimum is of use."""
+    with numerics():
+        point = objective.at(x)
+        nll, hessian = point.value + float(np.sum(objective.constant)), point.hessian(exact=False)
+        return Minimum(settings, x, nll, point.gradient, hessian, objective.sizes(x), point=point)
 
 
 def _across_kinks(objective: Objective, settings: Settings, guide: Factorization | None) -> Minimum:
@@ -106,6 +115,6 @@ def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
     except FitError:
         if point.outside().any():
             return None
-    nll = point.value + float(np.sum(objective.constant))
-    figures = point.x, nll, point.gradient, point.hessian(exact=False), sizes
-    return Minimum(settings, *figures, point=point, on_kink=True, evaluations=evaluations)
+    return replace(
+        as_if_minimum(objective, settings, point.x), on_kink=True, evaluations=evaluations
+    )

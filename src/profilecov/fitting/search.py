@@ -8,7 +8,7 @@ import numpy as np
 from profilecov.errors import FitError
 from profilecov.fitting.batch import CONVERGED, nearest_minima
 from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
-from profilecov.fitting.nearest import nearest_minimum
+from profilecov.fitting.nearest import as_if_minimum, nearest_minimum
 from profilecov.fitting.objective import Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.rivals import SMALL, batches, rival_starts, suspect_moves
@@ -57,14 +57,6 @@ def _first_minimum(objective: Objective, settings: Settings) -> Minimum:
                 with suppress(FitError):
                     return nearest_minimum(objective, replace(settings, inits=start.copy()))
         raise
-
-
-def as_if_minimum(objective: Objective, settings: Settings, x: Array) -> Minimum:
-    """Any point with its Gauss-Newton Hessian, to guide fits where no minimum is of use."""
-    with numerics():
-        point = objective.at(x)
-        nll, hessian = point.value + float(np.sum(objective.constant)), point.hessian(exact=False)
-        return Minimum(settings, x, nll, point.gradient, hessian, objective.sizes(x), point=point)
 
 
 def refit(

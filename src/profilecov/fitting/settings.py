@@ -62,6 +62,10 @@ class Settings:
         lower = np.where(self.fixed, self.inits, self.lower)
         return Settings(self.inits, lower, np.where(self.fixed, self.inits, self.upper), self.fixed)
 
+    def first(self, count: int) -> "Settings":
+        """The settings of the first `count` parameters."""
+        return Settings(*(array[:count] for array in vars(self).values()))
+
     def columns(self) -> "Settings":
         """The settings of one fit, in the form that many fits have."""
         return Settings(*(array[:, None] for array in vars(self).values()))

@@ -12,6 +12,7 @@ import numpy as np
 from profilecov.errors import FitError, listing, naming
 from profilecov.fitting import search as searching
 from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
+from profilecov.fitting.nearest import as_if_minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.arrays import Array
@@ -138,8 +139,8 @@ class TiedLikelihood(CompiledLikelihood):
     ) -> Minima | None:
         """The free fits without ties, which are far quicker, unless a quantity's bound cuts one."""
         count, nothing = len(self.plain.names), np.zeros((len(starts), 0))
-        own = Settings(*(column[:count] for column in vars(settings).values()))
-        near = searching.as_if_minimum(self.plain.objective, own, near.x[:count])
+        own = settings.first(count)
+        near = as_if_minimum(self.plain.objective, own, near.x[:count])
         found = self.plain.refit(
             near, nothing[0], nothing, starts=starts[:, :count], settings=own, data=data
         )

@@ -48,11 +48,15 @@ def on_signal(fits: SignalFits, largest: float = -math.inf) -> list[str]:
         )
     if fits.side < 0:
         return notes
-    if fits.test_stat == "qtilde" and given.lower[index] < 0 == fits.best_fit:
-        notes += [
+    if (
+        fits.test_stat == "qtilde"
+        and given.lower[index] < 0 == fits.best_fit
+        and -1 not in fits.signal.sides
+    ):
+        notes.append(
             f"The data prefer a negative '{name}', which q̃ counts as zero. The test statistic "
             "q lets it fall below zero."
-        ] * (-1 not in fits.signal.sides)
+        )
     if fits.test_stat == "q" and fits.best_fit == fits.settings.lower[index]:
         notes.append(
             f"'{name}' is best fitted on its lower bound, which q assumes it never reaches. "
@@ -110,7 +114,7 @@ def on_few_events(fits: SignalFits, x: Array, value: float) -> list[str]:
     """A note if the bins that are sensitive to a signal of `value` have little background."""
     if not math.isfinite(value):
         return []
-    points = [fits.with_signal(x, mu) for mu in (fits.null, value)]
+    points = [fits.signal.at_strength(x, mu) for mu in (fits.null, value)]
     if isinstance(fits.likelihood, TiedLikelihood):  # A formula moves only with its parameters.
         points = list(fits.hypotheses(fits.null, value)[0])
     background, total = map(fits.model.yields, points)
@@ -192,10 +196,7 @@ def _on_bounds(
         upper=np.where(upper != own.upper, upper, given.settings.upper),
     )
     plain = given.plain if isinstance(given, TiedLikelihood) else given
-    settings = replace(
-        settings, **{key: array[: len(plain.names)] for key, array in vars(settings).items()}
-    )
     with suppress(FitError):
-        lifted = replace(plain.with_data(given.data), settings=settings)
+        lifted = replace(plain.with_data(given.data), settings=settings.first(len(plain.names)))
         note += f" Without {'those bounds' if others else 'that bound'}, {figure(lifted)}."
     return [note]

@@ -10,7 +10,7 @@ import numpy as np
 
 from profilecov.errors import FitError, naming
 from profilecov.fitting.minimum import Minimum
-from profilecov.fitting.search import as_if_minimum
+from profilecov.fitting.nearest import as_if_minimum
 from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES

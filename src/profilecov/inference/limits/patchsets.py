@@ -29,7 +29,7 @@ from profilecov.inference.limits.results import (
 from profilecov.inference.limits.signal import Signal
 from profilecov.inference.many.patches import Adjust, run_patches
 from profilecov.inference.many.table import problem_tables
-from profilecov.intervals import Interval
+from profilecov.intervals import Interval, as_dicts
 
 # Beyond this, how strongly a patch is excluded or allowed should not pull on a contour.
 _MOST_SIGMAS = 8.0
@@ -80,11 +80,8 @@ class LimitTable(Figures):
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, for JSON."""
-        allowed = [[each._asdict() for each in ranges] for ranges in self.allowed]
-        expected = [
-            [[each._asdict() for each in ranges] for ranges in bands]
-            for bands in self.expected_allowed
-        ]
+        allowed = list(map(as_dicts, self.allowed))
+        expected = [list(map(as_dicts, bands)) for bands in self.expected_allowed]
         return {**super().to_dict(), "allowed": allowed, "expected_allowed": expected}
 
     @property
@@ -237,7 +234,7 @@ def _row(
     likelihood: CompiledLikelihood,
 ) -> _Row:
     signal = Signal(likelihood, poi)
-    limit, asymptotics = testing.limit_of(signal, test_stat, level, plan, also=[value])
+    limit, asymptotics, by_toys = testing.limit_of(signal, test_stat, level, plan, also=[value])
     limits, allowed = (
         (limit.observed, *limit.expected, limit.error),
         (limit.allowed, *limit.expected_allowed),
@@ -251,5 +248,5 @@ def _row(
         return _Row(limit.poi, (cls, *expected, 0.0), limits, allowed)
     test = testing.toy_test(asymptotics.fits, value, plan)
     failed = sum(each.toys.failed for each in (test, limit) if each.toys)
-    problem = BEYOND_TOYS if BEYOND_TOYS in limit.notes else None
+    problem = BEYOND_TOYS if by_toys and by_toys.is_beyond_toys else None
     return _Row(limit.poi, (test.cls, *test.expected, test.error), limits, allowed, failed, problem)

@@ -9,7 +9,7 @@ from typing import Any
 from profilecov.display import Table, Tabular, figures_of, rounded
 from profilecov.gaussian.arrays import Array, read_only
 from profilecov.inference.limits.formulas import BAND_NAMES
-from profilecov.intervals import Interval
+from profilecov.intervals import Interval, as_dicts
 
 EXPECTED = tuple(f"expected {band}" for band in BAND_NAMES)
 _STATISTICS = {"qtilde": "q̃", "q": "q", "q0": "q₀"}
@@ -190,7 +190,7 @@ class UpperLimit(Annotated):
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure, the curve included, for JSON."""
-        observed, *expected = ([each._asdict() for each in ranges] for ranges in self._ranges)
+        observed, *expected = map(as_dicts, self._ranges)
         ranges = {"allowed": observed, "expected_allowed": expected}
         return {**super().to_dict(), **ranges, "curve": self.curve.to_dict()}
 
@@ -246,10 +246,7 @@ def is_simple(ranges: Sequence[Interval]) -> bool:
 
 def worded(ranges: Sequence[Interval], write: Callable[[float], str] = figure) -> str:
     """Allowed ranges in words, with a star where a bound ends one."""
-    return " and ".join(
-        f"{write(lower)}{'*' * bool(is_low_cut)} to {write(upper)}{'*' * bool(is_high_cut)}"
-        for lower, upper, is_low_cut, is_high_cut in ranges
-    )
+    return " and ".join(stretch.written(write) for stretch in ranges)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -64,7 +64,7 @@ class Signal:
             return self.name in asimov.chosen
         # A start that a pole or a root at zero demands says nothing of the signal.
         x, model = given.settings.inits, tested_model(given)
-        beside = (np.where(np.arange(len(x)) == self.index, at, x) for at in (0.0, -1e-30, 1e-30))
+        beside = (self.at_strength(x, at) for at in (0.0, -1e-30, 1e-30))
         return not self.is_coefficient or all(map(model.is_defined, beside))
 
     def _without_signal(self, asimov: Asimov) -> Any:
@@ -78,6 +78,10 @@ class Signal:
             x = likelihood.minimize(likelihood.settings.fixing(held, x[held], start=x)).x
         values = dict(zip(likelihood.names, x.tolist(), strict=True))
         return likelihood.with_asimov(asimov._replace(values=values))
+
+    def at_strength(self, x: Array, value: float) -> Array:
+        """The parameters x with μ at a value."""
+        return np.where(np.arange(len(x)) == self.index, value, x)
 
     def require_within(self, value: float, settings: Any) -> None:
         """Refuse a value of μ that its formula does not reach."""
@@ -181,7 +185,7 @@ class SignalFits:
         own, before = self.known.continued(own, index, np.reshape(values, (-1, 1))), self.best
         points = Points.of(own, index, before.nll)
         for row in np.flatnonzero(np.isnan(np.append(points.rises, others.nll)))[:1].tolist():
-            is_defined = self.model.is_defined(self.with_signal(self.best.x, held[row]))
+            is_defined = self.model.is_defined(self.signal.at_strength(self.best.x, held[row]))
             raise self.signal.failure(
                 held[row], found.problems[row] if is_defined else _OUT_OF_REACH
             )
@@ -220,7 +224,3 @@ class SignalFits:
         """The observed test statistic, from the fit at μ = `value`."""
         is_zero = self.test_stat != "q0" and not self.counts(value)
         return 0.0 if is_zero else max(2 * float(nll - self.best.nll), 0.0)
-
-    def with_signal(self, x: Array, value: float) -> Array:
-        """The parameters x with μ at a value."""
-        return np.where(np.arange(len(x)) == self.index, value, x)

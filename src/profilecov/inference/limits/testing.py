@@ -118,13 +118,14 @@ def upper_limit(
 
 def limit_of(
     signal: Signal, test_stat: str, level: float, plan: ToyPlan | None, also: Sequence[float] = ()
-) -> tuple[UpperLimit, Asymptotics]:
-    """The limit, and the fits of the last side. The values `also` are fitted on the way."""
+) -> tuple[UpperLimit, Asymptotics, ToyLimits | None]:
+    """The limit, the fits of its last side, and any toys. `also` are fitted on the way."""
     found = [
         ranges.allowed_on(signal, side, test_stat, level, also if side > 0 else ())
         for side in signal.sides
     ]
-    sides, by_toys = [asymptotics for asymptotics, _ in found], plan and ToyLimits(level, plan)
+    sides = [asymptotics for asymptotics, _ in found]
+    by_toys = ToyLimits(level, plan) if plan else None
     by_side = [by_toys.allowed(side.fits, own) if by_toys else own for side, own in found]
     allowed = [ranges.joined(chain(*band)) for band in zip(*by_side, strict=True)]
     limits, fits = [ranges.highest(band) for band in allowed], sides[-1].fits
@@ -153,7 +154,7 @@ def limit_of(
         toys=by_toys.toys if by_toys else None,
         **_about(fits, ends[0], partial(_limit, level), notes, None if plan else few),
     )
-    return limit, sides[-1]
+    return limit, sides[-1], by_toys
 
 
 def significance(

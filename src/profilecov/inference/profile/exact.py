@@ -24,7 +24,7 @@ from profilecov.inference.profile.ends import End, find_ends, intervals_between
 from profilecov.inference.profile.findings import RIVAL_WITHIN, Rival, interval_notes, pressures
 from profilecov.inference.profile.minima import KnownMinima, Points
 from profilecov.inference.profile.walk import Walk, extended, rough_scales
-from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, piece_around
+from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, as_dicts, piece_around
 
 _MOST_MOVES = 4
 _MOST_MOVED = 2
@@ -310,8 +310,7 @@ class Profile(Tabular):
         """The best fit, the intervals and the rival minima, for JSON."""
         found = self.intervals()
         by_level = [
-            {name: [piece._asdict() for piece in both[level]] for name, both in found.items()}
-            for level in (0, 1)
+            {name: as_dicts(both[level]) for name, both in found.items()} for level in (0, 1)
         ]
         return {
             "names": self.names,
