@@ -52,7 +52,7 @@ def test_the_commands_agree_with_python(line, options):
 
 def test_a_patchset_gives_a_table():
     invoke("upper-limit -o limits.csv --patchset", PATCHSET, BACKGROUND)
-    rows = list(csv.DictReader(Path("limits.csv").read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader(Path("limits.csv").read_text("utf-8").splitlines()))
     table = pc.upper_limits(BACKGROUND, PATCHSET)
     assert [(int(row["m_parent"]), int(row["m_child"])) for row in rows] == list(table.coordinates)
     assert [float(row["limit observed"]) for row in rows] == table.observed.tolist()
@@ -131,7 +131,7 @@ def test_a_signal_stops_the_workers_and_keeps_the_rows(name):
     if name != "SIGKILL":
         assert command.returncode == 128 + number
         assert stderr == "Saved to t.csv.\nStopped. This is the part that had finished.\n"
-        rows = list(csv.DictReader(Path("t.csv").read_text("utf-8-sig").splitlines()))
+        rows = list(csv.DictReader(Path("t.csv").read_text("utf-8").splitlines()))
         toy = int(rows[0]["fit"].split()[1])
         again = pc.fit_many(rich(), toys=toy + 64, seed=int(rows[0]["seed"]))
         assert float(rows[0]["mu"]) == again.values[toy, 0]

@@ -21,7 +21,7 @@ def command(*arguments, status=0):
 
 
 def rows_of(path):
-    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    lines = path.read_text(encoding="utf-8").splitlines()
     return list(csv.DictReader(line for line in lines if not line.startswith("#")))
 
 

@@ -16,7 +16,7 @@ import profilecov as pc
 from profilecov.formats.hepdata import export_yaml
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.own.record import Record
-from profilecov.gaussian.summaries.check import CheckSummary, Interval
+from profilecov.provenance.verdict import CheckSummary, Interval
 
 # The validator leaves files open.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")

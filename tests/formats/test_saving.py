@@ -23,9 +23,10 @@ from profilecov.display import Tabular
 from profilecov.formats.loading import load_values
 from profilecov.formats.own.record import Record
 from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.priors import Priors
-from profilecov.gaussian.summaries.check import CheckSummary, Interval
 from profilecov.gaussian.summaries.fit import Fit
+from profilecov.provenance.priors import Priors
+from profilecov.provenance.record import Provenance
+from profilecov.provenance.verdict import CheckSummary, Interval
 
 LABELLED = [".json", ".csv", ".yaml", ".zip"]
 AWKWARD = ["=A1", "+x", "-", "@y", "#1", "1-2", "1,5", "7", "value", 'a "b"; c', "$μ$ <b>", "'=z"]
@@ -68,8 +69,14 @@ def joint(rng):
         nuisance_root=SquareRoot(
             sparse.csr_array([[0.0], [0.0], [0.3]]), 0.2 * rng.normal(size=(3, 2))
         ),
-        priors=Priors(
-            (*names, "old"), np.zeros(4), np.ones(4), np.ones(4), per_bin, links, {"old": "x"}
+        origin=Provenance(
+            frozenset(["data"]),
+            priors=Priors(
+                (*names, "old"), np.zeros(4), np.ones(4), np.ones(4), per_bin, links, {"old": "x"}
+            ),
+            publications={"jes": frozenset(["record"])},
+            kept_apart={"gamma[0]": "gamma"},
+            is_statistical=True,
         ),
         fit=Fit(
             12.3,
@@ -83,7 +90,6 @@ def joint(rng):
         notes=("A note.",),
         inherited={"old": 1e-3 * rng.normal(size=3)},
         nuisance_bounds=np.array([[-5.0, 5.0], [-np.inf, np.inf], [-9.0, np.inf]]),
-        kept_apart={"gamma[0]": "gamma"},
     )
 
 
@@ -185,7 +191,7 @@ def test_saving_refuses_what_it_cannot_do(tmp_path, joint):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 2', '"version": 3', "version 3.*Upgrade"),
+        ('"version": 3', '"version": 4', "version 4.*Upgrade"),
         ('"indices": [0]', '"indices": [7]', "'indices' must hold whole numbers"),
         ('"shifts"', '"shift"', "'shifts' is missing"),
         ('"held": ["k"]', '"held": 3', "'held' must be a list"),
@@ -327,7 +333,7 @@ def test_any_result_can_be_saved(tmp_path, joint):
 @pytest.mark.parametrize("suffix", [".json", ".csv", ".zip", ".yaml"])
 def test_a_program_always_saves_the_same_file(suffix, tmp_path, monkeypatch):
     def saved_at(now):
-        monkeypatch.setattr("profilecov.gaussian.origin._repeats", defaultdict(count))
+        monkeypatch.setattr("profilecov.provenance.record._repeats", defaultdict(count))
         monkeypatch.setattr("time.time", lambda: now)
         save(Covariance([[1, 0.5], [0.5, 2]], [1, 2]), tmp_path / f"c{suffix}")
         return (tmp_path / f"c{suffix}").read_bytes()

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import yaml
+from proposals import advised
 from test_hepdata import BINS, CORRELATION, NUMBERS, TOTAL, matrix_table, table, values_table
-from test_questions import advised
 
 from profilecov import InputError, load, load_values
 
@@ -99,7 +99,13 @@ def test_the_rest_does_not_swallow_a_statistical_error(file, label):
     ],
 )
 def test_advice_counts_each_error_once(file, errors, own, shared):
-    found = advised(file(measured(errors))).profiled.matrix
+    together = [label for label in errors if label in ("norm", "lumi", "jes", "jer")]
+    apart = [
+        label or "error" for label in errors if label in ("", "total", "stat+sys", "stat+syst")
+    ]
+    fill = {"correlated": together, "uncorrelated": apart}
+    fill |= {"ignore": "stat"} if "stat+syst" in errors else {}
+    found = advised(file(measured(errors)), fill=fill).profiled.matrix
     np.testing.assert_allclose(found, np.diag(np.square(own)) + shared**2)
 
 

@@ -27,7 +27,7 @@ def test_a_regularised_run(tmp_path, suffix):
         assert loaded.regularization.original.tolist() == saved["regularization"]["original"]
         assert loaded.regularization.modes_raised == 1
         assert loaded.regularize() is loaded
-        assert loaded.origin.had_nuisances == (suffix != ".csv")
+        assert bool(loaded.origin.has_unnamed or loaded.origin.profiled) == (suffix != ".csv")
         assert loaded.data_ids == pc.load(OLD / f"run{suffix}").data_ids != frozenset()
 
 

@@ -12,7 +12,6 @@ from models import built, case, factor, rich, sample, workspace
 from scipy import linalg
 
 import profilecov as pc
-from profilecov.gaussian.origin import contents_of, require_independent
 
 
 def measurement(names, values, errors, shifts, kappa=1.0):
@@ -72,7 +71,7 @@ def test_exact_for_linear_models_whose_data_pull_the_nuisances(rng):
 
 def test_per_bin_parameters_stay_apart_unless_shared():
     joint = pc.from_pyhf(rich(), ["mu", "nu"])
-    repeat = replace(joint, stat=pc.Covariance(joint.stat, joint.values))
+    repeat = joint.with_origin(data_ids=frozenset(["other events"]))
     apart = pc.combine([joint, repeat])
     assert {"mc_sr[0]@1", "shape[2]@2", "jes"} <= set(apart.nuisance_names)
     assert "Kept apart" in apart.notes[1]
@@ -210,7 +209,7 @@ def test_a_covariance_that_lost_them_is_refused(copies, tmp_path, suffix):
     for joint, path in zip(copies, paths, strict=False):
         pc.save(joint.profiled, path)
     loaded = [pc.load(path) for path in paths]
-    with pytest.raises(pc.InputError, match="Measurement 1: It has lost the nuisance parameters"):
+    with pytest.raises(pc.InputError, match="'jes', which measurement 1 has profiled"):
         pc.combine(loaded)
     plain = [getattr(part, "profiled", part) for part in loaded]
     unrelated = pc.combine([pc.Covariance(cov.matrix, cov.values, cov.names) for cov in plain])
@@ -226,20 +225,12 @@ def test_the_same_data_twice_is_an_error(copies, tmp_path):
         [pc.combine(copies[:2]), pc.combine(copies[1:])],
         [table, through_file(tmp_path)(table).rename({"x": "y"})],
     ):
-        with pytest.raises(pc.InputError, match="Measurements 1 and 2 contain the same data"):
+        with pytest.raises(
+            pc.InputError, match="Measurement 1 and measurement 2 contain the same data"
+        ):
             pc.combine(pair)
     repeated = pc.combine([table, measurement(["x"], [1], [1], {"lumi": [1]})])
     assert repeated.profiled.matrix[0, 0] == pytest.approx(1.5)
-
-
-def test_terms_of_a_sum_must_be_independent(copies):
-    first, second = (contents_of(joint.profiled) for joint in copies[:2])
-    assert first.nuisances == {"jes"}
-    with pytest.raises(pc.InputError, match="each contain 'jes'"):
-        require_independent([first, second])
-    with pytest.raises(pc.InputError, match="term 2 no longer knows"):
-        require_independent([first, contents_of(copies[1].profiled.with_joint(None))])
-    require_independent([first, contents_of(copies[1].rename({"jes": "other"}))])
 
 
 def test_the_minimum_respects_the_bounds():

@@ -11,8 +11,8 @@ from models import built, rich
 from scipy import stats
 
 import profilecov as pc
-from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.intervals import Interval
+from profilecov.provenance.verdict import CheckSummary
 
 
 def random_joint(rng, size=1.0, units=(1, 1, 1), count=5):
@@ -205,7 +205,7 @@ def test_a_group_of_free_normalisations_does_not_read_as_no_effect():
 
 def test_a_labelled_constraint_has_its_own_row():
     joint = pc.JointCovariance.from_shifts(np.eye(1), {"a": [3], "b": [4], "c": [1], "d": [2]})
-    joint = replace(joint, priors=replace(joint.priors, groups={"a": "smooth", "b": "smooth"}))
+    joint = joint.with_origin(priors=replace(joint.priors, groups={"a": "smooth", "b": "smooth"}))
     assert set(joint.breakdown().errors) == {"stat", "smooth", "c", "d"}
     errors = {name: error[0] for name, error in joint.breakdown({"mine": "c"}).errors.items()}
     assert errors == pytest.approx({"stat": 1, "mine": 1, "smooth": 5, "other": 2})
@@ -233,4 +233,4 @@ def test_the_summary_of_a_check_follows_the_quantities():
     kept = joint.regularize().select("x0").rename({"x0": "mu"})
     assert kept.check.intervals95 == {"mu": intervals["x0"]}
     assert "0.000* to 1.000" in str(kept)
-    assert joint.propagate([[1, 1]]).check is None
+    assert joint.propagate([[1, 1]]).check.intervals95 == {}

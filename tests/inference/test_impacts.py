@@ -63,7 +63,7 @@ def test_no_nuisance_parameters():
 def test_the_file_is_sorted_by_impact(tmp_path):
     found = pc.impacts(rich())
     pc.save(found, tmp_path / "impacts.csv")
-    rows = list(csv.DictReader((tmp_path / "impacts.csv").read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader((tmp_path / "impacts.csv").read_text("utf-8").splitlines()))
     sizes = [max(abs(float(row["mu up"])), abs(float(row["mu down"]))) for row in rows]
     assert sizes == sorted(sizes, reverse=True)
     assert float(rows[0]["mu up"]) == found.up[found.names.index(rows[0]["parameter"]), 0]

@@ -245,7 +245,7 @@ def test_results_print_and_are_saved(tmp_path):
     ):
         pc.save(result, tmp_path / "r.json")
         pc.save(result, tmp_path / "r.csv")
-        (row,) = csv.DictReader((tmp_path / "r.csv").read_text("utf-8-sig").splitlines())
+        (row,) = csv.DictReader((tmp_path / "r.csv").read_text("utf-8").splitlines())
         figure = getattr(result, key)
         assert json.loads((tmp_path / "r.json").read_text())[key] == figure == float(row[heading])
         assert f"{figure:.4g}" in str(result)

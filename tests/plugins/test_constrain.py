@@ -213,7 +213,7 @@ def test_the_models_parameter_of_interest_is_not_constrained_by_accident():
 
 def test_hidden_nuisance_parameters_never_count_twice_in_silence():
     model, earlier = built(search())[0], pc.from_pyhf(control())
-    with pytest.raises(pc.InputError, match=r"has profiled 'lumi_', which the model has too"):
+    with pytest.raises(pc.InputError, match=r"'lumi_', which the constraint has profiled"):
         pc.constrain(model, pc.surrogate(control()))
     with pytest.warns(UserWarning, match=r"no longer knows its nuisance parameters"):
         pc.constrain(model, earlier.profiled.with_joint(None))

@@ -47,7 +47,7 @@ def test_dependent_terms_are_refused(first, second):
 
 def test_a_parameter_that_one_term_has_profiled_cannot_be_constrained_by_another():
     tighter = pc.Constraint(pc.Covariance([[0.01]], [0], ["jes"]))
-    with pytest.raises(pc.InputError, match="'jes', which another has profiled"):
+    with pytest.raises(pc.InputError, match="'jes', which term 1 has profiled"):
         constraint(search(130)) + tighter
     total = full_constraint(search(130)) + tighter
     assert Minuit(total, 1, 0, 1).migrad().errors["jes"] == pytest.approx(0.0995, abs=1e-4)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.workspaces.source import Builder
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.checking.against_pyhf import compare
 from profilecov.checking.judge import Judge
 from profilecov.checking.parabola import Parabola
@@ -18,7 +19,6 @@ from profilecov.display import progress_bar
 from profilecov.errors import InputError, naming
 from profilecov.fitting.rivals import batches
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.histfactory.nll import WALL

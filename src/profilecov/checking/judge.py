@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.checking.migrad import Migrad
 from profilecov.checking.per_bin import SharedSurface
 from profilecov.errors import require_memory
 from profilecov.fitting.surface import Surface
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.blackbox.differences import clearance, extrapolated, rounding_noise
 from profilecov.inference.expansion import Expansion
 

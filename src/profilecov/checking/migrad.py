@@ -7,8 +7,8 @@ import numpy as np
 from iminuit import Minuit
 from scipy.linalg import lapack
 
+from profilecov.arrays import Array
 from profilecov.fitting.surface import Surface
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.blackbox.differences import whitening
 from profilecov.inference.iminuit_private import InnerMinuit
 from profilecov.inference.minuit import FAR_UP, finite

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
+from profilecov.arrays import Array
 from profilecov.gaussian.algebra.crossings import find_crossings, room_within
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 
 

@@ -7,8 +7,8 @@ shared parameters, those of each bin have a small problem of their own.
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
+from profilecov.arrays import Array
 from profilecov.fitting.surface import Surface
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.expansion import Expansion
 
 _MOST_STEPS = 12

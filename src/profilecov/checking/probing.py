@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.checking.parabola import Parabola
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile import Profile
 
 JUDGED_SHELLS = (1.0, 2.0)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.checking.parabola import Parabola
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.walk import around, extended
 from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, as_dicts, piece_around

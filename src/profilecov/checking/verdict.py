@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.checking import wording
 from profilecov.checking.judge import CURVATURE_TOLERANCE, error_difference
 from profilecov.checking.probing import Deviation
 from profilecov.checking.scans import Scan
 from profilecov.display import Table, Tabular
 from profilecov.errors import listing
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.inference.profile.findings import Rival, place_text
 from profilecov.intervals import piece_around
+from profilecov.provenance.verdict import CheckSummary
 
 # How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's.
 END_TOLERANCE = 0.02

@@ -12,9 +12,11 @@ import profilecov as pc
 from profilecov.cli.options import bundle, repeated
 from profilecov.display import printable
 from profilecov.errors import InputError
-from profilecov.formats.options import KINDS, LoadOptions, OpenQuestionsError
+from profilecov.formats.options import BLANK, KINDS, LoadOptions, OpenQuestionsError
 
-READING_OPTIONS = tuple(each.name for each in fields(LoadOptions) if each.name != "matrix_column")
+READING_OPTIONS = tuple(
+    each.name for each in fields(LoadOptions) if each.name not in ("matrix_column", "value_count")
+)
 
 options = bundle(
     repeated("--table", metavar="NAME", help="A table of a HEPData submission."),
@@ -31,7 +33,7 @@ options = bundle(
     click.option(
         "--sources-percent/--no-sources-percent", default=None, help="The same for --sources."
     ),
-    click.option("--kind", type=click.Choice(KINDS), help="What a matrix is."),
+    click.option("--kind", metavar="KIND", help=f"What a matrix is: {', '.join(KINDS)}."),
 )
 
 
@@ -61,6 +63,8 @@ def _command(path: str, answers: Any) -> str:
     """The command as it was typed, with the answers in place of what it said about them."""
     name = click.get_current_context().info_name or ""
     typed = iter(sys.argv[1:] if {name, path} <= set(sys.argv) else [name, path])
+    # A flag has no place for a blank, and the choices above name it.
+    answers = {key: it for key, it in answers.items() if not (it == BLANK and "percent" in key)}
     replaced = {_flag(key) for key, answer in answers.items() if not isinstance(answer, bool)}
     words = ["profilecov"]
     for word in typed:

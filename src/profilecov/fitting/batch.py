@@ -10,13 +10,13 @@ from functools import partial
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, ZeroLikelihoodError
 from profilecov.fitting.minimum import Minima
 from profilecov.fitting.nearest import nearest_minimum
 from profilecov.fitting.objective import Objective
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 
 # The squared distance to the minimum, in standard deviations. A rough fit only guides others.
 CONVERGED, ROUGH = 2e-10, 1e-4

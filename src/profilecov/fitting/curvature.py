@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, listing, require_memory
 from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.newton import softest_direction
 from profilecov.fitting.objective import Objective
-from profilecov.gaussian.arrays import Array
 
 # In units of a parameter's error with all others frozen.
 _ON_BOUND = 1e-5

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
+from profilecov.arrays import Array
 from profilecov.errors import require_memory
-from profilecov.gaussian.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.objective import Point
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 
 # One fit is lower than another if its −ln L is lower by this. That is above what any of our fits
 # leaves unconverged, and moves a result at 1σ by only 1e-5σ.

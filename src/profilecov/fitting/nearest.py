@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, ZeroLikelihoodError
 from profilecov.fitting.hessian import Factorization
 from profilecov.fitting.minimum import LOWER, Minimum
@@ -11,7 +12,6 @@ from profilecov.fitting.newton import Newton
 from profilecov.fitting.objective import TINY, Objective
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 
 _MOST_CROSSINGS = 100
 _MOST_RESTARTS = 10

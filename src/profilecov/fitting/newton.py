@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, listing
 from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.objective import Objective, Point
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 
 MOST_STEPS = 400
 # Limits on the Newton decrement gᵀH⁻¹g, the squared distance to the minimum in standard deviations.

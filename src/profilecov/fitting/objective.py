@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 
 if TYPE_CHECKING:
     from profilecov.fitting.minimum import Minimum

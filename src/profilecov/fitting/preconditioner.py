@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.objective import Points
-from profilecov.gaussian.arrays import Array
 
 _LARGEST_DENSE = 700
 _CLOSE = 0.1

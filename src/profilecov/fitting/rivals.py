@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.batch import nearest_minima
 from profilecov.fitting.hessian import rank_within
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.objective import ALWAYS, Moves, Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 
 _MOST_STARTS = 10
 # With up to this many parameters, more fits in a call add little to its time, and so a search

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError
 from profilecov.fitting.batch import CONVERGED, nearest_minima
 from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
@@ -14,7 +15,6 @@ from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.rivals import SMALL, batches, rival_starts, suspect_moves
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 
 _MOST_MOVES = 6
 # In −ln L, about what the second minimum of one one-sided systematic can gain over its first.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.objective import Objective, Point
-from profilecov.gaussian.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

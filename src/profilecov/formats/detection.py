@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
 from profilecov.formats.hepdata import submission, table_forms
 from profilecov.formats.own import opening
 from profilecov.formats.plain.sheet import Sheet, to_sheet
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.text import PathLike, decode, parse_json, read_bytes
-from profilecov.gaussian.arrays import Array, numbers
 
 Source: TypeAlias = opening.Saved | submission.Submission | Measurement | Sheet | Array
 
@@ -26,8 +26,9 @@ _INDEX = re.compile(r"\bdata_file['\"]?:")
 def open_source(path: PathLike, *, as_tables: bool = False) -> Source:
     """Parse a file as far as that needs no options. `as_tables` takes our exports as anyone's."""
 
-    def from_files(files: submission.Files) -> Source:
-        return (not as_tables and opening.from_files(files)) or submission.from_files(files)
+    def from_files(files: submission.Files, is_archive: bool = False) -> Source:
+        ours = not as_tables and opening.from_files(files)
+        return ours or submission.from_files(files, is_archive=is_archive)
 
     if os.path.isdir(path):
         return from_files(submission.files_in(os.fspath(path)))
@@ -35,7 +36,7 @@ def open_source(path: PathLike, *, as_tables: bool = False) -> Source:
     if content.startswith(b"\x93NUMPY"):
         return _npy(content)
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06")) or content[257:262] == b"ustar":
-        return from_files(submission.files_of_archive(content))
+        return from_files(submission.files_of_archive(content), is_archive=True)
     if content.startswith((b"root\0", b"\x89HDF", b"\x80", b"\xd0\xcf\x11\xe0", b"%PDF")):
         raise InputError("is in a binary format that profilecov does not read. Export CSV or .npy.")
     text = decode(content)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array, numbers
 
 T = TypeVar("T")
 

@@ -1,6 +1,7 @@
 """`load` and `load_values`, and the one message in which they ask all their questions."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,12 +11,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, naming
-from profilecov.formats.options import LoadOptions, OpenQuestionsError, Question, is_given
+from profilecov.formats.options import BLANK, LoadOptions, OpenQuestionsError, Question, is_given
 from profilecov.formats.own.opening import Saved
 from profilecov.formats.reading import Reader
-from profilecov.formats.text import PathLike, label
-from profilecov.gaussian.arrays import Array
+from profilecov.formats.text import STANDARD_INPUT, PathLike, label
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.surrogate import Surrogate
@@ -29,7 +30,7 @@ _MOST_QUESTIONS = 30
 
 
 def load(
-    path: PathLike,
+    path: Paths,
     *,
     joint: bool | None = False,
     surrogate: bool = False,
@@ -49,12 +50,14 @@ def load(
 
     A table of labelled errors gives a `JointCovariance`. A matrix with no central values gives a
     `Covariance` that can be checked for stability and regularised, but refuses to act as a
-    measurement. What the file cannot tell is asked in one error, with a call that answers it.
+    measurement. What the file cannot tell is asked in one error. That ends in a call with the
+    answers that the file suggests, and `...` for the others.
 
     Parameters
     ----------
     path
         A file, which may be gzipped; a HEPData folder or archive; or "-" for standard input.
+        Several files are parts of one measurement, as several tables are.
     joint
         Ask for the joint covariance of a saved run, in place of the regularised, profiled one.
         None takes it if the file has one.
@@ -84,18 +87,24 @@ def load(
         What a matrix is: "covariance", "correlation", "relative" (a covariance divided by the
         values) or "inverse" (of a covariance).
     """
-    several = {"table": table, "column": column, "sources": sources, "ignore": ignore}
+    several: dict[str, Any] = {
+        "table": table,
+        "column": column,
+        "sources": sources,
+        "ignore": ignore,
+    }
     several |= {"correlated": correlated, "uncorrelated": uncorrelated}
+    several = {name: _words(given) for name, given in several.items()}
     options = LoadOptions(
         values=_words_or_numbers(values),
         errors=_words_or_numbers(errors),
-        percent=percent,
-        sources_percent=sources_percent,
-        kind=kind,
-        **{name: _words(given) for name, given in several.items()},
+        percent=_filled(percent),
+        sources_percent=_filled(sources_percent),
+        kind=_filled(kind),
+        **several,
     )
     with _reading(path):
-        reader = Reader(path, as_tables=bool(options.table))
+        reader = Reader(_paths(path), as_tables=bool(options.table))
         if isinstance(reader.source, Saved):
             saved = reader.source.choose(joint=joint, surrogate=surrogate)
             return _asking(partial(reader.completed, saved), options, "load", path)
@@ -111,7 +120,7 @@ def load(
 
 
 def load_values(
-    path: PathLike,
+    path: Paths,
     *,
     table: Patterns | None = None,
     column: str | int | Sequence[str | int] | None = None,
@@ -123,7 +132,7 @@ def load_values(
     """
     options = LoadOptions(_words(table), _words(column))
     with _reading(path):
-        reader = Reader(path, as_tables=bool(options.table))
+        reader = Reader(_paths(path), as_tables=bool(options.table))
         found = _asking(reader.values, options, "load_values", path)
     if found.names is None:
         return found.values
@@ -134,55 +143,94 @@ def _asking(
     read: Callable[[LoadOptions], T],
     options: LoadOptions,
     function: str,
-    path: PathLike,
+    path: Paths,
     **others: Any,
 ) -> T:
-    """Read a file. After a question, go on with its likeliest answer only to find the next."""
-    questions: list[str] = []
-    answers: dict[str, Any] = {}
+    """Read a file. After a question, go on with a trial answer only to find the next."""
+    questions: dict[str, Question] = {}
+    trials: dict[str, Any] = {}
     obstacle = ""
     while len(questions) < _MOST_QUESTIONS:
         try:
-            result = read(replace(options, **answers))
+            result = read(replace(options, **trials))
         except InputError as error:
             if isinstance(error, Question) and str(error) not in questions:
-                questions.append(str(error))
-                answers |= {
-                    name: given for name, given in error.proposal.items() if is_given(given)
-                }
+                questions[str(error)] = error
+                trials |= {name: given for name, given in error.trial.items() if is_given(given)}
                 continue
             if not questions:
                 raise
-            obstacle = f"\nWith the answers below, this is still in the way: {error}"
+            obstacle = f"\nAfter that, this may be in the way: {error}"
         if not questions:
             return result
         break
-    summary = questions[0]
+    summary = next(iter(questions))
     if len(questions) > 1:
         summary = "there are several questions." + "".join(
             f"\n{number}. {question}" for number, question in enumerate(questions, 1)
         )
-    summary += f"{obstacle}\nThese answers are only the likeliest, so check each against the paper:"
+    answers, blanks = _proposal(list(questions.values()))
+    advice = "These answers follow the file's wording, so check them against the paper"
+    if blanks:
+        advice = f"The file does not say what goes in place of {BLANK}, so look in the paper."
+        advice += "".join(f"\n    {blank}" for blank in blanks) + "\nThen use"
     given = {**vars(options), **answers, **others}
     listed = [f"{name}={_spelled(item)!r}" for name, item in given.items() if is_given(item)]
-    call = f"pc.{function}({', '.join([repr(os.fspath(path)), *listed])})"
-    raise OpenQuestionsError(summary, call, answers)
+    call = f"pc.{function}({', '.join([repr(_spelled(_paths(path))), *listed])})"
+    call = call.replace(repr(BLANK), BLANK)
+    raise OpenQuestionsError(f"{summary}{obstacle}\n{advice}:", call, answers)
+
+
+def _proposal(questions: list[Question]) -> tuple[dict[str, Any], list[str]]:
+    """The answers that rest on no trial, and a line with the choices for each blank."""
+    answers: dict[str, Any] = {}
+    blanks: list[str] = []
+    guessed: dict[str, set[str]] = defaultdict(set)
+    for question in questions:
+        for name, answer in question.answers.items():
+            if name == "column" and BLANK in answers.get(name, ()):
+                continue  # Columns go by their place in the list, which a blank leaves open.
+            if isinstance(answer, tuple):
+                # An answer repeats the trials of earlier questions, which may be mere guesses.
+                own = [item for item in answer if item not in guessed[name]]
+                answer = tuple(dict.fromkeys([*answers.get(name, ()), *own]))
+                guessed[name].update(set(question.trial.get(name, ())) - set(answer))
+            answers[name] = answer
+        if question.choices:
+            names = " or ".join(f"`{name}`" for name in question.answers)
+            blanks.append(f"{names}: {question.choices}")
+        if BLANK in answers.get("table", ()):
+            break  # The questions that follow are about a table that may not be the one.
+    return {name: answer for name, answer in answers.items() if is_given(answer)}, blanks
+
+
+def _filled(given: Any) -> Any:
+    """None for a blank that was left in a proposed call."""
+    return None if given is ... or (isinstance(given, str) and given == BLANK) else given
+
+
+def _paths(path: Paths) -> tuple[str, ...]:
+    listed: list[Any] = list(path) if isinstance(path, list | tuple) else [path]
+    if not listed:
+        raise InputError("The list of files is empty. Give at least one.")
+    return tuple(STANDARD_INPUT if each == STANDARD_INPUT else label(each) for each in listed)
 
 
 def _words(given: Any) -> tuple[str, ...]:
     """An option that takes one name or several, as a tuple. The number 2 becomes "#2"."""
-    if given is None:
-        return ()
-    items = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    listed = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    items = (item for item in listed if _filled(item) is not None)
     return tuple(f"#{item}" if isinstance(item, int) else str(item) for item in items)
 
 
 def _words_or_numbers(given: Any) -> Any:
     """Names and paths as a tuple, and numbers as anything but a tuple."""
+    given = _filled(given)
     if isinstance(given, str | os.PathLike):
         return (os.fspath(given),)
     if not isinstance(given, list | tuple):
         return given
+    given = [item for item in given if item is None or _filled(item) is not None]
     if all(isinstance(item, str | os.PathLike) for item in given):
         return tuple(map(os.fspath, given)) or None
     return list(given)
@@ -200,8 +248,8 @@ def _spelled(option: Any) -> Any:
 
 
 @contextmanager
-def _reading(path: PathLike) -> Iterator[None]:
-    with naming(label(path)):
+def _reading(path: Paths) -> Iterator[None]:
+    with naming(", ".join(map(label, _paths(path)))):
         try:
             with np.errstate(over="raise", invalid="raise"):
                 yield

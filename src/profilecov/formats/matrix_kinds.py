@@ -6,27 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.matrix import Matrix
-from profilecov.formats.tables.measurement import Measurement
+from profilecov.formats.tables.measurement import SAME_ERROR, Measurement, mismatch
 from profilecov.formats.tables.shifts import chosen
-from profilecov.formats.uncertainties import is_statistical, measured, with_errors, words_of
-from profilecov.gaussian.arrays import Array
+from profilecov.formats.uncertainties import (
+    STAT_AND_SYS,
+    is_statistical,
+    measured,
+    with_errors,
+    words_of,
+)
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 
 _INVERSE = re.compile(r"inv(erse|erted)?([\W_]+of)?([\W_]+the)?[\W_]*(cov|matrix)|cov[a-z]*_?inv")
 _RELATIVE = re.compile(r"(rel|frac)[a-z]{0,7}[\W_]*(cov|error matrix)")
+_TOTAL = re.compile(rf"\btot(al)?\W*(unc|err|cor|cov|$)|{STAT_AND_SYS.pattern}", re.IGNORECASE)
+_NEGATION = re.compile(r"exclud|except|without|\bnot?\b|\bnon\W", re.IGNORECASE)
 _UNIT_DIAGONAL = 2e-3  # A correlation computed from rounded numbers can be 0.999.
-_SAME_ERROR = 0.05  # Errors are often quoted to two digits.
 _OTHER_ERROR = np.log(2)  # Rounding to one digit stays within this factor.
 
 
 def aligned(matrix: Matrix, measurement: Measurement) -> Matrix:
     """A matrix with its values: in their order, if it has none of its own."""
-    if _lacks_last_bin(matrix, measurement):
+    if measurement.lacks_last_bin(matrix.side, np.diag(matrix.numbers)):
         measurement = measurement.rows(range(matrix.side.size))
     rows = measurement.matched_rows(matrix.side, "values")
     order = np.arange(len(rows)) if matrix.side.is_ordered else np.argsort(rows)
@@ -38,17 +45,6 @@ def aligned(matrix: Matrix, measurement: Measurement) -> Matrix:
     return Matrix(
         numbers, Side.of(len(rows), names), matrix.text, replace(measurement, names=names)
     )
-
-
-def _lacks_last_bin(matrix: Matrix, measurement: Measurement) -> bool:
-    """Whether the diagonal shows that a numbered covariance omits the bin that a sum rule fixes."""
-    is_numbered = matrix.side.numbering and not matrix.side.is_ordered and measurement.in_order
-    if not (is_numbered and measurement.errors and len(measurement.values) == matrix.side.size + 1):
-        return False
-    quoted = measurement.quadrature(list(measurement.errors))
-    own = np.sqrt(np.abs(np.diag(matrix.numbers)))
-    could_be_another = _mismatch(quoted[-1], own[-1]) <= _SAME_ERROR
-    return bool(_mismatch(quoted[:-1], own).max() <= _SAME_ERROR and not could_be_another)
 
 
 def interpret(
@@ -66,14 +62,17 @@ def interpret(
         numbers = _as_fractions(numbers, names)
     scale, used = scale_of(replace(matrix, numbers=numbers), kind, options, given_errors)
     numbers = numbers * np.outer(scale, scale)
+    is_called_stat = _errors_called(matrix.text) == {"stat"}
     if measurement is not None and len(used) < len(measurement.errors):
         return with_errors(measurement, options, numbers, used)
     options.refuse("correlated uncorrelated", "there are no errors besides those of the matrix")
     if measurement is not None:
-        return measured(numbers, measurement)
+        is_stat = all(map(is_statistical, used)) if used else is_called_stat
+        return measured(numbers, measurement).with_origin(is_statistical=is_stat)
     options.refuse("ignore percent", "there are no central values")
     errors_known = kind != "correlation" or options.errors is not None
-    return Covariance(numbers, None, names, errors_known=errors_known)
+    alone = Covariance(numbers, None, names, errors_known=errors_known)
+    return alone.with_origin(is_statistical=is_called_stat)
 
 
 def scale_of(
@@ -110,11 +109,6 @@ def scale_of(
     return scale, []
 
 
-def _mismatch(quoted: Array, own: Array) -> Array:
-    tiny = np.finfo(float).tiny
-    return np.abs(np.log(quoted + tiny) - np.log(own + tiny))
-
-
 def _unit(numbers: Array) -> float | None:
     """1 or 100, if that is all the diagonal holds apart from empty bins."""
     diagonal = np.diag(numbers)[np.diag(numbers) != 0]
@@ -143,7 +137,7 @@ def _kind(matrix: Matrix, options: LoadOptions) -> str:
     has_errors = measurement is not None and (measurement.errors or measurement.ignored)
     if unit and (has_errors or options.errors is not None):
         quoted = measurement.quadrature(list(measurement.errors)) if measurement else np.zeros(1)
-        if _mismatch(quoted, np.sqrt(unit)).max() > _SAME_ERROR:
+        if mismatch(quoted, np.sqrt(unit)).max() > SAME_ERROR:
             raise Question(
                 f"is called a covariance, but its diagonal is all {unit:g}. Set `kind` to "
                 "'correlation' if it holds correlations, or to 'covariance' if not.",
@@ -192,7 +186,10 @@ def _usual_choices(measurement: Measurement) -> list[list[str]]:
 
 
 def _errors_called(text: str) -> set[str]:
-    return words_of(text) & {"stat", "sys", "total"}
+    """Which of "stat", "sys" and "total" a title says that its matrix holds."""
+    if _NEGATION.search(text):
+        return set()
+    return (words_of(text) & {"stat", "sys"}) | ({"total"} if _TOTAL.search(text) else set())
 
 
 def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOptions) -> list[str]:
@@ -202,12 +199,14 @@ def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOpt
     said = _errors_called(text)
     is_partial = said and "total" not in said
     if len(labels) > 1 or (is_partial and not stat):
-        likely = stat if said == {"stat"} or measurement.added else sys if said == {"sys"} else []
+        named = {"stat": stat, "sys": sys}[min(said)] if is_partial and len(said) == 1 else []
+        # Whether a total or a systematic error includes the luminosity varies between papers.
+        is_whole = "total" in said and not any("lumi" in label.lower() for label in labels)
         raise Question(
-            f"the file does not say which of the errors {listing(labels)} this correlation "
-            "matrix goes with. Name them in `errors`; '*' stands for all of them.",
-            errors=tuple(likely or ["*"]),
-        )
+            f"the values have the errors {listing(labels)}. Name in `errors` those that this "
+            "correlation matrix goes with; '*' stands for all of them.",
+            errors=("*",) if is_whole else tuple(named or stat or ["*"]),
+        ).unless(is_whole or len(named) == 1, [*labels, "*"])
     return labels
 
 
@@ -216,17 +215,17 @@ def _errors_of_covariance(
 ) -> list[str]:
     """The labels that a covariance holds, checked against its diagonal."""
 
-    def mismatch(labels: Sequence[str], errors: Array = own) -> Array:
-        return _mismatch(measurement.quadrature(labels), errors)
+    def off(labels: Sequence[str], errors: Array = own) -> Array:
+        return mismatch(measurement.quadrature(labels), errors)
 
     choices = _usual_choices(measurement)
     used = choices[0] if options.errors is None else _named_errors(choices[0], options)
-    best = min(filter(None, choices), key=lambda labels: mismatch(labels).sum())
-    if options.errors is not None and mismatch(used).max() <= _OTHER_ERROR:
+    best = min(filter(None, choices), key=lambda labels: off(labels).sum())
+    if options.errors is not None and off(used).max() <= _OTHER_ERROR:
         return used
-    if mismatch(used).max() <= _SAME_ERROR and (best == used or best != choices[1]):
+    if off(used).max() <= SAME_ERROR and (best == used or best != choices[1]):
         return used
-    row = mismatch(used).argmax()
+    row = off(used).argmax()
     name = measurement.names[row] if measurement.names else f"row {row + 1}"
     found = (
         f"the matrix gives '{name}' an error of {own[row]:.4g}, but {listing(used)} come to "
@@ -237,11 +236,13 @@ def _errors_of_covariance(
             f"{found} The matrix is called statistical, so it lacks part of that error. To load "
             "just its part, leave out all of the table's errors with `ignore`."
         )
-    if mismatch(best).max() <= _OTHER_ERROR:
+    if off(best).max() <= _OTHER_ERROR:
         proposal = ("*",) if best == choices[0] else tuple(best)
-        raise Question(f"{found} Name in `errors` those that the matrix holds.", errors=proposal)
+        raise Question(
+            f"{found} Name in `errors` those that the matrix holds.", errors=proposal
+        ).unless(np.median(off(best)) <= SAME_ERROR, [*choices[0], "*"])
     relative = own * np.abs(measurement.values)
-    if not options.kind and min(mismatch(labels, relative).max() for labels in choices) <= 0.2:
+    if not options.kind and min(off(labels, relative).max() for labels in choices) <= 0.2:
         raise Question(
             f"{found} If it is divided by the values, say so with `kind`.", kind="relative"
         )

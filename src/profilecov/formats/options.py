@@ -1,20 +1,39 @@
 """What a file cannot tell: the questions, and the options that answer them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from profilecov.errors import InputError, suggestion
 
 KINDS = ("covariance", "correlation", "relative", "inverse")
+# As Python's own `...`, it can stay in a call. It then counts as no answer.
+BLANK = "..."
 
 
 class Question(InputError):
-    """A doubt, with the options that most likely settle it. `load` tries them to find the next."""
+    """A doubt, with the options that settle it.
 
-    def __init__(self, text: str, **proposal: Any) -> None:
+    `load` goes on with `trial` to find the next question, but proposes only the `answers`, in which
+    a `BLANK` is for the user to fill in.
+    """
+
+    def __init__(self, text: str, **answers: Any) -> None:
         super().__init__(text)
-        self.proposal = proposal
+        self.trial = self.answers = answers
+        self.choices = ""
+
+    def left_open(self, choices: Iterable[object], **answers: Any) -> "Question":
+        """The same question, where the file does not say that the trial is right."""
+        self.answers = answers or {
+            name: (BLANK,) if isinstance(it, tuple) else BLANK for name, it in self.trial.items()
+        }
+        self.choices = ", ".join(map(repr, choices))
+        return self
+
+    def unless(self, is_stated: object, choices: Iterable[object], **answers: Any) -> "Question":
+        """The question as it is if the file gives the answer, and else left open."""
+        return self if is_stated else self.left_open(choices, **answers)
 
 
 class OpenQuestionsError(InputError):
@@ -44,6 +63,8 @@ class LoadOptions:
     kind: str | None = None
     # The choice that a matrix with several columns took from the front of `column`.
     matrix_column: tuple[str, ...] = ()
+    # How many central values there are, which tells whether a triangle has its diagonal.
+    value_count: int | None = None
 
     def __post_init__(self) -> None:
         if self.kind is not None and self.kind not in KINDS:

@@ -22,16 +22,23 @@ from profilecov.formats.plain.sheet import VALUE, Sheet
 from profilecov.formats.plain.table import table_of_errors, table_of_values
 from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.error_sources import with_sources
-from profilecov.formats.tables.matrix import Matrix, entries, is_matrix, joined, mirrored, to_matrix
+from profilecov.formats.tables.matrix import (
+    Entries,
+    Matrix,
+    entries,
+    is_matrix,
+    joined,
+    mirrored,
+    to_matrix,
+)
 from profilecov.formats.tables.measurement import Measurement, measurements, stacked
 from profilecov.formats.tables.shifts import chosen
 from profilecov.formats.tables.table import Table
-from profilecov.formats.text import PathLike
 from profilecov.formats.uncertainties import NO_ERRORS, check_totals, is_statistical, with_errors
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import labels
-from profilecov.gaussian.origin import identified
+from profilecov.names import labels
+from profilecov.provenance.record import digest, identified
 
 T = TypeVar("T")
 
@@ -43,6 +50,13 @@ class Item(NamedTuple):
 
     title: str | None
     content: Any
+    submission: Submission | None = None
+
+    def publication(self) -> str:
+        """An identifier of the submission that it is in, or else of itself."""
+        if self.submission is not None and (identifier := self.submission.identifier()):
+            return identifier
+        return digest(repr(self.content).encode(errors="replace"))
 
     def read(self, step: Callable[..., T], *arguments: Any) -> T:
         """What a step makes of the content. Its errors name the table or file."""
@@ -53,22 +67,46 @@ class Item(NamedTuple):
 class Reader:
     """The files of one call of `load`. Each is parsed once, however many options are tried."""
 
-    def __init__(self, path: PathLike, *, as_tables: bool) -> None:
-        self.source = open_source(path, as_tables=as_tables)
-        self._open = cache(open_source)
+    def __init__(self, paths: Sequence[str], *, as_tables: bool) -> None:
+        self._open, self._paths = cache(open_source), paths
+        self.source = None if paths[1:] else open_source(paths[0], as_tables=as_tables)
+
+    def _items(self, options: LoadOptions) -> list[Item]:
+        """The tables or files that the call names, with any matrices first."""
+        if self.source is not None:
+            return _tables(self.source, options.table)
+        options.refuse("table", "a list of files has one table in each")
+        items = self._named(self._paths)
+        for title in (item.title for item in items if isinstance(item.content, opening.Saved)):
+            raise InputError(f"{title} is a saved result. Load each by itself, and use combine.")
+        return items
 
     def covariance(self, options: LoadOptions) -> Covariance | JointCovariance:
         """The covariance in anybody's file."""
-        items = _tables(self.source, options.table)
-        if len(items) == 2 and not options.table:
-            beside = (items.pop().title,)
-            options = replace(options, values=beside) if options.values is None else options
+        items = self._items(options)
+        if len(items) > 1 and not options.table:
+            matrices = [item for item in items if item.read(_holds_matrix)]
+            beside = tuple(item.title for item in items if all(item is not m for m in matrices))
+            if matrices and beside and options.values is None:
+                options = replace(options, values=beside)
+            items = matrices or items
+        result = self._interpreted(items, options)
+        if isinstance(result, JointCovariance):
+            used = [*items, *self._named(options.sources)]
+            used += self._named(options.values) if isinstance(options.values, tuple) else []
+            of = frozenset(item.publication() for item in used)
+            result = result.with_origin(publications=dict.fromkeys(result.nuisance_names, of))
+        return identified(result)
+
+    def _interpreted(self, items: list[Item], options: LoadOptions) -> Covariance | JointCovariance:
         first, is_joined = items[0], len(items) > 1 and options.values is not None
         table = first.content if isinstance(first.content, Table) else None
         if table and table.axes[1:] and table.columns[1:] and (is_joined or first.read(is_matrix)):
             options = replace(options, matrix_column=options.column[:1], column=options.column[1:])
+        if isinstance(first.content, Sheet) and options.values is not None and not is_joined:
+            options = replace(options, value_count=len(self._given_values(options)[1].values))
         if is_joined:
-            pieces = [item.read(entries, options) for item in items]
+            pieces = [item.read(_entries, options) for item in items]
             matrix = joined(pieces, *self._given_values(options))
         elif alone := first.read(_matrix, options):
             if len(items) > 1:
@@ -80,8 +118,8 @@ class Reader:
                 raise InputError(NO_ERRORS)  # No choice of column would help.
             parts, whole = self._values(items, options)
             self._ask_about_matrix(items, [whole, *parts], options)
-            return identified(with_errors(whole, options))
-        return identified(interpret(matrix, options, partial(self._given_errors, options)))
+            return with_errors(whole, options)
+        return interpret(matrix, options, partial(self._given_errors, options))
 
     def _ask_about_matrix(
         self, items: list[Item], measured: list[Measurement], options: LoadOptions
@@ -125,21 +163,21 @@ class Reader:
 
     def values(self, options: LoadOptions) -> Measurement:
         """The central values in any file, without their errors."""
-        items = _tables(self.source, options.table)
-        options = replace(options, ignore=("*",))
-        return self._values(items if options.table else items[-1:], options)[1]
+        items = self._items(options)
+        is_chosen = options.table or self.source is None
+        return self._values(items if is_chosen else items[-1:], replace(options, ignore=("*",)))[1]
 
     def _named(self, given: Sequence[str]) -> list[Item]:
         """What `values`, `errors` or `sources` names: tables beside the first, or other files."""
         tables = self.source.names if isinstance(self.source, Submission) else []
         items = []
         for name in given:
-            if len(tables) > 1 and (name in tables or not os.path.exists(name)):
+            if self.source and len(tables) > 1 and (name in tables or not os.path.exists(name)):
                 items += _tables(self.source, [name])
                 continue
             try:
                 with naming(name):
-                    items.append(Item(name, _tables(self._open(name))[-1].content))
+                    items.append(_tables(self._open(name))[-1]._replace(title=name))
             except Question:
                 raise InputError(f"{name}: has several tables. Give the file of one.") from None
         return items
@@ -192,17 +230,18 @@ def _tables(source: Source, patterns: Sequence[str] = ()) -> list[Item]:
         items = []
         for name in names:
             with naming(title := name if source.names[1:] else None):
-                items.append(Item(title, source.table(name)))
+                items.append(Item(title, source.table(name), source))
         if patterns or len(items) == 1:
             return items
         if items[0].read(is_matrix) != items[1].read(is_matrix):
             return items if items[0].read(is_matrix) else items[::-1]
     listed = "".join(f"\n    {name}: {shorten(source.description(name), 200)}" for name in names)
+    matrix = _first_matrix(source)
     raise Question(
         "has several tables. Choose one with `table`, or several to stack them. For a matrix, "
         f"name the table of its `values` too:{listed}",
-        **(_first_matrix(source) or {"table": (names[0],)}),
-    )
+        **(matrix or {"table": (names[0],)}),
+    ).unless(matrix, names)
 
 
 def _first_matrix(source: Submission) -> dict[str, tuple[str, ...]]:
@@ -244,6 +283,26 @@ def _matrix(content: Any, options: LoadOptions) -> Matrix | None:
     if isinstance(content, Table) and is_matrix(content):
         return to_matrix(content, options)
     return None
+
+
+def _holds_matrix(content: Any) -> bool:
+    if isinstance(content, Sheet):
+        with suppress(InputError):
+            return (
+                not content.is_table
+                and find_matrix(content, LoadOptions(kind="covariance")) is not None
+            )
+        return False
+    return is_matrix(content) if isinstance(content, Table) else np.ndim(content) == 2
+
+
+def _entries(content: Any, options: LoadOptions) -> Entries:
+    """A matrix, or the part of one that lies between two tables."""
+    if isinstance(content, Table):
+        return entries(content, options)
+    if (matrix := _matrix(content, options)) is None:
+        raise InputError("is not a matrix, so it cannot be joined with one.")
+    return Entries(matrix.numbers, matrix.side, matrix.side, matrix.text)
 
 
 def _parts(content: Any, options: LoadOptions) -> list[Measurement]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from profilecov.gaussian.surrogate import Surrogate
 
 HEPDATA_SUFFIXES = (".zip", ".yaml", ".yml")
 SUFFIXES = (".json", ".csv", ".npy", *HEPDATA_SUFFIXES)
+_MOST_UPLOAD_BYTES = 52_000_000  # HEPData's limit.
 
 
 def save(
@@ -63,9 +65,21 @@ def save(
 
         export = Export(*_parts(result), groups, Presentation.of(presentation))
         content = export.to_zip() if suffix == ".zip" else export.to_single_file()
+        _warn_if_too_large(content, path, suffix)
     else:
         content = (csv_file.to_csv if suffix == ".csv" else _to_npy)(_parts(result)[0])
     write_atomically(path, content)
+
+
+def _warn_if_too_large(content: str | bytes, path: PathLike, suffix: str) -> None:
+    """The file still serves to keep the result, so it is written all the same."""
+    if len(content) > _MOST_UPLOAD_BYTES:  # Our YAML is ASCII.
+        remedy = "Publish fewer quantities in each" if suffix == ".zip" else "Save it as .zip"
+        warnings.warn(
+            f"{label(path)} has {len(content):,} bytes, but HEPData takes at most "
+            f"{_MOST_UPLOAD_BYTES:,} in one upload. {remedy}.",
+            stacklevel=3,
+        )
 
 
 def _suffixes(result: Any) -> Sequence[str]:

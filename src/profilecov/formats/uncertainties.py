@@ -7,11 +7,11 @@ from itertools import filterfalse
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing, require_memory
-from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.options import BLANK, LoadOptions, Question
 from profilecov.formats.tables.measurement import Measurement
-from profilecov.formats.tables.shifts import UNLABELLED, chosen
-from profilecov.gaussian.arrays import Array
+from profilecov.formats.tables.shifts import chosen
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 
@@ -25,13 +25,15 @@ _FILLERS = re.compile(
 )
 _SHORT = {r"(data|mc)?stat(s|istics?|istical)?(err(or)?|unc)?": "stat", "tot(al)?": "total",
           r"sys(t|tematics?)?": "sys", "uncor.*": "uncor", "cor(r|related)?": "cor"}  # fmt: skip
-_BOTH = re.compile(r"stat\w*\W*(\+|⊕|oplus|and)\W*sys\w*", re.IGNORECASE)
-_SOUNDS_STATISTICAL = re.compile(r"stat(?!e(?!rr)|i[co]|u(?!nc))|uncor", re.IGNORECASE)
+STAT_AND_SYS = re.compile(r"stat\w*\W*(\+|⊕|oplus|and)\W*sys\w*", re.IGNORECASE)
+# After a comma, HEPData's labels name a kind of systematic error, so "unc" is no "uncertainty".
+_UNCORRELATED = re.compile(r"uncor|non\W?cor|,\s*unc$", re.IGNORECASE)
+_SOUNDS_STATISTICAL = re.compile(r"stat(?!e(?!rr)|i[co]|u(?!nc))", re.IGNORECASE)
 
 
 def words_of(label: str) -> set[str]:
     """The words of a label that say what it is, with one spelling for each."""
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", _BOTH.sub("total", label))
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", STAT_AND_SYS.sub("total", label))
     return {
         next((short for long, short in _SHORT.items() if re.fullmatch(long, word)), word)
         for word in re.findall("[a-z]+", spaced.lower())
@@ -57,13 +59,14 @@ def check_totals(measurement: Measurement, options: LoadOptions) -> None:
                 "Leave it out with `ignore`, or name it in full in `correlated` or "
                 "`uncorrelated` if they come on top of it.",
                 ignore=(*options.ignore, label),
-            )
+            ).unless(_covers(measurement, others, label), [label], **_blanks(options))
         is_grand_total = own == {"total"} and any(map(is_statistical, others))
-        if not (is_grand_total or ("total" in own and not is_named and not _BOTH.search(label))):
+        if not (
+            is_grand_total or ("total" in own and not is_named and not STAT_AND_SYS.search(label))
+        ):
             continue
         parts = [o for o in others if own == {"total"} or is_statistical(o) == ("stat" in own)]
-        size = np.abs(measurement.errors[label])
-        is_covered = np.median(measurement.quadrature(parts) >= 0.85 * size) and label not in held
+        is_covered = _covers(measurement, parts, label) and label not in held
         if is_covered or is_grand_total:
             proposal = {"ignore": (*options.ignore, *([label] if is_covered else others))}
         else:
@@ -74,7 +77,18 @@ def check_totals(measurement: Measurement, options: LoadOptions) -> None:
             f"the error '{label}' looks like a sum of others, which would count twice. "
             f"Leave out either the sum or its parts with `ignore`{otherwise}.",
             **proposal,
-        )
+        ).unless(is_covered, labels if is_grand_total else [label], **_blanks(options))
+
+
+def _blanks(options: LoadOptions) -> dict[str, tuple[str, ...]]:
+    """A place in each of the options that can take a label."""
+    names = ("ignore", "correlated", "uncorrelated")
+    return {name: (*getattr(options, name), BLANK) for name in names}
+
+
+def _covers(measurement: Measurement, parts: Sequence[str], total: str) -> bool:
+    """Whether some errors add up to another, apart from the few small ones that tables omit."""
+    return bool(np.median(measurement.quadrature(parts) >= 0.85 * measurement.quadrature([total])))
 
 
 def _is_broken_down(measurement: Measurement, label: str) -> bool:
@@ -86,7 +100,7 @@ def _is_broken_down(measurement: Measurement, label: str) -> bool:
     if words != {"sys"} or re.search(r"\d", label):
         return False
     parts = [other for other in measurement.errors if other != label and not is_statistical(other)]
-    size = np.abs(measurement.errors[label])
+    size = measurement.quadrature([label])
     return len(size) > 1 and any(
         len(each) > 1 and size.any() and np.allclose(measurement.quadrature(each), size, 0.05, 0)
         for each in (parts, [part for part in parts if "lumi" not in part.lower()])
@@ -98,14 +112,24 @@ def _is_independent(measurement: Measurement, label: str) -> bool:
     if re.match(r"\W*((sys|stat)[a-z]*[\W_]*)?uncor", label, re.IGNORECASE):
         return True
     # Numbered errors whose sign changes from bin to bin are the modes of a covariance.
+    return is_statistical(label) and not (
+        _alternates(measurement, label) and re.search(r"\d", label)
+    )
+
+
+def _alternates(measurement: Measurement, label: str) -> bool:
+    """Whether an error's sign changes from bin to bin, which has a meaning only if correlated."""
     shifts = measurement.errors[label]
-    alternates = all(s.min() < 0 < s.max() for s in (shifts, shifts * np.sign(measurement.values)))
-    return is_statistical(label) and not (alternates and re.search(r"\d", label))
+    return any(
+        all(s.min() < 0 < s.max() for s in (row, row * np.sign(measurement.values)))
+        for row in shifts
+    )
 
 
 def _is_doubtful(label: str) -> bool:
     """Whether a label, like "Background stat.", sounds too statistical for `correlated="*"`."""
-    return bool(_SOUNDS_STATISTICAL.search(label)) and "cor" not in words_of(label)
+    sounds_so = _SOUNDS_STATISTICAL.search(label) and "cor" not in words_of(label)
+    return bool(sounds_so or _UNCORRELATED.search(label))
 
 
 def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOptions) -> list[str]:
@@ -132,23 +156,31 @@ def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOp
         if is_moot or (says_so and not _is_doubtful(label)):
             yes.add(label)
     if unknown := [label for label in rest if label not in yes | no]:
-        # Without one error that moves each bin alone, the covariance would be singular.
-        sizes = [label for label in unknown if errors[label].min() >= 0]
-        apart = list(filter(_is_doubtful, sizes))
-        if len(labels) == len(errors) and not (apart or independent or no):
-            apart = [label for label in sizes if len(errors) == 1 or label == UNLABELLED]
-        together = [label for label in unknown if label not in apart]
-        if len(together) > 6:
-            together = ["*", *filter(_is_doubtful, together)]
-        raise Question(
-            f"the file does not say whether the errors {listing(unknown)} are correlated between "
-            "bins. Name each in `correlated` or `uncorrelated`; '*' stands for all the rest, "
-            "unless they sound statistical. If a matrix holds them, load that, with this table "
-            "as `values`.",
-            correlated=tuple(dict.fromkeys([*options.correlated, *together])),
-            uncorrelated=(*options.uncorrelated, *apart),
-        )
+        raise _ask_correlated(measurement, unknown, options)
     return [label for label in labels if label in yes]
+
+
+def _ask_correlated(measurement: Measurement, labels: list[str], options: LoadOptions) -> Question:
+    """Propose what a label or its signs say, and leave the other labels to the user."""
+    apart = [label for label in labels if _UNCORRELATED.search(label)]
+    together = [
+        label
+        for label in labels
+        if not _is_doubtful(label)
+        and ("cor" in words_of(label) or "lumi" in label.lower() or _alternates(measurement, label))
+    ]
+    unsaid = [label for label in labels if label not in (*apart, *together)]
+    yes, no = (*options.correlated, *together), (*options.uncorrelated, *apart)
+    question = Question(
+        f"say whether the errors {listing(labels)} are correlated between bins. Name each in "
+        "`correlated` or `uncorrelated`; '*' stands for all the rest, unless they sound "
+        "statistical. If a matrix holds them, load that, with this table as `values`.",
+        correlated=yes,
+        uncorrelated=(*no, *unsaid),
+    )
+    if not unsaid:
+        return question
+    return question.left_open(unsaid, correlated=(*yes, BLANK), uncorrelated=(*no, BLANK))
 
 
 def with_errors(
@@ -165,11 +197,19 @@ def with_errors(
     correlated = _correlated(measurement, labels, options)
     require_memory(4 * count**2, f"The covariance of {count} values", "Split the table.")
     variances = sum(
-        (errors[label] ** 2 for label in labels if label not in correlated), np.zeros(count)
+        ((errors[label] ** 2).sum(axis=0) for label in labels if label not in correlated),
+        np.zeros(count),
     )
-    stat = measured(np.diag(variances) + matrix, measurement)
-    joint = JointCovariance.from_shifts(stat, {label: errors[label] for label in correlated})
-    return replace(joint, sources_known=all(map(is_statistical, used)))
+    shifts: dict[str, Array] = {}
+    groups: dict[str, str] = {}
+    for label in correlated:
+        shifts[label], same_sign = errors[label]
+        if same_sign.any():
+            shifts[second := f"{label} (same sign)"] = same_sign
+            groups |= {label: label, second: label}
+    joint = JointCovariance.from_shifts(measured(np.diag(variances) + matrix, measurement), shifts)
+    priors = joint.priors and replace(joint.priors, groups=groups)
+    return joint.with_origin(priors=priors, is_statistical=all(map(is_statistical, used)))
 
 
 def measured(matrix: Array, measurement: Measurement) -> Covariance:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
+from profilecov.arrays import Array, numbers, read_only, symmetric, vector
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.bounds import checked_bounds, pressing_rows, slope_of, unbounded
@@ -19,16 +20,16 @@ from profilecov.gaussian.algebra.spectrum import (
     correlation_of,
     require_variances,
 )
-from profilecov.gaussian.arrays import Array, numbers, read_only, symmetric, vector
 from profilecov.gaussian.changes import covariance as changes
 from profilecov.gaussian.changes.propagation import Transform
-from profilecov.gaussian.names import labels, positions
-from profilecov.gaussian.origin import Origin, has_asimov, new_ids
+from profilecov.gaussian.changes.sources import Sources
 from profilecov.gaussian.regularization import eigenvalues
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.report import Regularization
-from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.gaussian.summaries.tables import covariance_tables, value_notes
+from profilecov.names import labels, positions
+from profilecov.provenance.record import Provenance, new_ids
+from profilecov.provenance.verdict import CheckSummary
 
 if TYPE_CHECKING:
     from profilecov.gaussian.joint import JointCovariance
@@ -43,8 +44,7 @@ class _State(NamedTuple):
     centre: Array | None = None
     bounds: Array | None = None
     errors_known: bool = True
-    check: CheckSummary | None = None
-    origin: Origin = Origin()
+    origin: Provenance = Provenance()
     joint: "JointCovariance | None" = None
 
 
@@ -66,7 +66,7 @@ class Covariance(Tabular):
         (low, high) for each row, or for some by name. None is no bound.
     errors_known
         False for a correlation matrix whose errors are unknown.
-    regularization, check, origin
+    regularization, origin
         For restoring a saved covariance.
     """
 
@@ -82,8 +82,7 @@ class Covariance(Tabular):
         bounds: Any = None,
         errors_known: bool = True,
         regularization: Regularization | None = None,
-        check: CheckSummary | None = None,
-        origin: Origin | None = None,
+        origin: Provenance | None = None,
     ) -> None:
         if isinstance(matrix, Covariance):
             new_names = labels(matrix.names if names is None else names, len(matrix))
@@ -99,8 +98,9 @@ class Covariance(Tabular):
         if values is not None:
             best = vector(values, state.names, "The values")
             if origin is None:
-                origin = replace(state.origin, data_ids=new_ids(state.names, best, state.matrix))
-            state = state._replace(values=best, centre=None, check=None, joint=None)
+                ids = new_ids(state.names, best, state.matrix)
+                origin = replace(state.origin.altered(), data_ids=ids, asimov=False)
+            state = state._replace(values=best, centre=None, joint=None)
         if centre is not None:
             if state.values is None:
                 raise InputError("A centre needs values beside it: the best fit.")
@@ -115,7 +115,6 @@ class Covariance(Tabular):
             state._replace(
                 errors_known=bool(errors_known) and state.errors_known,
                 regularization=regularization or state.regularization,
-                check=check or state.check,
                 origin=origin or state.origin,
             )
         )
@@ -211,17 +210,17 @@ class Covariance(Tabular):
     @property
     def check(self) -> CheckSummary | None:
         """What a cross-check found, if there was one."""
-        return self._state.check
+        return self.origin.check
 
     @property
-    def origin(self) -> Origin:
-        """What the covariance was made from."""
+    def origin(self) -> Provenance:
+        """What the covariance contains."""
         return self._state.origin
 
     @property
     def asimov(self) -> bool:
         """Whether it is from Asimov data."""
-        return has_asimov(self.data_ids)
+        return self.origin.asimov
 
     @property
     def data_ids(self) -> frozenset[str]:
@@ -235,7 +234,7 @@ class Covariance(Tabular):
 
     def with_check(self, check: CheckSummary | None) -> "Covariance":
         """The same covariance, carrying the summary of a cross-check."""
-        return self._changed(check=check)
+        return self._changed(origin=self.origin.checked(check))
 
     def with_origin(self, **fields: Any) -> "Covariance":
         """The same covariance with some fields of its `origin` replaced."""
@@ -381,6 +380,20 @@ class Covariance(Tabular):
         The values are kept, and so is the centre of a quantity that presses on its bound.
         """
         return changes.widened(self, other)
+
+    def add_sources(self, sources: Sources) -> "Covariance":
+        """The same measurement with further errors, each fully correlated between the quantities.
+
+        `sources` is as for `JointCovariance.add_sources`. The result remembers them as nuisance
+        parameters, along with any that this covariance knows.
+        """
+        from profilecov.gaussian.joint import JointCovariance
+
+        self.require_errors("adding sources")
+        joint = JointCovariance.behind(self).add_sources(sources)
+        added = joint.shifts[:, len(joint.nuisance_names) - len(sources) :]
+        total = self.with_joint(None) + added @ added.T
+        return total._changed(origin=joint.profiled.origin, joint=joint)
 
     def regularize(
         self,

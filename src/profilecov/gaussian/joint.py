@@ -1,6 +1,6 @@
 """The joint covariance of measured quantities B and nuisance parameters θ."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -10,25 +10,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
+from profilecov.arrays import Array, numbers, read_only, vector
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing, require_memory
 from profilecov.gaussian.algebra.bounds import unbounded
 from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.changes import joint as changes
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
+from profilecov.gaussian.changes.sources import Sources, shifts_of
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import labels, matching, positions
-from profilecov.gaussian.origin import Origin, has_asimov
-from profilecov.gaussian.priors import NO_PRIORS, Priors
 from profilecov.gaussian.regularization.blocks import Blocks
 from profilecov.gaussian.regularization.eigenvalues import regularization_of
-from profilecov.gaussian.summaries.breakdown import Breakdown, Groups, split_by_source
-from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.gaussian.summaries.breakdown import (
+    STAT,
+    UNRESOLVED,
+    Breakdown,
+    Groups,
+    split_by_source,
+)
 from profilecov.gaussian.summaries.comparison import Comparison
 from profilecov.gaussian.summaries.fit import Fit
 from profilecov.gaussian.summaries.ranking import Ranking
 from profilecov.gaussian.summaries.tables import joint_tables
+from profilecov.names import labels, matching, positions
+from profilecov.provenance.priors import NO_PRIORS, Priors
+from profilecov.provenance.record import Provenance
+from profilecov.provenance.verdict import CheckSummary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,8 +56,8 @@ class JointCovariance(Tabular):
         parameter.
     nuisance_names, nuisance_values, nuisance_root
         The nuisance parameters, their best fit, and a square root of K.
-    priors
-        The constraint terms that the covariance includes; None if they are not known.
+    origin
+        What it contains: its data, its priors and its verdict.
     fit
         The fit it came from, if any.
     notes
@@ -62,12 +69,6 @@ class JointCovariance(Tabular):
         After `combine`, how well the measurements agree.
     nuisance_bounds
         A row (low, high) for each nuisance parameter; None if there are no bounds.
-    check
-        What a cross-check found, if there was one.
-    kept_apart
-        After `combine`, the original name behind each generated one.
-    sources_known
-        False if `stat` includes systematic errors, as after combining plain covariances.
     """
 
     stat: Covariance
@@ -75,15 +76,12 @@ class JointCovariance(Tabular):
     nuisance_names: tuple[str, ...]
     nuisance_values: Array
     nuisance_root: SquareRoot
-    priors: Priors | None
+    origin: Provenance
     fit: Fit | None = None
     notes: tuple[str, ...] = ()
     inherited: Mapping[str, Array] | None = None
     compatibility: Comparison | None = None
     nuisance_bounds: Array | None = None
-    check: CheckSummary | None = None
-    kept_apart: Mapping[str, str] | None = None
-    sources_known: bool = True
 
     def __post_init__(self) -> None:
         # One memory layout gives one order of summation, so a loaded copy agrees to the last bit.
@@ -96,10 +94,30 @@ class JointCovariance(Tabular):
                 f"{listing(sorted(both))} would name both a measured quantity and a nuisance "
                 "parameter. Rename one of them."
             )
+        nuisances = self.origin.nuisances.intersection(self.names).union(self.nuisance_names)
+        per_bin = (self.priors or NO_PRIORS).per_bin_names
+        origin = replace(self.origin, nuisances=nuisances, per_bin=per_bin)
+        object.__setattr__(self, "origin", origin)
+        object.__setattr__(self, "stat", self.stat._changed(origin=origin.frozen(self.names)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Going through the constructor locks the arrays again, and leaves the caches behind.
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @classmethod
+    def behind(cls, covariance: Covariance) -> "JointCovariance":
+        """The joint covariance whose total is `covariance`, with all the sources that it knows."""
+        joint = covariance.joint
+        if joint is not None and joint.names == covariance.names:
+            excess = covariance.matrix - joint.profiled.matrix
+            # What regularising has added is an error of its own. Less is rounding.
+            is_wider = (np.diag(excess) > 1e-10 * np.diag(covariance.matrix)).any()
+            return joint + excess if is_wider else joint
+        origin = replace(covariance.origin, is_statistical=bool(covariance.origin.is_statistical))
+        no_shifts, none = np.zeros((len(covariance), 0)), np.zeros(0)
+        return cls(
+            covariance.with_joint(None), no_shifts, (), none, SquareRoot.diagonal(none), origin
+        )
 
     @classmethod
     def from_shifts(
@@ -115,7 +133,8 @@ class JointCovariance(Tabular):
         Parameters
         ----------
         stat
-            The covariance of the parameters of interest with the nuisance parameters frozen.
+            The covariance of the parameters of interest with the nuisance parameters frozen. One
+            that is known to hold systematic errors, as from a fit or a table, keeps them as such.
         shifts
             How far each parameter of interest moves when one nuisance parameter moves by its prior
             width: a matrix with a column for each, a single column, or a dict of columns by name.
@@ -148,11 +167,12 @@ class JointCovariance(Tabular):
                 f"κ of '{names[errors.argmin()]}' is {errors.min():g}, but an error must be "
                 "positive. Leave the shift out to freeze that parameter."
             )
-        # Data only narrow a prior, so a κ above 1 is itself the prior's width.
-        priors = Priors.normal(names, np.maximum(errors, 1.0))
-        return cls(
-            stat, delta, names, np.zeros(len(names)), SquareRoot.diagonal(errors.copy()), priors
-        )
+        if stat.origin.is_statistical is None:
+            stat = stat.with_origin(is_statistical=True)
+        earlier = cls.behind(stat)
+        joint = changes.extended(earlier, names, delta, errors)
+        # The slope at a bound is the same whether the nuisance parameters are frozen or fitted.
+        return replace(joint, stat=earlier.stat) if stat.origin.is_statistical else joint
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -193,16 +213,40 @@ class JointCovariance(Tabular):
     @property
     def asimov(self) -> bool:
         """Whether it is from Asimov data."""
-        return has_asimov(self.data_ids)
+        return self.origin.asimov
 
     @property
     def data_ids(self) -> frozenset[str]:
         """Identifiers of the data that it contains."""
-        return self.stat.data_ids
+        return self.origin.data_ids
+
+    @property
+    def priors(self) -> Priors | None:
+        """The constraint terms that the covariance includes; None if they are not known."""
+        return self.origin.priors
+
+    @property
+    def check(self) -> CheckSummary | None:
+        """What a cross-check found, if there was one."""
+        return self.origin.check
+
+    @property
+    def kept_apart(self) -> Mapping[str, str] | None:
+        """After `combine`, the original name behind each generated one."""
+        return self.origin.kept_apart or None
+
+    @property
+    def sources_known(self) -> bool:
+        """False if `stat` includes systematic errors, as after combining plain covariances."""
+        return bool(self.origin.is_statistical)
+
+    def with_origin(self, **fields: Any) -> "JointCovariance":
+        """The same joint covariance with some fields of its `origin` replaced."""
+        return replace(self, origin=replace(self.origin, **fields))
 
     def with_check(self, check: CheckSummary | None) -> "JointCovariance":
         """The same joint covariance, carrying the summary of a cross-check."""
-        return replace(self, check=check)
+        return replace(self, origin=self.origin.checked(check))
 
     @cached_property
     def _systematic_root(self) -> Array:
@@ -229,11 +273,13 @@ class JointCovariance(Tabular):
         count = len(self.names)
         require_memory(3 * count**2, f"The covariance of {count} quantities", "Select fewer.")
         matrix = self.stat.matrix + self._systematic_root @ self._systematic_root.T
-        origin = self.stat.origin
-        if self.nuisance_names:
-            origin = replace(origin, had_nuisances=True)
         profiled = self.stat.with_matrix(matrix)
-        return profiled._changed(check=self.check, origin=origin, joint=self._twin())
+        return profiled._changed(origin=self._origin_of(self.names), joint=self._twin())
+
+    def _origin_of(self, names: Sequence[str]) -> Provenance:
+        """The record of a plain covariance of some of the parameters."""
+        own = self.origin.folded(self.inherited) if self.inherited else self.origin
+        return own.restricted(names)
 
     def _twin(self) -> "JointCovariance":
         """An equal for a kept result to point back to. A cycle would hold on to large arrays."""
@@ -262,13 +308,12 @@ class JointCovariance(Tabular):
     @cached_property
     def nuisance(self) -> Covariance:
         """The covariance K of the nuisance parameters."""
-        per_bin = (self.priors or NO_PRIORS).per_bin_names.intersection(self.nuisance_names)
         return Covariance._computed(
             self.nuisance_root.matrix(),
             self.nuisance_values,
             self.nuisance_names,
             bounds=self.nuisance_bounds,
-            origin=Origin(self.data_ids, had_nuisances=True, per_bin=per_bin),
+            origin=replace(self._origin_of(self.nuisance_names), is_statistical=False, check=None),
         )
 
     @cached_property
@@ -293,15 +338,15 @@ class JointCovariance(Tabular):
             values = np.concatenate([self.values, self.nuisance_values])
             if self.stat.slope.any():
                 centre = values - matrix[:, :split] @ self.stat.slope
-        per_bin = (self.priors or NO_PRIORS).per_bin_names.intersection(names)
         return Covariance._computed(
             matrix,
             values,
             names,
             centre=centre,
             bounds=np.vstack([self.bounds, self._nuisance_bounds]),
-            check=self.check,
-            origin=replace(self.profiled.origin, per_bin=per_bin),
+            origin=replace(
+                self._origin_of(names), is_statistical=self.profiled.origin.is_statistical
+            ),
             joint=self._twin(),
         )
 
@@ -332,11 +377,15 @@ class JointCovariance(Tabular):
             self.nuisance_names,
             partial(self.nuisance_root.explained, self._systematic_root),
             groups,
+            STAT if self.sources_known else UNRESOLVED,
         )
 
     def from_sources(self, sources: str | Iterable[str]) -> Array:
         """The part of the profiled covariance that vanishes when these sources are frozen."""
-        rows = np.array(matching(sources, self.nuisance_names, "source of uncertainty"), dtype=int)
+        names, groups = self.nuisance_names, (self.priors or NO_PRIORS).groups
+        named = {names[row] for row in matching(sources, names, "source of uncertainty")}
+        # A source of a table may have a second parameter, in a group of its name.
+        rows = np.flatnonzero([name in named or groups.get(name) in named for name in names])
         return self.nuisance_root.explained(self._systematic_root, rows)
 
     @cached_property
@@ -452,6 +501,16 @@ class JointCovariance(Tabular):
     def __add__(self, other: object) -> "JointCovariance":
         """This measurement with the uncertainty of the covariance `other` added to `stat`."""
         return changes.widened(self, other)
+
+    def add_sources(self, sources: Sources) -> "JointCovariance":
+        """The same measurement with further errors, each a new nuisance parameter.
+
+        `sources` maps each new name to how far the quantities move at 1σ: one shift for all, a
+        list, or a dict by name for only some. A shift is a number, or a percentage of the value
+        such as "2.6%".
+        """
+        shifts = shifts_of(sources, self.names, self.values)
+        return changes.extended(self, list(sources), shifts, np.ones(len(sources)))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures of the parameters of interest, for JSON. `save` keeps the rest too."""

@@ -7,7 +7,7 @@ import numpy as np
 from profilecov.gaussian.algebra.bounds import slope_of, unbounded
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.origin import identified
+from profilecov.provenance.record import identified
 
 
 def joint_from_version_1(joint: JointCovariance) -> JointCovariance:
@@ -15,7 +15,7 @@ def joint_from_version_1(joint: JointCovariance) -> JointCovariance:
     if joint.compatibility is not None:
         parts = {name: name.rpartition("@") for name in (*joint.names, *joint.nuisance_names)}
         apart = {name: base for name, (base, _, end) in parts.items() if base and end.isdecimal()}
-        joint = replace(joint, kept_apart=apart or None)
+        joint = joint.with_origin(kept_apart=apart)
     fit, centre = joint.fit, joint.values
     if fit is None or centre is None or not set(fit.names).issuperset(joint.names):
         return identified(joint)

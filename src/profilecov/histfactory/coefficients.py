@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.histfactory.derived import Link
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.rates import Yields

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import require_memory
 from profilecov.fitting.hessian import Layout, rank_within
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.description import Description, Sample
 from profilecov.histfactory.interpolation import REACHES, SHIFT_CODES, Factors
 from profilecov.histfactory.linear_map import linear_map

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian, Layout
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.description import Functions
 
 

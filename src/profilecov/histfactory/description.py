@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
+from profilecov.provenance.record import Provenance
 
 # pyhf's codes. Below −1, code2 is α (b − 2a) in pyhf 0.7 and later (α + 1)(b − 2a).
 ShiftCode: TypeAlias = Literal["code0", "code2", "code2-offset", "code4p"]
@@ -147,10 +148,8 @@ class Description:
         parameters come in their own order, followed by `function_constraints`.
     sample_floor, bin_floor
         pyhf's floors under each sample's yield and under their sum.
-    data_ids
-        Identifiers of data that the constraints contain, as those from an earlier fit do.
-    profiled
-        The nuisance parameters of such fits that their constraints have profiled away.
+    origin
+        What the constraints contain, if some come from earlier measurements.
     asimov
         What is known of the observations, if they are Asimov data.
     """
@@ -164,7 +163,6 @@ class Description:
     auxdata_order: Sequence[str] | None = None
     sample_floor: float | None = None
     bin_floor: float | None = None
-    data_ids: frozenset[str] = frozenset()
-    profiled: frozenset[str] = frozenset()
+    origin: Provenance = field(default_factory=Provenance)
     asimov: Asimov | None = None
     started: frozenset[str] = frozenset()

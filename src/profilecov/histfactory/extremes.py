@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.derived import Link
 

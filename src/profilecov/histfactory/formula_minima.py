@@ -14,10 +14,10 @@ from functools import cache
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.minimum import LOWER
 from profilecov.fitting.settings import Settings, of_fits
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.derived import Link
 from profilecov.histfactory.model import Model

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial.polynomial import polyder
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import rank_within
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.linear_map import LinearMap, linear_map
 
 SHIFT_CODES = ("code0", "code2", "code2-offset", "code4p")

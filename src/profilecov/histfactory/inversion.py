@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.histfactory.description import Description, Functions, Parameter
 
 _MOST_STEPS = 40

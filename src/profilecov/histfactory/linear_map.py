@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.sparse import _sparsetools
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 
 
 class SparseMap(NamedTuple):

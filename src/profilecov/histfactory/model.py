@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.compiler import compile_rates
 from profilecov.histfactory.constraints import Constraints, compile_constraints
 from profilecov.histfactory.derived import Copies, Derived, Link

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, xlogy
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.objective import Moves, Objective, Point, Points
 from profilecov.fitting.settings import Settings, of_fits
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.formula_minima import formula_starts
 from profilecov.histfactory.model import Model

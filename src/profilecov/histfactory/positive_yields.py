@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, ZeroLikelihoodError
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.newton import Escape
-from profilecov.gaussian.arrays import Array
 
 if TYPE_CHECKING:
     from profilecov.histfactory.nll import Nll

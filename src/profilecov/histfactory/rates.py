@@ -14,9 +14,9 @@ from functools import cached_property
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian, Layout, diagonal_view, stacked_product
 from profilecov.fitting.objective import TINY
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.interpolation import (
     GRID,
     Factors,

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.hessian import rank_within
 from profilecov.fitting.objective import ALWAYS, Moves
 from profilecov.fitting.settings import Settings, of_fits
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.interpolation import GRID
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.rates import Yields

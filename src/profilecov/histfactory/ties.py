@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.settings import of_fits
-from profilecov.gaussian.arrays import Array
 
 
 class Ties(NamedTuple):

@@ -8,15 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, listing, naming, require_memory
 from profilecov.fitting.curvature import roles_at
 from profilecov.fitting.objective import TINY
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import matching
 from profilecov.histfactory.description import Channel, Sample
 from profilecov.histfactory.model import Model
 from profilecov.inference.adapters import as_compiled
@@ -25,6 +24,7 @@ from profilecov.inference.fittable import Patterns
 from profilecov.inference.likelihoods.building import source_of
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.priors import describe_priors
+from profilecov.names import matching
 from profilecov.workspaces.options import asks_for_asimov
 
 # The yields at some parameters, and their slopes along those that a mask marks.
@@ -191,7 +191,13 @@ def _fit_elsewhere(
         minimum = rest.minimize(settings.fixing(held, settings.inits[held]))
         if not (idle := normalisations & roles_at(minimum, wanted).unused).any():
             expansion = rest.expand(wanted, minimum)
-            return expansion if others else replace(expansion, data_ids=description.data_ids)
+            return (
+                expansion
+                if others
+                else replace(
+                    expansion, origin=replace(description.origin, priors=expansion.origin.priors)
+                )
+            )
         cause = "Those do not." if others else "Here every channel is chosen."
     except FitError as error:
         idle, cause = normalisations, str(error)
@@ -230,4 +236,5 @@ def _at_priors(
     notes = [f"Fixed and left out: {listing(chosen(model.names, ~free))}."] * bool((~free).any())
     notes += _held_notes(likelihood, held)
     stat, shifts = linearized(x, varying)
-    return JointCovariance(stat, shifts, priors.names, x[varying], root, priors, notes=tuple(notes))
+    origin = replace(likelihood.constraints_origin, priors=priors, is_statistical=True)
+    return JointCovariance(stat, shifts, priors.names, x[varying], root, origin, notes=tuple(notes))

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.linalg import lapack
 
+from profilecov.arrays import Array, read_only
 from profilecov.fitting.curvature import Inverse, Roles
 from profilecov.fitting.hessian import Hessian
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.gaussian.algebra.bounds import NO_SLOPE, pressing_rows
 from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.summaries.fit import Fit
+from profilecov.provenance.record import Provenance
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,7 @@ class Expansion:
     pois: list[int]
     roles: Roles
     inverse: Inverse
-    priors: Priors | None
-    data_ids: frozenset[str] = frozenset()
+    origin: Provenance
     constrained: Mapping[str, Array] = field(default_factory=dict)
 
     @property
@@ -79,12 +78,12 @@ class Expansion:
     ) -> JointCovariance:
         """The joint covariance of some quantities with the marked parameters of this fit."""
         return JointCovariance(
-            stat.with_origin(data_ids=self.data_ids),
+            stat,
             shifts,
             chosen(self.fit.names, is_nuisance),
             self.roles.x[is_nuisance],
             SquareRoot(self.inverse.local, self.inverse.shared).rows(np.flatnonzero(is_nuisance)),
-            self.priors,
+            replace(self.origin, is_statistical=True),
             self.fit,
             tuple(notes),
             nuisance_bounds=self._bounds(is_nuisance),

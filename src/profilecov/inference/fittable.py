@@ -5,15 +5,16 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, listing, suggestion
 from profilecov.fitting.curvature import Roles
 from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.names import matching
 from profilecov.histfactory.description import Asimov
 from profilecov.inference.expansion import Expansion, chosen
+from profilecov.names import matching
+from profilecov.provenance.record import Provenance
 
 Patterns: TypeAlias = str | Iterable[str] | None
 
@@ -29,8 +30,8 @@ class Fittable(Protocol):
         The names or patterns of the default parameters of interest.
     engine
         Whose likelihood it is: "compiled", "pyhf" or "minuit".
-    data_ids
-        Identifiers of the data that it contains.
+    origin
+        What it contains. Its priors are listed only once it is expanded.
     asimov
         Where its data are expected, if they are Asimov data.
     """
@@ -51,7 +52,7 @@ class Fittable(Protocol):
     def engine(self) -> str: ...
 
     @property
-    def data_ids(self) -> frozenset[str]: ...
+    def origin(self) -> Provenance: ...
 
     @property
     def asimov(self) -> Asimov | None: ...

@@ -16,10 +16,10 @@ from iminuit import Minuit
 from iminuit.cost import Cost, CostSum
 from iminuit.util import describe
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 Limits: TypeAlias = Mapping[str, tuple[float, float] | None]
 
@@ -69,7 +69,6 @@ class Summand(_Adding):
 
     # The Gaussian that this term puts on its own parameters, if it is one.
     prior: Covariance | None = None
-    data_ids: frozenset[str] = frozenset()
 
     def __init__(self, limits: Limits, *, ndata: int | None = None, has_grad: bool = True) -> None:
         self._points, self._differentiable = len(limits) if ndata is None else ndata, has_grad

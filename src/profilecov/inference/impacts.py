@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import Table, Tabular, figures_of, rounded
 from profilecov.errors import listing
 from profilecov.fitting.minimum import Minima
 from profilecov.fitting.rivals import SMALL, scattered_starts
-from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.names import positions
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.minima import KnownMinima
+from profilecov.names import positions
 
 _MOST_TABLES = 3
 # In σ: a fit ends as the Gaussian says within the first, and far off beyond the second.

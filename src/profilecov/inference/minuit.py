@@ -7,12 +7,12 @@ import numpy as np
 from iminuit import Minuit
 from scipy.optimize import OptimizeResult
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, require_memory
 from profilecov.fitting.curvature import invert_at, roles_at
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.expansion import chosen
 from profilecov.inference.iminuit_private import terms_of
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
@@ -95,7 +95,7 @@ def seeded_minuit(
             listed,
             chosen(likelihood.names, listed),
         )
-        terms_of(minuit)[0].asimov = likelihood.asimov is not None
+        terms_of(minuit)[0].origin = likelihood.origin
         minuit.errordef, minuit.fixed = scale / 2, ~free[listed]
         minuit.errors = np.fmin(errors, widest)[listed]
         if inverse is None or roles.at_bound[free].any() or not free.any():

@@ -17,7 +17,7 @@ from profilecov.inference.likelihoods.public import Likelihood, transformed
 from profilecov.plugins.constraining.matching import Request
 from profilecov.plugins.constraining.model import constrained, outline
 from profilecov.plugins.constraining.terms import Attachment
-from profilecov.plugins.failed_check import warn_if_failed
+from profilecov.provenance.verdict import warn_if_failed
 
 
 def constrain(
@@ -49,7 +49,8 @@ def constrain(
         Profile the quantities that the model lacks. By default they are an error.
     shared
         Names or patterns of nuisance parameters that really are the model's. This is needed for
-        staterror and shapesys parameters, whose names recur in unrelated analyses.
+        staterror and shapesys parameters, whose names recur in unrelated analyses, and for the
+        labels of someone else's table.
     separate
         Names or patterns of nuisance parameters that are not the model's, despite their names.
     """
@@ -57,22 +58,22 @@ def constrain(
         raise InputError("constrain takes a Covariance(matrix, values, names) or a Surrogate.")
     request = Request(covariance, dict(rename or {}), drop_missing, shared, separate)
     if isinstance(model, Likelihood | CompiledLikelihood):
-        own_data = as_compiled(model).data_ids
+        own = as_compiled(model).origin
         made: list[Attachment] = []
 
         def describe(description: Description) -> Description:
-            made.append(request.attachment(description, own_data))
+            made.append(request.attachment(description, own))
             return made[0].applied(description)
 
         result = transformed(model, describe, partial(_attached, made))  # type: ignore[type-var]
     elif isinstance(model, pyhf.Model) and model.batch_size is None:
         description = outline(model)
-        result = _attached([request.attachment(description, description.data_ids)], model)
+        result = _attached([request.attachment(description, description.origin)], model)
     else:
         raise InputError(
             "constrain takes a Likelihood, or a pyhf.Model without batching: use workspace.model()."
         )
-    warn_if_failed(covariance)
+    warn_if_failed(covariance.origin.check)
     return result
 
 

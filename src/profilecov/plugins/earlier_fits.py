@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.model import Model
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError
 from profilecov.fitting.curvature import Inverse
 from profilecov.fitting.minimum import Minimum
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.fittable import Fittable
 
 

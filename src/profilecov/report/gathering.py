@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers, vector
 from profilecov.checking.parabola import Parabola
 from profilecov.checking.verdict import CrossCheck
 from profilecov.errors import InputError, listing, naming
 from profilecov.formats.own.record import Record
-from profilecov.gaussian.arrays import Array, numbers, vector
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import matching, positions
-from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.impacts import Impacts, impacts
 from profilecov.inference.profile import Profile
+from profilecov.names import matching, positions
+from profilecov.provenance.verdict import CheckSummary
 from profilecov.report.plots.contours import Regions
 from profilecov.report.plots.estimates import Estimates
 from profilecov.report.plots.profile import Curves

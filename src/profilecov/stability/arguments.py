@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, vector
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array, vector
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.regularization.eigenvalues import usable_scales

@@ -4,23 +4,22 @@ The idea is that of Harland-Lang, Martin and Thorne, arXiv:1711.05757.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import Table, Tabular, figures_of
 from profilecov.errors import InputError, listing
-from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import labels, matching
-from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.regularization.blocks import Blocks, Patterns, disjoint_rows
 from profilecov.gaussian.regularization.report import figure
+from profilecov.names import labels, matching
+from profilecov.provenance.priors import Priors
+from profilecov.provenance.record import Provenance
 from profilecov.stability.arguments import Prediction, chi2_or_nan, predicted_values
 
 
@@ -105,6 +104,7 @@ def decorrelate(
     names = [old_names[column] for column in kept]
     names += [f"{old_names[column]}:{group_labels[group]}" for column, group in copies]
     sources = np.concatenate([kept, parents])
+    source_of = {name: old_names[column] for name, column in zip(names, sources, strict=True)}
     note = (
         f"Between {len(group_labels)} groups of points, the correlation of "
         f"{listing(old_names[column] for column in chosen)} is set to {correlation:g}."
@@ -114,16 +114,10 @@ def decorrelate(
         shifts=np.hstack([shared[:, kept], split]),
         nuisance_names=labels(names, len(names)),
         nuisance_values=joint.nuisance_values[sources],
-        nuisance_root=_extended(joint.nuisance_root.rows(kept), joint.nuisance_errors[parents]),
-        priors=joint.priors
-        and _copied_priors(
-            joint.priors,
-            [*joint.names, *names],
-            [*joint.names, *(old_names[column] for column in sources)],
-        ),
+        nuisance_root=joint.nuisance_root.rows(kept).extended(joint.nuisance_errors[parents]),
+        origin=_copied(joint.origin, {name: name for name in joint.names} | source_of),
         nuisance_bounds=None if joint.nuisance_bounds is None else joint.nuisance_bounds[sources],
         fit=None,
-        check=None,
         notes=(*joint.notes, note),
     )
 
@@ -210,30 +204,17 @@ def _grouping(groups: Blocks | None, names: Sequence[str]) -> tuple[list[str], A
     return [*found, "rest"][: group_of.max() + 1], group_of
 
 
-def _extended(root: SquareRoot, errors: Array) -> SquareRoot:
-    """`root` followed by independent parameters with these errors."""
-    local = sparse.block_diag([root.local, SquareRoot.diagonal(errors).local])
-    return SquareRoot(sparse.csr_array(local), np.pad(root.shared, ((0, len(errors)), (0, 0))))
-
-
-def _copied_priors(priors: Priors, names: Sequence[str], sources: Sequence[str]) -> Priors:
-    """For each of `names`, the constraint term of its source, if that has one."""
-    row_of = {name: row for row, name in enumerate(priors.names)}
-    taken = {
-        name: row_of[source]
-        for name, source in zip(names, sources, strict=True)
-        if source in row_of
-    }
-    rows = np.array(list(taken.values()), dtype=int)
-    # Links join parameters of one multivariate constraint; those that are kept keep their names.
-    moved = {row_of[name]: row for row, name in enumerate(taken) if name in row_of}
-    links = [(moved[i], moved[j], term) for i, j, term in priors.links if {i, j} <= moved.keys()]
+def _copied(origin: Provenance, source_of: Mapping[str, str]) -> Provenance:
+    """The record in which each name has the prior and the publications of its source."""
+    priors, labelled = origin.priors, origin.publications
+    if priors is not None:
+        own = priors.by_name()
+        copies = {name: own[source] for name, source in source_of.items() if source in own}
+        priors = Priors.of(copies, priors.groups)
+    publications = {name: labelled[old] for name, old in source_of.items() if old in labelled}
+    # Another measurement's whole systematic cannot be tied to its parts here.
+    split = {source for name, source in source_of.items() if name != source} - origin.per_bin
+    gone = split.difference(source_of)
     return replace(
-        priors,
-        names=tuple(taken),
-        centres=priors.centres[rows],
-        widths=priors.widths[rows],
-        curvatures=priors.curvatures[rows],
-        per_bin=priors.per_bin[rows],
-        links=np.reshape(links, (-1, 3)),
+        origin.altered(), priors=priors, publications=publications, profiled=origin.profiled | gone
     )

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import Table, Tabular
 from profilecov.gaussian.algebra.spectrum import Spectrum, require_variances
-from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.regularization.eigenvalues import (
     checked_threshold,
     leading_rows,

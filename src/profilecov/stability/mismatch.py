@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from profilecov.arrays import Array
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.algebra.spectrum import square_root
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.summaries.comparison import Comparison
 from profilecov.stability.arguments import Subject, covariance_of

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, numbers, read_only
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError, naming, require_memory
-from profilecov.gaussian.arrays import Array, numbers, read_only
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.regularization.eigenvalues import checked_root
 from profilecov.stability.arguments import Subject, covariance_of

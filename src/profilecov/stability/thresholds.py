@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import Table, Tabular, figures_of
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.spectrum import require_variances
-from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.regularization.blocks import Blocks, block_rows
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold, regularize_matrix
 from profilecov.gaussian.regularization.report import figure

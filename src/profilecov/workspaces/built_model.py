@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyhf
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.constraints import Constraints, compile_constraints
 from profilecov.histfactory.description import (
     Constraint,

@@ -21,6 +21,7 @@ from profilecov.histfactory.description import (
 )
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import Formula
+from profilecov.provenance.merging import Part, merged
 from profilecov.workspaces.pyhf_json.patching import Specification
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 from profilecov.workspaces.source import Conflict, Source
@@ -30,6 +31,10 @@ _FIELDS = {"inits": ("init",), "bounds": ("lower", "upper"), "fixed": ("fixed",)
 _KINDS = {Normal: "normal", Poisson: "Poisson", Datum: "a covariance", type(None): "absent"}
 _CONSTRAINT_KEYS = {"auxdata", "sigmas", "factors"}
 _KEYS = {*_FIELDS, *_CONSTRAINT_KEYS}
+_REMEDY = (
+    "List the workspaces first, and constrain their combination. If they are different things, "
+    "list them in constrain's separate."
+)
 _BIN = re.compile(r"\[\d+\]$")
 
 
@@ -52,6 +57,7 @@ def combined(sources: Sequence[Source]) -> Source:
     if len({(part.sample_floor, part.bin_floor) for part in parts}) > 1:
         raise InputError("These models clip their yields differently. Build them alike.")
     parameters, conflicts = _shared_parameters(sources, labels)
+    origin = merged(list(map(_record, labels, parts)), _REMEDY)
     functions, function_constraints = _shared_functions(parts, labels)
     description = replace(
         parts[0],
@@ -62,13 +68,20 @@ def combined(sources: Sequence[Source]) -> Source:
         function_constraints=function_constraints,
         multivariate=_shared_multivariate(parts, labels),
         auxdata_order=None,
-        data_ids=frozenset().union(*(part.data_ids for part in parts)),
+        origin=replace(origin, nuisances=frozenset()),
         started=frozenset().union(*(part.started for part in parts)),
     )
     label = " + ".join(labels) if any(source.label for source in sources) else None
     twins = [source.twin for source in sources if isinstance(source.twin, Specification)]
     source = Source(description, label, None, None, conflicts)
     return source.with_twin(_joined(twins)) if len(twins) == len(sources) else source
+
+
+def _record(label: str, part: Description) -> Part:
+    """Only the records of constraints need merging: the channels are compared after any mask."""
+    shareable = [p for p in part.parameters if not (p.fixed or p.per_bin)]
+    nuisances = frozenset(p.name for p in shareable if isinstance(p.constraint, Normal | Poisson))
+    return Part(label, [p.name for p in shareable], replace(part.origin, nuisances=nuisances))
 
 
 def _stem(name: str) -> str:
@@ -130,6 +143,7 @@ def _renamed(source: Source, channels: Mapping[str, str], stems: Mapping[str, st
         ],
         parameters=[p._replace(name=new.get(p.name, p.name)) for p in part.parameters],
         functions=list(map(functions, part.functions)),
+        origin=part.origin.renamed(new),
         multivariate=[
             term._replace(quantities=each(term.quantities)) for term in part.multivariate
         ],
@@ -176,30 +190,30 @@ def _shared_parameters(
             versions.setdefault(parameter.name, []).append(_Version(parameter, label, set(keys)))
     conflicts = [conflict for source in sources for conflict in source.conflicts]
     parameters = [
-        _merged(listed, conflicts) if listed[1:] else listed[0].parameter
+        _agreed(listed, conflicts) if listed[1:] else listed[0].parameter
         for listed in versions.values()
     ]
     return parameters, conflicts
 
 
-def _merged(versions: Sequence[_Version], conflicts: list[Conflict]) -> Parameter:
-    merged = versions[0].parameter
+def _agreed(versions: Sequence[_Version], conflicts: list[Conflict]) -> Parameter:
+    agreed = versions[0].parameter
     for option, fields in _FIELDS.items():
         stating = [version for version in versions if option in version.stated] or versions
         if clash := _clash(stating, attrgetter(*fields)):
             message = (
-                f"The setting '{option}' of parameter '{merged.name}' is {clash}. Make them agree, "
+                f"The setting '{option}' of parameter '{agreed.name}' is {clash}. Make them agree, "
                 f"or choose with the option {option} (--{option})."
             )
-            conflicts.append(Conflict(merged.name, option, message))
-        merged = merged._replace(**{key: getattr(stating[0].parameter, key) for key in fields})
+            conflicts.append(Conflict(agreed.name, option, message))
+        agreed = agreed._replace(**{key: getattr(stating[0].parameter, key) for key in fields})
     stating = [version for version in versions if version.stated & _CONSTRAINT_KEYS] or versions
     kinds = _clash(versions, lambda p: _KINDS[type(p.constraint)])
     if clash := kinds or _clash(stating, _constraint_text):
         raise InputError(
-            f"The constraint of '{merged.name}' is {clash}. Make them agree, or rename it in one."
+            f"The constraint of '{agreed.name}' is {clash}. Make them agree, or rename it in one."
         )
-    return merged._replace(constraint=stating[0].parameter.constraint)
+    return agreed._replace(constraint=stating[0].parameter.constraint)
 
 
 def _constraint_text(parameter: Parameter) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import chain
 
 from profilecov.errors import InputError, naming
-from profilecov.gaussian.names import matching
 from profilecov.histfactory.description import Channel, Description, Functions
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.graph import in_order
+from profilecov.names import matching
 from profilecov.workspaces.pyhf_json.patching import Specification
 from profilecov.workspaces.source import Source
 

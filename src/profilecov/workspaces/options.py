@@ -8,8 +8,8 @@ import numpy as np
 
 from profilecov.errors import InputError, naming
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.names import matching
 from profilecov.histfactory.description import Asimov
+from profilecov.names import matching
 
 _EXAMPLES = {"bounds": "{'mu': (0, 20)}", "inits": "{'mu': 2}", "fixed": "{'mu': 1, 'jes': None}"}
 _EXAMPLES["asimov"] = _EXAMPLES["inits"]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyhf
 
+from profilecov.arrays import Array
 from profilecov.errors import UnsupportedModelError, listing
-from profilecov.gaussian.arrays import Array
 
 _CODES = {"histosys": ("code0", "code2", "code4p"), "normsys": ("code1", "code4")}
 # What `logpdf` does not read, or reads only through arrays that are derived from it.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.display import headed
 from profilecov.errors import InputError
 from profilecov.formats.hepdata.export_tables import Publication
@@ -17,7 +18,6 @@ from profilecov.formats.own.hepdata_file import INDEX, STATE_FILE, SURROGATE_FIL
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.own.state import FORMAT, HEADER, scaled, to_state
 from profilecov.formats.text import to_json
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.summaries.breakdown import Groups

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import naming
 from profilecov.formats.hepdata import export_yaml
 from profilecov.formats.hepdata.export_yaml import ExportedTable, Variable, flow, number
@@ -14,11 +15,10 @@ from profilecov.formats.own.csv_file import title
 from profilecov.formats.own.presentation import Presentation
 from profilecov.formats.plain.cells import protected
 from profilecov.gaussian.algebra.spectrum import correlation_of
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import labels
-from profilecov.gaussian.summaries.check import CheckSummary
-from profilecov.intervals import Interval
+from profilecov.intervals import SIGMA_68, SIGMA_95, Interval
+from profilecov.names import labels
+from profilecov.provenance.verdict import CheckSummary
 
 _LONGEST_NUMBER = len("  - {value: -1.2345678901234567e-100}\n")
 # Above this, the second triangle only doubles the minutes that validating takes.
@@ -128,7 +128,8 @@ class Publication:
                 remarks.append(Variable("Remark", "", cells, {"Confidence level": level}))
         description = (
             "Best-fit values with the intervals of the profile likelihood, where -2 ln L has risen "
-            f"by 1 (68%) or by 4 (95%). They are not regularised. {_verdict(check)}"
+            f"by {SIGMA_68**2:.3g} (68%) or by {SIGMA_95**2:.3g} (95%). They are not regularised. "
+            + _verdict(check)
         )
         return ExportedTable("Intervals", description, self._axes, columns + remarks, [*values])
 

@@ -17,7 +17,8 @@ from profilecov.formats.fields import entry
 from profilecov.formats.hepdata import table_forms
 from profilecov.formats.tables.table import Table
 from profilecov.formats.text import check_size, decode, parse_json, read_bytes, read_limited
-from profilecov.gaussian.names import matching
+from profilecov.names import matching
+from profilecov.provenance.record import digest
 
 INDEX = "submission.yaml"
 
@@ -31,6 +32,7 @@ class Listed(NamedTuple):
 
     name: str
     read: Callable[[], Table]
+    content: Callable[[], bytes]
     description: str = ""
     file: str = ""
 
@@ -38,18 +40,27 @@ class Listed(NamedTuple):
 class Submission:
     """Tables that are parsed only when asked for."""
 
-    def __init__(self, tables: Sequence[Listed]) -> None:
+    def __init__(self, tables: Sequence[Listed], *, is_one_record: bool = True) -> None:
+        self._is_one_record = is_one_record
         self.names = [table.name for table in tables]
         if repeated := [name for name, times in Counter(self.names).items() if times > 1]:
             raise InputError(f"has two tables named '{repeated[0]}'. Rename one.")
         self._listed = {table.name: table for table in tables}
         self.table = cache(lambda name: self._listed[name].read())
 
+    def identifier(self) -> str:
+        """A digest of all that it holds; empty for files that merely lie in one folder."""
+        contents = []
+        for table in self._listed.values() if self._is_one_record else ():
+            with suppress(InputError):  # A missing file matters only once it is chosen.
+                contents.append(digest(table.content()).encode())
+        return digest(*contents) if contents else ""
+
     def find(self, pattern: str) -> list[str]:
         """The tables that a pattern stands for, or the one with that name, number or file."""
         if self.names == [""]:
             raise InputError("holds a single table with no name. Leave out `table`.")
-        for name, _, _, file in self._listed.values() if pattern not in self.names else ():
+        for name, *_, file in self._listed.values() if pattern not in self.names else ():
             aliases = (name, name.removeprefix("Table"), file, Path(file).stem)
             if pattern and _loosely(pattern) in map(_loosely, aliases):
                 return [name]
@@ -125,7 +136,7 @@ def yaml_documents(text: str) -> list[Any]:
     return [document for document in parse_yaml(text) if document]
 
 
-def from_files(files: Files) -> Submission:
+def from_files(files: Files, *, is_archive: bool = False) -> Submission:
     """A folder or an archive, with or without a submission.yaml."""
     if INDEX in files:
         with naming(INDEX):
@@ -136,7 +147,8 @@ def from_files(files: Files) -> Submission:
     stems = Counter(Path(name).stem for name in names)
     titles = {name: Path(name).stem if stems[Path(name).stem] == 1 else name for name in names}
     return Submission(
-        [Listed(titles[name], partial(_from_file, files, name, ""), file=name) for name in names]
+        [Listed(titles[n], partial(_from_file, files, n, ""), files[n], file=n) for n in names],
+        is_one_record=is_archive,
     )
 
 
@@ -152,7 +164,8 @@ def from_documents(documents: list[Any], files: Files) -> Submission:
             text, file = f"{name} {description}", entry(document, "data_file", str, "")
             inline = partial(table_forms.from_yaml, document, text)
             read = inline if is_inline else partial(_from_file, files, file, text)
-            tables.append(Listed(name, read, description, file))
+            content = files.get(file, partial(_as_bytes, document))
+            tables.append(Listed(name, read, content, description, file))
     if not tables:
         raise InputError("holds no HEPData table: there is no 'dependent_variables' in it.")
     return Submission(tables)
@@ -160,7 +173,11 @@ def from_documents(documents: list[Any], files: Files) -> Submission:
 
 def single(name: str, table: Table) -> Submission:
     """A download of one table."""
-    return Submission([Listed(name, lambda: table)])
+    return Submission([Listed(name, lambda: table, partial(_as_bytes, table))])
+
+
+def _as_bytes(parsed: object) -> bytes:
+    return repr(parsed).encode(errors="replace")
 
 
 def _from_file(files: Files, file: str, about: str) -> Table:

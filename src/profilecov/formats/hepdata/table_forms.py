@@ -114,12 +114,8 @@ def from_json(document: dict[str, Any]) -> tuple[str, Table]:
     axes, columns = list(map(Axis, names[:count])), list(map(Column, names[count:]))
     qualifiers = entry(document, "qualifiers", dict, {})
     for name in qualifiers:
-        end = 0
-        for qualifier in entry(qualifiers, name, list):
-            start = entry(qualifier, "group", int, end)
-            end = start + entry(qualifier, "colspan", int, 1)
-            for column in columns[start:end]:
-                column.qualifiers[name] = _scalar(qualifier, "value")
+        for index, value in _spans(entry(qualifiers, name, list), width).items():
+            columns[index].qualifiers[name] = value
     for number, row in enumerate(rows, 1):
         bins, items = entry(row, "x", list), entry(row, "y", list)
         if (len(bins), len(items)) != (count, width):
@@ -128,8 +124,28 @@ def from_json(document: dict[str, Any]) -> tuple[str, Table]:
             axis.bins.append(_bin(item))
         for column, item in zip(columns, items, strict=True):
             _append(column, item)
+    # A table without an axis is served with a blank one.
+    axes = [axis for axis in axes if axis.name or any(map(any, axis.bins))]
     name, description = _scalar(document, "name"), _scalar(document, "description")
     return name, _table(axes, columns, f"{name} {description}")
+
+
+def _spans(entries: list[Any], width: int) -> dict[int, str]:
+    """The value of one qualifier in each column that is known to have it.
+
+    An entry gives its first column, and how many have it before the next entry. Unless that is all
+    of them, it does not say which.
+    """
+    starts, end = [], 0
+    for item in entries:
+        starts.append(entry(item, "group", int, end))
+        end = starts[-1] + entry(item, "colspan", int, 1)
+    placed: dict[int, str] = {}
+    for item, start, stop in zip(entries, starts, [*starts[1:], width], strict=False):
+        is_filled = entry(item, "colspan", int, 1) >= stop - start
+        columns = range(width)[start : stop if is_filled else start + 1]
+        placed |= dict.fromkeys(columns, _scalar(item, "value"))
+    return placed
 
 
 def is_csv_download(text: str) -> bool:

@@ -78,8 +78,7 @@ def rows_to_csv(rows: Iterable[Sequence[Any]]) -> bytes:
 def _encoded(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
-    # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
-    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+    return text.getvalue().encode()
 
 
 def from_csv(text: str) -> dict[str, Any] | None:

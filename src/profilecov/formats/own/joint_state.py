@@ -1,5 +1,7 @@
 """All that a joint covariance is, as a document for JSON."""
 
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,22 @@ from profilecov.formats.fields import array, entry, indices, number, plain_field
 from profilecov.formats.own.state import bounds_state, from_state, part, restored_bounds, to_state
 from profilecov.gaussian.algebra.square_root import SquareRoot
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import labels
-from profilecov.gaussian.priors import Priors
-from profilecov.gaussian.summaries.check import CheckSummary
 from profilecov.gaussian.summaries.comparison import Comparison
 from profilecov.gaussian.summaries.fit import Fit
+from profilecov.names import labels
+from profilecov.provenance import document as provenance
+from profilecov.provenance.priors import Priors
+
+# What the record of a joint covariance has under keys of their own.
+_SAVED_APART = ("priors", "per_bin", "kept_apart", "is_statistical")
 
 
 def to_joint_state(joint: JointCovariance) -> dict[str, Any]:
     """Every field, exactly."""
-    local = joint.nuisance_root.local
+    local, stat = joint.nuisance_root.local, to_state(joint.stat)
+    origin = provenance.written(replace(joint.origin, nuisances=joint.stat.origin.nuisances))
     return {
-        "stat": to_state(joint.stat),
+        "stat": {key: item for key, item in stat.items() if key != "origin"},
         "shifts": joint.shifts,
         "nuisance_names": joint.nuisance_names,
         "nuisance_values": joint.nuisance_values,
@@ -41,6 +47,8 @@ def to_joint_state(joint: JointCovariance) -> dict[str, Any]:
         "compatibility": joint.compatibility and joint.compatibility.to_dict(),
         "nuisance_bounds": bounds_state(joint.nuisance_bounds),
         "check_summary": joint.check and joint.check.to_document(),
+        "origin": {key: item for key, item in origin.items() if key not in _SAVED_APART},
+        "inputs": [entry.joint and to_joint_state(entry.joint) for entry in joint.origin.inputs],
         "kept_apart": joint.kept_apart,
         "sources_known": joint.sources_known,
     }
@@ -56,21 +64,28 @@ def from_joint_state(saved: Any) -> JointCovariance:
     agreement = entry(saved, "compatibility", dict, {})
     if priors and (unknown := set(priors.names).difference(stat.names, names, inherited)):
         raise InputError(f"'priors' has {listing(sorted(unknown))}, which are not parameters.")
+    origin = provenance.read(saved)
+    joints = [inner and from_joint_state(inner) for inner in entry(saved, "inputs", list, [])]
+    inputs = zip_longest(origin.inputs, joints[: len(origin.inputs)])
+    origin = replace(
+        origin,
+        priors=priors,
+        inputs=tuple(replace(each, joint=inner or None) for each, inner in inputs),
+        kept_apart=part(saved, "kept_apart", _text_by_name) or {},
+        is_statistical=entry(saved, "sources_known", bool, True),
+    )
     return JointCovariance(
         stat=stat,
         shifts=array(saved, "shifts", len(stat), len(names)),
         nuisance_names=names,
         nuisance_values=array(saved, "nuisance_values", len(names)),
         nuisance_root=_root(entry(saved, "nuisance_root", dict), len(names)),
-        priors=priors,
-        fit=None if saved.get("fit") is None else _fit(saved["fit"], stat.asimov),
+        origin=origin,
+        fit=None if saved.get("fit") is None else _fit(saved["fit"], origin.asimov),
         notes=texts(saved, "notes"),
         inherited=inherited or None,
         compatibility=_comparison(agreement) if agreement else None,
         nuisance_bounds=restored_bounds(saved, "nuisance_bounds", len(names)),
-        check=part(saved, "check_summary", CheckSummary.from_document),
-        kept_apart=part(saved, "kept_apart", _text_by_name),
-        sources_known=entry(saved, "sources_known", bool, True),
     )
 
 

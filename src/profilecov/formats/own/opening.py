@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
 from profilecov.formats.fields import entry
-from profilecov.formats.own import csv_file, hepdata_file, version_1
+from profilecov.formats.own import csv_file, hepdata_file, version_1, version_2
 from profilecov.formats.own.joint_state import from_joint_state
 from profilecov.formats.own.state import FORMAT, VERSION, from_state, part, scaled
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.origin import identified
 from profilecov.gaussian.surrogate import Surrogate
+from profilecov.provenance.record import identified
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,9 @@ class Saved:
         self, joint: bool | None = False, surrogate: bool = False
     ) -> Covariance | JointCovariance | Surrogate:
         """The part that `load` is asked for, or else the only one there is."""
-        document = self.document
+        document = (
+            self.document if self._version() == VERSION else version_2.migrated(self.document)
+        )
         has = {key for key in ("covariance", "joint", "surrogate") if document.get(key) is not None}
         is_version_1 = self._version() == 1
         if "result" in document:
@@ -63,8 +65,11 @@ class Saved:
             return whole
         covariance = from_state(document)
         if whole is not None:
-            attach = version_1.migrated_covariance if is_version_1 else Covariance.with_joint
-            return attach(covariance, whole)
+            if is_version_1:
+                return version_1.migrated_covariance(covariance, whole)
+            is_full = len(covariance) > len(whole.names)
+            origin = (whole.full if is_full else whole.profiled).origin.checked(covariance.check)
+            return covariance._changed(origin=origin).with_joint(whole)
         has_identity = covariance.values is None or (not is_version_1 and "origin" in document)
         return covariance if has_identity else identified(covariance)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers, vector
 from profilecov.errors import InputError, naming, suggestion
 from profilecov.formats.text import PathLike, decode, label, read_bytes
-from profilecov.gaussian.arrays import Array, numbers, vector
-from profilecov.gaussian.names import positions
 from profilecov.gaussian.summaries.breakdown import Groups
+from profilecov.names import positions
 
 _TEXTS = ("observable", "observable_units", "quantity", "units", "description", "comment")
 _KEYWORDS = ("reactions", "observables", "cmenergies", "phrases")

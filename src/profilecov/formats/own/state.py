@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, naming
 from profilecov.formats.fields import array, entry, indices, number, plain_fields, restored, texts
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.origin import Origin, has_asimov
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import Regularization
-from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.provenance import document as provenance
 
-FORMAT, VERSION = "profilecov", 2
+FORMAT, VERSION = "profilecov", 3
 HEADER: dict[str, Any] = {"format": FORMAT, "version": VERSION}
 # What a covariance has besides names, values and the matrix. Each is left out if it says nothing.
 EXTRA_KEYS = ("is_correlation", "centre", "bounds", "origin", "check_summary", "regularization")
@@ -29,7 +28,7 @@ def to_state(covariance: Covariance) -> dict[str, Any]:
         "is_correlation": None if covariance.errors_known else True,
         "centre": covariance.centre if has_centre else None,
         "bounds": bounds_state(covariance.bounds),
-        "origin": covariance.origin.to_document(),
+        "origin": provenance.written(covariance.origin),
         "check_summary": covariance.check and covariance.check.to_document(),
         "regularization": report and _report_state(report),
     }
@@ -44,8 +43,7 @@ def to_state(covariance: Covariance) -> dict[str, Any]:
 def from_state(state: dict[str, Any]) -> Covariance:
     """The inverse of `to_state`. Only the matrix is required."""
     matrix = Covariance(array(state, "covariance", None, None)).matrix
-    origin = part(state, "origin", Origin.from_document)
-    asimov = origin is not None and has_asimov(origin.data_ids)
+    origin = provenance.read(state)
     return Covariance(
         matrix,
         state.get("values"),
@@ -53,8 +51,9 @@ def from_state(state: dict[str, Any]) -> Covariance:
         centre=None if state.get("centre") is None else array(state, "centre", len(matrix)),
         bounds=restored_bounds(state, "bounds", len(matrix)),
         errors_known=not entry(state, "is_correlation", bool, False),
-        regularization=part(state, "regularization", lambda saved: _report(saved, matrix, asimov)),
-        check=part(state, "check_summary", CheckSummary.from_document),
+        regularization=part(
+            state, "regularization", lambda saved: _report(saved, matrix, origin.asimov)
+        ),
         origin=origin,
     )
 
@@ -116,6 +115,7 @@ def _report(saved: dict[str, Any], matrix: Array, asimov: bool) -> Regularizatio
 
 def scaled(covariance: Covariance, factors: Array, **changed: Any) -> Covariance:
     """The same covariance in other units, with its report and its intervals, but no joint one."""
+    rescaled = [name for name, factor in zip(covariance.names, factors, strict=True) if factor != 1]
     squares = np.outer(factors, factors)
     matrix, report, check = covariance.matrix * squares, covariance.regularization, covariance.check
     if report:
@@ -143,8 +143,6 @@ def scaled(covariance: Covariance, factors: Array, **changed: Any) -> Covariance
         "centre": None if covariance.centre is None else covariance.centre * factors,
         "bounds": covariance.bounds * np.where(factors > 0, factors, 1.0)[:, None],
         "errors_known": covariance.errors_known,
-        "origin": covariance.origin,
+        "origin": replace(covariance.origin.folded(rescaled), check=check),
     }
-    return Covariance(
-        matrix, names=covariance.names, regularization=report, check=check, **parts | changed
-    )
+    return Covariance(matrix, names=covariance.names, regularization=report, **parts | changed)

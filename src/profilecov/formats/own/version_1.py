@@ -12,8 +12,7 @@ from profilecov.formats.text import parse_json
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.migration import covariance_from_version_1, joint_from_version_1
-from profilecov.gaussian.origin import Origin
-from profilecov.gaussian.summaries.check import CheckSummary
+from profilecov.provenance.verdict import CheckSummary
 
 COMMENT = "Values and their covariance, written by profilecov."
 _MATRICES = ("Covariance matrix", "Correlation matrix")
@@ -58,7 +57,7 @@ def from_hepdata(tables: dict[Any, Any]) -> dict[str, Any] | None:
             rows = entry(_variable(tables["Values"], "dependent_variables", 0), "values", list)
             errors = [error for row in rows for error in entry(row, "errors", list, [])]
             has_sources = {entry(error, "label", str, "") for error in errors} - {"total", "stat"}
-        document["origin"] = Origin(had_nuisances=bool(has_sources)).to_document()
+        document["origin"] = {"data_ids": [], "had_nuisances": bool(has_sources)}
     column = _variable(tables[title], "dependent_variables", 0)
     for qualifier in entry(column, "qualifiers", list, []):
         if entry(qualifier, "name", str) == "regularization" and _ORIGINAL in tables:

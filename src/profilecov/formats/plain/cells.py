@@ -11,8 +11,8 @@ from itertools import islice
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 
 _SAMPLE_LINES = 60
 _SPELLINGS = str.maketrans("−–dD", "--ee")

@@ -1,13 +1,15 @@
 """A matrix in delimited text: square or triangular, or with a row for each pair of bins."""
 
-import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import dropwhile
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
-from profilecov.formats.options import LoadOptions
+from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.plain.cells import Row, is_figure, number_at, unprotected
 from profilecov.formats.plain.sheet import ERROR, TITLE, VALUE, Sheet
 from profilecov.formats.plain.table import table_of_values
@@ -15,8 +17,8 @@ from profilecov.formats.tables.bins import Side, counted, name_keys
 from profilecov.formats.tables.matrix import Matrix, mirrored, to_matrix
 from profilecov.formats.tables.measurement import measurements
 from profilecov.formats.tables.table import Axis, Bin, Column, Table
-from profilecov.gaussian.arrays import Array
 
+_OPEN = (None, "correlation")
 _NO_DIAGONAL = "If it is a triangle of correlations without its diagonal, add the diagonal."
 
 
@@ -30,7 +32,20 @@ def find_matrix(sheet: Sheet, options: LoadOptions) -> Matrix | None:
             axes = [Axis("", list(map(Bin, side))) for side in (one, other)]
             table = Table(axes, [Column(" ".join(sheet.heads[2:]), cells)], sheet.text)
             return to_matrix(table, options)
-    return None if sheet.is_table else _laid_out(sheet, options)
+    return None if sheet.is_table else _laid_out(_in_order(sheet), options)
+
+
+def _in_order(sheet: Sheet) -> Sheet:
+    """With the columns in the order of the rows, if every cell is in its place, blank or not."""
+    size, width = len(sheet.body), len(sheet.heads)
+    above = name_keys(sheet.heads[-size:])
+    labels = name_keys([unprotected(row.filled[0]) for row in sheet.body])
+    is_full = width > size and all(len(row.cells) == width for row in sheet.body)
+    if not is_full or above == labels or len(set(above) & set(labels)) < size:
+        return sheet
+    order = [*range(width - size), *(width - size + above.index(label) for label in labels)]
+    body = [replace(row, cells=[row.cells[index] for index in order]) for row in sheet.body]
+    return Sheet([sheet.heads[index] for index in order], body, sheet.prose)
 
 
 def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
@@ -58,12 +73,15 @@ def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
         if len(set(name_keys(cells)) & set(keys)) >= max(size - 1, 1) and not is_same:
             raise InputError(
                 f"the columns are {listing(cells)}, but the rows are {listing(labels)}. They must "
-                f"be the same, and in one order. {_NO_DIAGONAL}"
+                f"be the same. {_NO_DIAGONAL}"
             )
     numbers = mirrored(square, options, certain=shape != "square")
-    if shape != "square" and not (is_headed and starts[0] and size > 2) and not options.kind:
-        has_values = options.values is not None or bool(extras)
-        _check_diagonal(numbers, labels, is_vouched=has_values or "cov" in sheet.text.lower())
+    # A square of two rows that lacks a variance has its other entry twice.
+    is_short = size == 2 and numbers[0, 1] in np.diag(numbers)
+    is_settled = (is_headed and starts[0] and not is_short) or extras or options.kind not in _OPEN
+    may_lack_diagonal = shape != "square" and not is_settled and _could_correlate(numbers, names)
+    if may_lack_diagonal and (whole := _with_diagonal(numbers, sheet, options)) is not None:
+        return Matrix(whole, Side.of(size + 1), sheet.text)
     measurement = None
     if extras:
         rows = [
@@ -90,7 +108,9 @@ def _shape(body: Sequence[Row], above: Sequence[str], extras: int) -> tuple[str,
     counts = np.array([len(row.filled) for row in body]) - starts - extras
     # A number belongs to a label only if the header repeats it, or it counts the rows.
     firsts = name_keys([r.filled[n:][0] for r, n in zip(body, starts, strict=True) if r.filled[n:]])
-    is_label = size > 1 and (counted(firsts) == list(rising - 1) or firsts == name_keys(above))
+    is_label = size > 1 and (
+        counted(firsts) == list(rising - 1) or Counter(firsts) == Counter(name_keys(above))
+    )
     tries = [(shape, more) for more in (0, 1)[: 1 + is_label] for shape in shapes]
     shape, more = min(tries, key=lambda each: np.sum(counts - each[1] != shapes[each[0]]))
     for index in np.flatnonzero(counts - more != shapes[shape])[:1]:
@@ -103,19 +123,30 @@ def _shape(body: Sequence[Row], above: Sequence[str], extras: int) -> tuple[str,
     return shape, starts + more
 
 
-def _check_diagonal(numbers: Array, labels: Sequence[str], *, is_vouched: bool) -> None:
-    """A triangle that lacks its diagonal has the shape of a smaller one that has it."""
-    variances = np.diag(numbers)
-    is_impossible = variances.min() < 0 or np.any(numbers**2 > 1.1 * np.outer(variances, variances))
-    # A square of two rows that lacks a variance has its other entry twice.
-    is_short = len(numbers) == 2 and numbers[0, 1] in variances
-    starts_late = re.search(r"(?<!\d)2$", labels[0])
-    # Only strong correlations between neighbours can pass for variances.
-    unit = 1 if (numbers % 1).any() else 100
-    are_strong = len(numbers) > 2 and unit / 10 <= variances.min() <= variances.max() < unit
-    is_doubtful = is_impossible or is_short or starts_late or (are_strong and not is_vouched)
-    if is_doubtful and set(variances) not in ({1.0}, {100.0}):
-        raise InputError(
-            f"this triangle may not end in variances. {_NO_DIAGONAL} If it is a covariance "
-            "all the same, say so with `kind`."
-        )
+def _could_correlate(numbers: Array, names: Sequence[str] | None) -> bool:
+    """Whether a triangle could be correlations without their diagonal, and so one row short.
+
+    Labels speak against that, since one quantity would have none. They do not outweigh numbers that
+    are written as correlations usually are: as fractions, or in whole percent.
+    """
+    largest, has_diagonal = np.abs(numbers).max(), set(np.diag(numbers)) in ({1.0}, {100.0})
+    is_usual = largest <= 1 or not (numbers % 1).any()
+    return bool(largest <= 100 and not has_diagonal and (names is None or is_usual))
+
+
+def _with_diagonal(numbers: Array, sheet: Sheet, options: LoadOptions) -> Array | None:
+    """The correlations, if the call says that the triangle lacks their diagonal, and else None."""
+    text, size = sheet.text.lower(), len(numbers)
+    if options.kind is None:
+        count = options.value_count
+        if count == size or (count is None and "cov" in text and "correlation" not in text):
+            return None
+        if count != size + 1:
+            raise Question(
+                f"this triangle is either a covariance of {size} quantities, or the correlations "
+                f"of {size + 1} without its diagonal. Say which with `kind`.",
+                kind="covariance",
+            ).left_open(["covariance", "correlation"])
+    whole = np.zeros((size + 1, size + 1))
+    whole[1:, :-1] = np.tril(numbers)
+    return whole + whole.T + np.eye(size + 1) * (1 if np.abs(numbers).max() <= 1 else 100)

@@ -130,7 +130,11 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool:
     keys = name_keys(row.filled[has_corner:])
     # The first row and column of any symmetric matrix are alike, as labels would be.
     is_rising = len(keys) > 2 and all(map(is_numeric, keys)) and keys == sorted(set(keys))
-    is_repeated = keys == name_keys([other.filled[0] for other in below])
+    labels = name_keys([other.filled[0] for other in below])
+    is_wider = max(len(other.filled) for other in below) > len(keys) == len(below) > 1
+    if is_wider and len(set(keys)) == len(keys) and set(keys) == set(labels):
+        return True
+    is_repeated = keys == labels
     is_counting = counted(keys) == list(range(len(below))) and len(below) > 1
     if is_repeated:
         return has_corner or is_rising or is_counting or not all(map(is_numeric, keys))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.options import LoadOptions, Question
+from profilecov.formats.options import BLANK, LoadOptions, Question
 from profilecov.formats.plain.cells import is_figure, number_at, to_number
 from profilecov.formats.plain.sheet import ERROR, NAME, VALUE, Sheet
 from profilecov.formats.tables.bins import NAME_AXIS, NUMBERING
@@ -38,6 +38,28 @@ def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
     value = _value_column(heads, columns, sheet.body[0].delimiter, options)
     if "" in columns[value]:
         number_at("", f"line {lines[columns[value].index('')]}")
+    keys, errors = _keys_and_errors(heads, columns, value, options)
+    if not (sheet.is_table or errors or any(_is_label(heads[i]) for i in keys)):
+        keys = [i for i in keys if np.isnan(list(map(to_number, columns[i]))).any()]  # Not the x.
+    keys, counts = _names_and_counts(heads, columns, keys)
+    for blank in (lines[columns[i].index("")] for i in keys if "" in columns[i]):
+        raise InputError(f"line {blank} has no name. Name it, or remove the row.")
+    if keys and errors:
+        numbers = [columns[i] for i in (value, *errors)]
+        _check_is_table(columns[keys[0]], [heads[i] for i in errors], numbers)
+    axes = [Axis(heads[i] if keys[1:] else NAME_AXIS, list(map(Bin, columns[i]))) for i in keys]
+    quoted = _quoted([Column(heads[i], columns[i]) for i in errors], len(lines))
+    found = [
+        Column(heads[value], columns[value], quoted),
+        *(Column("#", columns[i]) for i in counts),
+    ]
+    return Table(axes, found, sheet.text, lines, _declared_correlated(heads, value, errors))
+
+
+def _keys_and_errors(
+    heads: list[str], columns: list[list[str]], value: int, options: LoadOptions
+) -> tuple[list[int], list[int]]:
+    """The columns that tell the rows apart, and those that hold errors."""
     has_names = any(map(NAME.fullmatch, heads))
     keys, errors = [], []
     for index, head in enumerate(heads):
@@ -50,32 +72,35 @@ def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
         # A column of words is a remark; one of mistyped numbers is an error to report.
         elif any(heads) and (is_error or not _is_text(columns[index])):
             errors.append(index)
-    labels = [heads[index] for index in errors]
-    sides = {label for pair in up_and_down(labels).values() for label in pair}
-    quoted = [
-        [Quoted(heads[i], columns[i][row] or "(empty)" * (heads[i] not in sides)) for i in errors]
-        for row in range(len(lines))
+    return keys, errors
+
+
+def _names_and_counts(
+    heads: list[str], columns: list[list[str]], keys: list[int]
+) -> tuple[list[int], list[int]]:
+    """Of the `keys`, those that name the rows, and those that only number them besides."""
+    counts = [i for i in keys if NUMBERING.fullmatch(heads[i] or "#") and not _is_text(columns[i])]
+    counts = [
+        i for i in counts if len(set(columns[i])) == len(columns[i]) and len(keys) > len(counts)
     ]
-    # The layout name, value, uncorrelated, ... says that what follows is correlated.
+    names = [i for i in keys if NAME.fullmatch(heads[i])]
+    return names or [i for i in keys if i not in counts], counts
+
+
+def _quoted(errors: list[Column], count: int) -> list[list[Quoted]]:
+    """The errors of each row. Only one side of an asymmetric error may be empty."""
+    sides = {label for pair in up_and_down([e.name for e in errors]).values() for label in pair}
+    return [
+        [Quoted(e.name, e.cells[row] or "(empty)" * (e.name not in sides)) for e in errors]
+        for row in range(count)
+    ]
+
+
+def _declared_correlated(heads: list[str], value: int, errors: list[int]) -> frozenset[str]:
+    """The layout name, value, uncorrelated, ... says that what follows is correlated."""
     declaring = [index for index in errors if heads[index].lower() == "uncorrelated"]
     following = [heads[index] for index in errors if declaring and index > max(value, *declaring)]
-    correlated = frozenset([*following, *up_and_down(following)])
-
-    if not (sheet.is_table or errors or any(_is_label(heads[i]) for i in keys)):
-        keys = [i for i in keys if np.isnan(list(map(to_number, columns[i]))).any()]  # Not the x.
-    counts = [i for i in keys if NUMBERING.fullmatch(heads[i] or "#") and not _is_text(columns[i])]
-    counts = [i for i in counts if len(set(columns[i])) == len(lines) and len(keys) > len(counts)]
-    keys = [i for i in keys if NAME.fullmatch(heads[i])] or [i for i in keys if i not in counts]
-    for blank in (lines[columns[i].index("")] for i in keys if "" in columns[i]):
-        raise InputError(f"line {blank} has no name. Name it, or remove the row.")
-    if keys and errors:
-        _check_is_table(columns[keys[0]], labels, [columns[i] for i in (value, *errors)])
-    axes = [Axis(heads[i] if keys[1:] else NAME_AXIS, list(map(Bin, columns[i]))) for i in keys]
-    found = [
-        Column(heads[value], columns[value], quoted),
-        *(Column("#", columns[i]) for i in counts),
-    ]
-    return Table(axes, found, sheet.text, lines, correlated)
+    return frozenset([*following, *up_and_down(following)])
 
 
 def table_of_errors(sheet: Sheet) -> Table:
@@ -112,12 +137,17 @@ def _value_column(
         is_x = np.all(np.diff(x) > 0) and x[1:] != y[:1] and not is_split
         if is_x or np.isnan(x).all() or _is_label(heads[0]):
             return 1
-    found += [max(index - 1, 0) for index, head in enumerate(heads) if ERROR.match(head)]
-    found += [2 if len(heads) > 2 and columns[0][1:] == columns[1][:-1] else 1]
+    before_errors = [index - 1 for index, head in enumerate(heads) if ERROR.match(head)][:1]
+    after_edges = [2] * (len(heads) > 2 and columns[0][1:] == columns[1][:-1])
+    said = found or before_errors or after_edges * (len(heads) == 3)
     listed = listing((f"#{number} {head}".strip() for number, head in enumerate(heads, 1)), 12)
     raise Question(
         f"does not say which of the columns {listed} holds the values. Choose it with `column`.",
-        column=(*options.matrix_column, f"#{found[0] + 1}"),
+        column=(*options.matrix_column, f"#{max([*said, *after_edges, 1][0], 0) + 1}"),
+    ).unless(
+        len(said) == 1 and said[0] >= 0,
+        range(1, len(heads) + 1),
+        column=(*options.matrix_column, BLANK),
     )
 
 

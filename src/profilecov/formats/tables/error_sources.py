@@ -9,7 +9,7 @@ from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.tables import bins
 from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.measurement import Measurement
-from profilecov.formats.tables.shifts import PERCENT_MARK, labelled, up_and_down
+from profilecov.formats.tables.shifts import ERRORS_IN_PERCENT, PERCENT_MARK, labelled, up_and_down
 from profilecov.formats.tables.table import Quoted, Table, without_units
 
 _WHAT = "the table of sources"
@@ -36,7 +36,7 @@ def with_sources(measurement: Measurement, table: Table, options: LoadOptions) -
             f"the errors {listing(unmarked)} have no % sign. Set `sources_percent` to say whether "
             "they are percentages of the values.",
             sources_percent=bool(is_large or PERCENT_MARK.search(table.text)),
-        )
+        ).unless(ERRORS_IN_PERCENT.search(table.text), (True, False))
     return replace(found, added=found.added.union(quoted))
 
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.plain.cells import is_blank, number_at
@@ -22,7 +23,6 @@ from profilecov.formats.tables.bins import (
 )
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.table import Axis, Column, Table, chosen_column
-from profilecov.gaussian.arrays import Array
 
 _MATRIX = re.compile(r"covariance|correlation (matri|coef)|^\W*correlation\W*$", re.IGNORECASE)
 
@@ -147,7 +147,7 @@ def mirrored(square: Array, options: LoadOptions, *, certain: bool = False) -> A
             "one triangle is all zeros, so this is either half of a matrix or a Cholesky factor. "
             "If it is half, set `kind` to 'covariance'. If it is a factor L, save L Lᵀ instead.",
             kind="covariance",
-        )
+        ).left_open(["covariance"])
     return square + lower.T + upper.T
 
 
@@ -160,7 +160,10 @@ def to_matrix(table: Table, options: LoadOptions) -> Matrix:
 
 
 def joined(pieces: Sequence[Entries], parts: Sequence[Measurement], whole: Measurement) -> Matrix:
-    """One matrix from those of several measurements and, if given, those between them."""
+    """One matrix from those of several measurements and, if given, those between them.
+
+    Bins that a measurement's own matrix lacks are left out.
+    """
     count = len(parts)
     slots = [(index, index) for index in range(count)]
     if len(pieces) != count:
@@ -186,9 +189,27 @@ def joined(pieces: Sequence[Entries], parts: Sequence[Measurement], whole: Measu
         one, other = (slice(starts[index], starts[index + 1]) for index in slot)
         numbers[other, one] = np.nan
         numbers[one, other] = fit[slot]
-    names = whole.names or [f"row {row + 1}" for row in range(len(numbers))]
-    text = " ".join(piece.text for piece in pieces)
-    return Matrix(_whole(numbers, names), Side.of(len(numbers)), text, whole)
+    owns = [numbers[start:stop, start:stop] for start, stop in pairwise(starts)]
+    covered = np.flatnonzero(
+        np.concatenate([np.isfinite(own).any(axis=0) for own in owns])
+    ).tolist()
+    whole, text = whole.rows(covered), " ".join(piece.text for piece in pieces)
+    names = whole.names or [f"row {row + 1}" for row in covered]
+    return Matrix(
+        _whole(numbers[np.ix_(covered, covered)], names), Side.of(len(covered)), text, whole
+    )
+
+
+def _rows_of(part: Measurement, side: Side, variances: Array | None) -> list[int]:
+    """The bins of a part that one side of a matrix has.
+
+    A matrix between two parts has no `variances` to show that it omits the last bin. If the part's
+    own matrix has that bin, its entry here will be found missing.
+    """
+    is_short = side.numbering is not None and side.size == len(part.values) - 1
+    if is_short and (variances is None or part.lacks_last_bin(side, variances)):
+        part = part.rows(range(side.size))
+    return part.matched_rows(side, "values")
 
 
 def _placed(piece: Entries, parts: Sequence[Measurement], one: int, other: int) -> Array | None:
@@ -198,8 +219,9 @@ def _placed(piece: Entries, parts: Sequence[Measurement], one: int, other: int) 
         (piece.numbers.T, (piece.columns, piece.rows)),
     ):
         with suppress(InputError):
+            variances = np.diag(numbers) if one == other else None
             rows, columns = (
-                parts[index].matched_rows(side, "values")
+                _rows_of(parts[index], side, variances)
                 for index, side in zip((one, other), sides, strict=True)
             )
             found = np.full((len(parts[one].values), len(parts[other].values)), np.nan)

@@ -9,14 +9,29 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.plain.cells import is_blank, number_at
 from profilecov.formats.tables import bins
 from profilecov.formats.tables.bins import Key, Side
-from profilecov.formats.tables.shifts import PERCENT_MARK, Errors, chosen, labelled, to_shifts
+from profilecov.formats.tables.shifts import (
+    ERRORS_IN_PERCENT,
+    PERCENT_MARK,
+    Errors,
+    chosen,
+    labelled,
+    to_shifts,
+)
 from profilecov.formats.tables.table import Axis, Column, Table, chosen_column, without_units
-from profilecov.gaussian.arrays import Array
+
+SAME_ERROR = 0.05  # Errors are often quoted to two digits.
+
+
+def mismatch(quoted: Array, own: Array) -> Array:
+    """|ln(quoted / own)|, which is zero if both errors are."""
+    tiny = np.finfo(float).tiny
+    return np.abs(np.log(quoted + tiny) - np.log(own + tiny))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +43,7 @@ class Measurement:
     names
         None for a bare column.
     errors
-        The signed, absolute shift of each value, by label.
+        By label, the absolute shifts of the values: two rows, as from `to_shifts`.
     aliases
         The ways in which another table may refer to the bins: each has a key for every bin.
     in_order
@@ -56,14 +71,24 @@ class Measurement:
             self,
             names=self.names and tuple(self.names[row] for row in rows),
             values=self.values[list(rows)],
-            errors={label: shifts[list(rows)] for label, shifts in self.errors.items()},
+            errors={label: shifts[:, list(rows)] for label, shifts in self.errors.items()},
             aliases=[[alias[row] for row in rows] for alias in self.aliases],
             qualifiers=self.qualifiers and [self.qualifiers[row] for row in rows],
         )
 
     def quadrature(self, labels: Sequence[str]) -> Array:
         """The size of some errors together."""
-        return np.linalg.norm([0 * self.values, *(self.errors[label] for label in labels)], axis=0)
+        shifts = np.vstack([0 * self.values, *(self.errors[label] for label in labels)])
+        return np.linalg.norm(shifts, axis=0)
+
+    def lacks_last_bin(self, side: Side, variances: Array) -> bool:
+        """Whether the diagonal shows that a numbered covariance omits the bin of a sum rule."""
+        is_numbered = side.numbering and not side.is_ordered and self.in_order
+        if not (is_numbered and self.errors and len(self.values) == side.size + 1):
+            return False
+        quoted, own = self.quadrature(list(self.errors)), np.sqrt(np.abs(variances))
+        could_be_another = mismatch(quoted[-1], own[-1]) <= SAME_ERROR
+        return bool(mismatch(quoted[:-1], own).max() <= SAME_ERROR and not could_be_another)
 
     def with_errors(
         self, quoted: Errors, places: Sequence[str], ignore: Sequence[str], percent: bool | None
@@ -79,7 +104,7 @@ class Measurement:
             is_relative = is_marked if percent is None else percent
             shifts[label] = to_shifts(quoted[label], self.values, is_relative, at)
             has_sign = ["%" in f"{error.plus}{error.minus}" for error in quoted[label]]
-            if not is_marked and shifts[label][np.logical_not(has_sign)].any():
+            if not is_marked and shifts[label][:, np.logical_not(has_sign)].any():
                 unmarked.append(label)
         return replace(self, errors=shifts, ignored=frozenset(ignored)), unmarked
 
@@ -133,7 +158,9 @@ def measurements(table: Table, options: LoadOptions) -> list[Measurement]:
     for index, choice in enumerate(choices or [None]):
         column = chosen_column(columns, choice, (*options.matrix_column, *options.column[:index]))
         qualifiers = {name: _plainly(value) for name, value in column.qualifiers.items()}
-        if len({without_units(other.name) for other in columns}) > 1:
+        # Rows without bins are only numbered, so the header must tell them from other tables'.
+        are_unnamed = not (table.axes or table.lines) and len(table) > 1
+        if are_unnamed or len({without_units(other.name) for other in columns}) > 1:
             qualifiers["column"] = without_units(column.name)
         part = _measurement(table, column, numbering, options)
         found.append(replace(part, qualifiers=[qualifiers] * len(part.values)))
@@ -201,7 +228,7 @@ def _with_bins(
 
 
 def _ask_percent(found: Measurement, unmarked: list[str], text: str, header: str) -> None:
-    sizes = np.abs([0 * found.values, *(found.errors[label] for label in unmarked)]).max(axis=0)
+    sizes = found.quadrature(unmarked)
     dwarfed = len(sizes) > 1 and found.values.all() and np.all(sizes > 10 * np.abs(found.values))
     is_mentioned = unmarked and PERCENT_MARK.search(f"{text} {without_units(header)}")
     # Beside values in percent, "stat (%)" may only give the unit.
@@ -212,7 +239,7 @@ def _ask_percent(found: Measurement, unmarked: list[str], text: str, header: str
             f"the errors {listing(unmarked or found.errors)} have no % sign, but {reason}. "
             "Set `percent` to say whether they are percentages of the values.",
             percent=bool(dwarfed or "%" not in header),
-        )
+        ).unless(ERRORS_IN_PERCENT.search(text) and "%" not in header, (True, False))
 
 
 def _gives_centres(axis: Axis, axes: Sequence[Axis]) -> bool:
@@ -256,7 +283,9 @@ def stacked(parts: Sequence[Measurement], titles: Sequence[str]) -> Measurement:
         tuple(names) if len(names) == len(values) else None,
         values,
         {
-            label: np.concatenate([part.errors.get(label, 0 * part.values) for part in parts])
+            label: np.hstack(
+                [part.errors.get(label, np.zeros((2, len(part.values)))) for part in parts]
+            )
             for label in dict.fromkeys(label for part in parts for label in part.errors)
         },
         aliases,

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, require_memory
 from profilecov.formats.plain.cells import is_blank, number_at
 from profilecov.formats.tables.table import Quoted
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.names import matching
+from profilecov.names import matching
 
 Errors: TypeAlias = dict[str, list[Quoted]]
 
@@ -21,6 +21,10 @@ UNLABELLED = "error"
 GENERIC = re.compile(r"stat|syst?|error", re.IGNORECASE)
 PERCENT_MARK = re.compile(
     r"\s*[(\[](in )?\\?%[)\]]|\bin \\?%|(?<!\d)[\s_]\\?%$|per ?cent", re.IGNORECASE
+)
+ERRORS_IN_PERCENT = re.compile(
+    rf"(uncertaint|error)[^.]*({PERCENT_MARK.pattern})|per ?cent(age)? (uncertaint|error)",
+    re.IGNORECASE,
 )
 
 _AT_END = r"(?=\W*$|\s*[(\[])"
@@ -121,7 +125,12 @@ def chosen(patterns: Sequence[str], labels: Sequence[str], skip: Collection[str]
 def to_shifts(
     errors: Sequence[Quoted], values: Array, percent: bool, places: Sequence[str]
 ) -> Array:
-    """One source's shift of each value. `percent` applies to numbers without a % sign."""
+    """One source's shifts of the values, in two rows. `percent` applies without a % sign.
+
+    For the sides p and m, the first row is (p − m)/2. Where they have one sign, the source also
+    moves the value by sign(p) √(pm), independently of the first. The error is then (|p| + |m|)/2
+    in either case, and no correlation jumps when p and m change places.
+    """
 
     def side(cells: Sequence[str]) -> tuple[Array, Array]:
         # The CSV download writes the other side of +1 as -+1.
@@ -134,11 +143,11 @@ def to_shifts(
     written_plus, plus = side([error.plus for error in errors])
     written_minus, minus = side([error.minus or "" for error in errors])
     is_symmetric = np.array([error.minus is None for error in errors])
-    # The mean size, unlike half the difference, does not cancel when both go the same way.
-    size = np.where(is_symmetric, np.abs(plus), (np.abs(plus) + np.abs(minus)) / 2)
+    minus = np.where(is_symmetric, -plus, minus)
     # Sides without a minus sign are sizes. Symmetric errors have one only in the CSV download.
     is_mirrored = (written_plus == -written_minus) & (written_plus > 0)
     smaller = np.where(is_mirrored, 0, np.minimum(written_plus, written_minus))
-    are_magnitudes = smaller.min() >= 0 and smaller.max() > 0
-    sign = np.where((are_magnitudes & ~is_mirrored) | (plus == minus), plus + minus, plus - minus)
-    return np.copysign(size, sign) + 0.0
+    if smaller.min() >= 0 and smaller.max() > 0:
+        minus = np.where(is_mirrored | is_symmetric, minus, -minus)
+    same_sign = np.sign(plus) * np.sqrt(np.maximum(plus * minus, 0))
+    return np.array([(plus - minus) / 2, same_sign]) + 0.0

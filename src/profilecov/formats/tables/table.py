@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from profilecov.errors import InputError
-from profilecov.formats.options import Question
+from profilecov.formats.options import BLANK, Question
 from profilecov.formats.plain.cells import is_blank, to_number
-from profilecov.gaussian.names import matching
+from profilecov.names import matching
 
 
 class Bin(NamedTuple):
@@ -123,10 +123,13 @@ def chosen_column(columns: Sequence[Column], choice: str | None, kept: Sequence[
         return columns[index].has_errors, columns[index].has_errors and bool(is_data)
 
     listed = "".join(f"\n    #{index + 1}: {', '.join(marks[index])}" for index in found)
-    raise Question(
+    best = max(found, key=promise)
+    question = Question(
         f"has several columns. Choose one with `column`, or several to stack them:{listed}",
-        column=(*kept, f"#{max(found, key=promise) + 1}"),
+        column=(*kept, f"#{best + 1}"),
     )
+    stands_out = sum(promise(index) == promise(best) for index in found) == 1
+    raise question.unless(stands_out, [index + 1 for index in found], column=(*kept, BLANK))
 
 
 def _matches(choice: str, marks: Sequence[Sequence[str]]) -> list[int]:

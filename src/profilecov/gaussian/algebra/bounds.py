@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, read_only
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.spectrum import correlation_of
-from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 # A slope, times the quantity's error, that is only what a fit or rounding leaves.
 NO_SLOPE = 1e-6

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 
 # Given some of the lines and a position on each, the rises there and their slopes along the lines.
 Probe = Callable[[Array, Array], tuple[Array, Array]]

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
-from profilecov.gaussian.arrays import Array
 
 
 def require_variances(matrix: Array, names: Sequence[str], purpose: str) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
+from profilecov.arrays import Array
 from profilecov.errors import require_memory
-from profilecov.gaussian.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,11 @@ class SquareRoot:
     def rows(self, chosen: Array) -> "SquareRoot":
         """The root of the marginal covariance of the chosen parameters."""
         return SquareRoot(self.local[chosen], self.shared[chosen])
+
+    def extended(self, errors: Array) -> "SquareRoot":
+        """The root of these parameters, followed by independent ones with the given errors."""
+        local = sparse.block_diag([self.local, SquareRoot.diagonal(errors).local])
+        return SquareRoot(sparse.csr_array(local), np.pad(self.shared, ((0, len(errors)), (0, 0))))
 
     def variances(self) -> Array:
         """The diagonal of R Rᵀ."""

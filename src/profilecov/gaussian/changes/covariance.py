@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.bounds import holding, slope_of
-from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.changes.propagation import Derivation, Transform, derive
-from profilecov.gaussian.names import matching, positions, renamed
+from profilecov.names import matching, positions, renamed
 
 if TYPE_CHECKING:
     from profilecov.gaussian.covariance import Covariance
@@ -26,9 +26,9 @@ def selected(old: "Covariance", names: str | Iterable[str]) -> "Covariance":
     held = [row for row in positions(old.pressing, old.names) if row not in rows]
     report = old.regularization and old.regularization.restricted(rows, held)
     whole = holding_rows(old, held)._state
-    return _named(
-        old,
-        dict(zip(chosen, chosen, strict=True)),
+    return old._changed(
+        names=tuple(chosen),
+        origin=old.origin.restricted(chosen),
         matrix=report.regularized if report else whole.matrix[np.ix_(rows, rows)],
         regularization=report,
         joint=_followed(old, lambda joint: joint.select(chosen)),
@@ -45,7 +45,7 @@ def relabelled(old: "Covariance", mapping: Mapping[str, str]) -> "Covariance":
         # A new name may be that of a nuisance parameter, which only the joint one forbids.
         with suppress(InputError):
             joint = old.joint.rename(mapping)
-    return _named(old, dict(zip(old.names, names, strict=True)), joint=joint)
+    return old._changed(names=names, origin=old.origin.renamed(mapping, old.names), joint=joint)
 
 
 def propagated(
@@ -59,23 +59,30 @@ def propagated(
 
 def widened(old: "Covariance", other: Any) -> "Covariance":
     """`old + other`."""
-    other = getattr(other, "profiled", other)
-    if not isinstance(other, type(old)):
-        square = numbers(other, "What is added to a covariance")
-        if square.shape != old.matrix.shape:
-            raise InputError(
-                f"An array of shape {square.shape} cannot be added to a covariance of {len(old)} "
-                "quantities. Give a whole matrix, or a Covariance whose names say which it covers."
-            )
-        other = type(old)(square, names=old.names)
+    other = as_addend(old, other)
     for term in (old, other):
         term.require_errors("a sum")
     rows = positions(other.names, old.names, "the covariance that is added to")
     matrix = old.matrix.copy()
     matrix[np.ix_(rows, rows)] += other.matrix
     joint = _followed(old, lambda joint: joint + other)
-    total = old._changed(matrix=matrix, regularization=None, check=None, joint=joint)
+    origin = old.origin.widened(other.names, other.origin)
+    total = old._changed(matrix=matrix, regularization=None, origin=origin, joint=joint)
     return sloping(total, _eased_slope(old, matrix))
+
+
+def as_addend(old: "Covariance", other: Any) -> "Covariance":
+    """What is added to `old`, as a covariance."""
+    other = getattr(other, "profiled", other)
+    if isinstance(other, type(old)):
+        return other
+    square = numbers(other, "What is added to a covariance")
+    if square.shape != old.matrix.shape:
+        raise InputError(
+            f"An array of shape {square.shape} cannot be added to a covariance of {len(old)} "
+            "quantities. Give a whole matrix, or a Covariance whose names say which it covers."
+        )
+    return type(old)(square, names=old.names)
 
 
 def _eased_slope(old: "Covariance", matrix: Array) -> Array:
@@ -106,16 +113,6 @@ def _followed(
     return None
 
 
-def _named(old: "Covariance", names: Mapping[str, str], **changes: Any) -> "Covariance":
-    """With changes that leave the quantities {old name: new name}."""
-    return old._changed(
-        names=tuple(names.values()),
-        check=old.check and old.check.restricted(names),
-        origin=old.origin.restricted(names),
-        **changes,
-    )
-
-
 def holding_rows(old: "Covariance", rows: Sequence[int]) -> "Covariance":
     """With some quantities held at their best fit."""
     return old.with_matrix(holding(old.matrix, rows)) if rows else old
@@ -132,5 +129,5 @@ def derived(old: "Covariance", derivation: Derivation) -> "Covariance":
     matrix[rounding, :] = matrix[:, rounding] = 0.0
     offset = jacobian @ (source.matrix @ old.slope)
     centre = values - offset if values is not None and offset.any() else None
-    origin = old.origin.restricted({})
+    origin = old.origin.altered().restricted(())
     return type(old)(matrix, values, names, centre=centre, bounds=bounds, origin=origin)

@@ -1,17 +1,19 @@
 """Changes to a joint covariance. Its θ and their priors go along."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from profilecov.errors import listing
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
+from profilecov.errors import InputError, listing
+from profilecov.gaussian.algebra.bounds import unbounded
 from profilecov.gaussian.changes import covariance
 from profilecov.gaussian.changes.propagation import Derivation
-from profilecov.gaussian.names import positions, renamed
-from profilecov.gaussian.priors import NO_PRIORS
+from profilecov.names import positions, renamed
+from profilecov.provenance.priors import NO_PRIORS
+from profilecov.provenance.record import Provenance
 
 if TYPE_CHECKING:
     from profilecov.gaussian.joint import JointCovariance
@@ -23,12 +25,13 @@ def selected(old: "JointCovariance", names: str | Iterable[str]) -> "JointCovari
     rows = positions(stat.names, old.names)
     dropped = [name for name in old.stat.pressing if name not in stat.names]
     source = _holding(old, positions(dropped, old.names))
+    origin = old.origin.restricted({*stat.names, *old.nuisance_names})
     return replace(
         source,
         stat=stat,
         shifts=source.shifts[rows],
         inherited={n: c[rows] for n, c in _inheritance(source, stat.names).items()} or None,
-        check=old.check and old.check.restricted({name: name for name in stat.names}),
+        origin=_with_inherited(origin, old),
     )
 
 
@@ -39,15 +42,13 @@ def relabelled(old: "JointCovariance", mapping: Mapping[str, str]) -> "JointCova
     of_b = dict(zip(old.names, names[:split], strict=True))
     # A prior whose quantity is gone must not be taken for that of its new namesake.
     earlier = {name: f"{name} (earlier)" for name in inherited if name in mapping.values()}
-    apart = {new: base for new, base in (old.kept_apart or {}).items() if new not in mapping}
+    origin = old.origin.renamed(earlier, old.names).renamed(mapping, old.names)
     return replace(
         old,
         stat=old.stat.rename(of_b),
         nuisance_names=names[split:],
-        priors=old.priors and old.priors.renamed({**mapping, **earlier}),
+        origin=origin,
         inherited={earlier.get(name, name): c for name, c in inherited.items()} or None,
-        check=old.check and old.check.restricted(of_b),
-        kept_apart=apart or None,
     )
 
 
@@ -59,17 +60,55 @@ def derived(old: "JointCovariance", derivation: Derivation) -> "JointCovariance"
         stat=covariance.derived(old.stat, derivation),
         shifts=jacobian @ source.shifts,
         inherited={n: jacobian @ c for n, c in _inheritance(source, ()).items()} or None,
-        check=None,
+        origin=_with_inherited(old.origin.altered().restricted(old.nuisance_names), old),
     )
 
 
 def widened(old: "JointCovariance", other: object) -> "JointCovariance":
     """`old + other`."""
+    other = covariance.as_addend(old.stat, other)
     stat = old.stat + other
     if old.stat.slope.any():
         stat = covariance.sloping(stat, (old.profiled.with_joint(None) + other).slope)
-    notes = tuple(dict.fromkeys([*old.notes, "stat includes a covariance that was added."]))
-    return replace(old, stat=stat, notes=notes, check=None, sources_known=False)
+    origin = replace(old.origin.widened(other.names, other.origin), priors=old.priors)
+    return replace(old, stat=stat, origin=origin)
+
+
+def extended(
+    old: "JointCovariance", names: Sequence[str], shifts: Array, errors: Array
+) -> "JointCovariance":
+    """With further θ that are independent of all else, and have these shifts and errors."""
+    if taken := [n for n in names if n in {*old.nuisance_names, *old.origin.hidden}]:
+        raise InputError(
+            f"The measurement already contains {listing(taken)}. To add to that uncertainty, give "
+            "the new source another name."
+        )
+    moved = [name for name, row in zip(old.names, shifts, strict=True) if row.any()]
+    # A prior on a quantity that is now shifted is one on what the quantity was before.
+    inherited = _inheritance(old, set(old.names).difference(moved))
+    origin = _with_inherited(old.origin.altered().folded(inherited), old)
+    # Data only narrow a prior, so an error above 1 is itself the prior's width.
+    widths = dict(zip(names, np.maximum(errors, 1.0).tolist(), strict=True))
+    stat, bounds = old.stat, old.nuisance_bounds
+    if stat.slope.any():
+        wider = old.profiled.with_joint(None) + (shifts * errors) @ (shifts * errors).T
+        stat = covariance.sloping(stat, wider.slope)
+    return replace(
+        old,
+        stat=stat,
+        shifts=np.hstack([old.shifts, shifts]),
+        nuisance_names=(*old.nuisance_names, *names),
+        nuisance_values=np.pad(old.nuisance_values, (0, len(names))),
+        nuisance_root=old.nuisance_root.extended(errors),
+        nuisance_bounds=None if bounds is None else np.vstack([bounds, unbounded(len(names))]),
+        origin=replace(origin, priors=old.priors and old.priors.with_normal(widths)),
+        inherited=inherited or None,
+    )
+
+
+def _with_inherited(origin: Provenance, old: "JointCovariance") -> Provenance:
+    """A joint covariance can tell the share of a prior even when its parameter is gone."""
+    return replace(origin, priors=old.priors, is_statistical=old.origin.is_statistical)
 
 
 def _inheritance(old: "JointCovariance", kept: Iterable[str]) -> dict[str, Array]:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.bounds import unbounded
-from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.names import labels, positions
+from profilecov.names import labels, positions
 
 if TYPE_CHECKING:
     from profilecov.gaussian.covariance import Covariance

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import positions
-from profilecov.gaussian.priors import NO_PRIORS, Priors
 from profilecov.gaussian.summaries.comparison import Comparison
+from profilecov.names import positions
+from profilecov.provenance.priors import NO_PRIORS, Priors
 
 # A difference in θ whose variance is below this share of the prior's tests nothing but curvature.
 _INFORMATIVE = 0.01

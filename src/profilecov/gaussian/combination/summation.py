@@ -3,22 +3,37 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, listing, naming, require_memory
 from profilecov.gaussian.algebra.bounds import NO_SLOPE, bounded_minimum, unbounded
 from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.combination.compatibility import compatibility
-from profilecov.gaussian.combination.namesakes import tell_apart
-from profilecov.gaussian.combination.shared_priors import data_counted, merged_priors
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import positions
-from profilecov.gaussian.origin import LOST_NUISANCES_REMEDY, Origin, require_distinct_data
-from profilecov.gaussian.priors import NO_PRIORS, Priors
+from profilecov.names import positions
+from profilecov.provenance.merging import Part, merged
+from profilecov.provenance.namesakes import tell_apart
+from profilecov.provenance.priors import NO_PRIORS, Priors
+from profilecov.provenance.record import Input, Provenance
+
+_REMEDY = (
+    "Only .json files keep the nuisance parameters of a result, and only a covariance, not a cost "
+    "or a surrogate, passes them on to a fit. Combine the original measurements, or fit their "
+    "workspaces together as a list. If they are different things, list them in separate."
+)
+
+
+class _Quadratic(NamedTuple):
+    """The term ½ (x − centre)ᵀ H (x − centre) of −ln L."""
+
+    names: Sequence[str]
+    hessian: Array
+    centre: Array
 
 
 def combine(
@@ -40,7 +55,8 @@ def combine(
     shared
         Names or patterns of staterror and shapesys parameters that really are the same. Others of
         these stay apart, as "name@1" and "name@2": such names recur in unrelated analyses. Also
-        quantities that are the same although their HEPData qualifiers differ.
+        quantities that are the same although their HEPData qualifiers differ, and labelled errors
+        that are the same although their tables are from different submissions.
     separate
         Names or patterns of further parameters to keep apart.
     """
@@ -48,55 +64,114 @@ def combine(
     if not given:
         raise InputError("Give at least one measurement to combine.")
     parts = [_as_joint(measurement, number) for number, measurement in enumerate(given, 1)]
-    parts, kept_apart, qualifiers, on_names = tell_apart(parts, shared, separate)
-    require_distinct_data(data_counted(parts))
+    parts = _with_shared_unfolded(parts)
+    named = tell_apart(_records(parts), shared, separate)
+    parts = [
+        replace(part, origin=part.origin.disowned(named.apart)).rename(mapping)
+        for part, mapping in zip(parts, named.mappings, strict=True)
+    ]
+    origin = replace(merged(_records(parts), _REMEDY), kept_apart=named.kept_apart)
     measured = tuple(dict.fromkeys(name for part in parts for name in part.names))
     names = tuple(dict.fromkeys([*measured, *(n for part in parts for n in part.nuisance_names)]))
     require_memory(
         8 * len(names) ** 2, f"Combining {len(names)} parameters", "Combine fewer at a time."
     )
-    priors = merged_priors(parts, set(measured))
-    result = _minimized(
-        *_summed(parts, names, priors), _common_bounds(parts, names), names, measured
-    )
-    origin = Origin(frozenset().union(*(part.data_ids for part in parts)), qualifiers=qualifiers)
-    result = replace(
-        result,
-        stat=result.stat._changed(origin=origin),
-        priors=priors if all(part.priors is not None for part in parts) else None,
-        notes=_notes(given, parts, on_names),
+    # Where some priors are not known, none of those is shared, and the known ones count once.
+    known = [part for part in _records(parts) if part.origin.priors is not None]
+    priors = origin.priors or merged(known, _REMEDY).priors or NO_PRIORS
+    terms = [_prior_term(priors)]
+    for number, part in enumerate(parts, 1):
+        with naming(f"Measurement {number}"):
+            terms += [_gaussian_term(part), _prior_term(part.priors or NO_PRIORS, sign=-1)]
+    bounds = _common_bounds([(part.full.names, part.full.bounds) for part in parts], names)
+    return replace(
+        _minimized(terms, bounds, names, measured, origin),
+        notes=_notes(given, parts, named.notes),
         compatibility=compatibility(parts, priors, set(measured)),
-        kept_apart=kept_apart or None,
-        sources_known=all(part.sources_known for part in parts),
     )
-    return result if result.names == measured else result.select(measured)
+
+
+def _records(joints: Sequence[JointCovariance]) -> list[Part]:
+    return [
+        Part(f"measurement {number}", (*joint.names, *joint.nuisance_names), joint.origin)
+        for number, joint in enumerate(joints, 1)
+    ]
 
 
 def _as_joint(measurement: object, number: int) -> JointCovariance:
     with naming(f"Measurement {number}"):
         if isinstance(measurement, Covariance):
-            no_shifts = np.zeros((len(measurement), 0))
-            measurement = measurement.joint or replace(
-                JointCovariance.from_shifts(measurement, no_shifts), sources_known=False
-            )
+            measurement = measurement.joint or JointCovariance.behind(measurement)
         if not isinstance(measurement, JointCovariance):
             raise InputError(
                 f"combine takes covariances and joint ones, not a {type(measurement).__name__}."
             )
         measurement.stat.require_values("a combination")
-        if measurement.stat.origin.had_nuisances:
-            raise InputError(
-                "It has lost the nuisance parameters of its fit, so shared systematics would "
-                f"wrongly average down. {LOST_NUISANCES_REMEDY}"
-            )
-        if measurement.inherited:
-            raise InputError(
-                f"The prior of {listing(measurement.inherited)} is folded into other quantities, "
-                "where it cannot be removed. Combine before you propagate or select, or fit the "
-                "workspaces together by giving them as a list."
-            )
         measurement.stat.require_constraint()
+    if not measurement.inherited:
         return measurement
+    # These priors cannot be taken out, so they stay in, as part of the measurement itself.
+    origin = replace(measurement.origin.folded(measurement.inherited), is_statistical=False)
+    return replace(measurement, origin=origin, inherited=None)
+
+
+def _with_shared_unfolded(joints: Sequence[JointCovariance]) -> list[JointCovariance]:
+    """The fits, with the nuisance parameters of their constraints if another one has any."""
+
+    def is_shared(entry: Input) -> bool:
+        others = (part for part in _records(joints) if entry not in part.origin.inputs)
+        theirs = {name for part in others for name in (*part.names, *part.origin.hidden)}
+        return entry.joint is not None and not theirs.isdisjoint(entry.profiled | entry.nuisances)
+
+    unfolded = []
+    for joint in joints:
+        # An input may have inputs of its own.
+        while any(is_shared(entry) and _can_unfold(joint, entry) for entry in joint.origin.inputs):
+            joint = _unfolded(joint)
+        unfolded.append(joint)
+    return unfolded
+
+
+def _can_unfold(joint: JointCovariance, entry: Input) -> bool:
+    """Not if the fit has frozen one of the constrained parameters, or the input a dropped one."""
+    if entry.joint is None or entry.joint.inherited or joint.priors is None:
+        return False
+    dropped = set(entry.joint.stat.pressing).difference(entry.aliases)
+    return entry.names <= set(joint.priors.names) and not dropped
+
+
+def _unfolded(joint: JointCovariance) -> JointCovariance:
+    """A constrained fit, extended by the parameters θ that its constraints had profiled.
+
+    The fit saw only the quantities y of such a constraint, so L(x, θ) = L(x) p(θ | y), where
+    p(θ | y) = p(y, θ) / p(y) comes from the constraint's joint covariance.
+    """
+    entries = [entry for entry in joint.origin.inputs if _can_unfold(joint, entry)]
+    on = frozenset().union(*(entry.names for entry in entries))
+    others = tuple(entry for entry in joint.origin.inputs if entry not in entries)
+    own = replace(joint.origin, inputs=others, nuisances=joint.origin.nuisances - on)
+    own = replace(own, priors=own.priors and own.priors.without(on)).folded(on)
+    own = replace(own, data_ids=own.data_ids.difference(*(entry.data_ids for entry in entries)))
+    names = list(joint.full.names)
+    records, terms = [Part("the fit", joint.full.names, own)], [_gaussian_term(joint)]
+    bounds = [(joint.full.names, joint.full.bounds)]
+    for entry in entries:
+        inner, seen = entry.joint.full, entry.names | entry.profiled
+        here = {there: name for there, name in entry.aliases.items() if name in seen}
+        for there in (*inner.names, *sorted(inner.origin.hidden)):
+            if there not in here:  # Nothing else can share it, so its name need only be new.
+                here[there] = f"{there} (in {min(entry.data_ids, default='a prior')})"
+        members = tuple(here[there] for there in inner.names)
+        rows = [row for row, name in enumerate(members) if name in entry.names]
+        marginal = linalg.inv(inner.matrix[np.ix_(rows, rows)])
+        terms.append(_gaussian_term(entry.joint)._replace(names=members))
+        terms.append(_Quadratic([members[row] for row in rows], -marginal, inner.centre[rows]))
+        records.append(Part("its constraint", members, entry.joint.origin.renamed(here)))
+        bounds.append((members, inner.bounds))
+        names += [name for name in members if name not in entry.names]
+    origin = replace(merged(records, _REMEDY), kept_apart=own.kept_apart)
+    whole = _minimized(terms, _common_bounds(bounds, names), names, joint.names, origin)
+    return replace(whole, fit=joint.fit)
 
 
 def _hessian(joint: JointCovariance) -> Array:
@@ -110,27 +185,25 @@ def _hessian(joint: JointCovariance) -> Array:
     return hessian
 
 
-def _summed(
-    parts: Sequence[JointCovariance], names: tuple[str, ...], priors: Priors
-) -> tuple[Array, Array]:
-    """The Hessian and the centre of the sum, with `priors` in place of the parts' own."""
-    # Linear terms are taken about one measurement's centre, so that large values cost no digits.
+def _gaussian_term(joint: JointCovariance) -> _Quadratic:
+    return _Quadratic(joint.full.names, _hessian(joint), joint.full.require_constraint())
+
+
+def _prior_term(priors: Priors, sign: int = 1) -> _Quadratic:
+    return _Quadratic(priors.names, sign * priors.precision().toarray(), priors.centres)
+
+
+def _summed(terms: Sequence[_Quadratic], names: Sequence[str]) -> tuple[Array, Array]:
+    """The Hessian and the centre of the sum."""
+    # Linear terms are taken about one of the centres, so that large values cost no digits.
     start = np.zeros(len(names))
-    for part in parts:
-        start[positions(part.full.names, names)] = part.full.centre
+    for term in terms:
+        start[positions(term.names, names)] = term.centre
     hessian, pull = np.zeros((len(names), len(names))), np.zeros(len(names))
-
-    def add(members: Sequence[str], term: Array, centre: Array) -> None:
-        rows = positions(members, names)
-        hessian[np.ix_(rows, rows)] += term
-        pull[rows] += term @ (centre - start[rows])
-
-    for number, part in enumerate(parts, 1):
-        with naming(f"Measurement {number}"):
-            add(part.full.names, _hessian(part), part.full.require_constraint())
-        own = part.priors or NO_PRIORS
-        add(own.names, -own.precision().toarray(), own.centres)
-    add(priors.names, priors.precision().toarray(), priors.centres)
+    for term in terms:
+        rows = positions(term.names, names)
+        hessian[np.ix_(rows, rows)] += term.hessian
+        pull[rows] += term.hessian @ (term.centre - start[rows])
     try:
         return hessian, start + linalg.cho_solve(linalg.cho_factor(hessian), pull)
     except linalg.LinAlgError:
@@ -140,10 +213,10 @@ def _summed(
         ) from None
 
 
-def _common_bounds(parts: Sequence[JointCovariance], names: tuple[str, ...]) -> Array:
+def _common_bounds(parts: Sequence[tuple[Sequence[str], Array]], names: Sequence[str]) -> Array:
     bounds = unbounded(len(names))
-    for part in parts:
-        rows, own = positions(part.full.names, names), part.full.bounds
+    for members, own in parts:
+        rows = positions(members, names)
         bounds[rows, 0] = np.maximum(bounds[rows, 0], own[:, 0])
         bounds[rows, 1] = np.minimum(bounds[rows, 1], own[:, 1])
     for row in np.flatnonzero(bounds[:, 0] >= bounds[:, 1])[:1]:
@@ -155,9 +228,14 @@ def _common_bounds(parts: Sequence[JointCovariance], names: tuple[str, ...]) -> 
 
 
 def _minimized(
-    hessian: Array, centre: Array, bounds: Array, names: tuple[str, ...], measured: tuple[str, ...]
+    terms: Sequence[_Quadratic],
+    bounds: Array,
+    names: Sequence[str],
+    measured: tuple[str, ...],
+    origin: Provenance,
 ) -> JointCovariance:
-    """The bounded minimum as a joint covariance, whose B include any θ that presses on a bound."""
+    """The minimum of the sum within the bounds. A θ that presses on its bound is held there."""
+    hessian, centre = _summed(terms, names)
     values, slope, split = centre, np.zeros(len(names)), len(measured)
     if np.any((centre < bounds[:, 0]) | (centre > bounds[:, 1])):
         matrix = linalg.cho_solve(linalg.cho_factor(hessian), np.eye(len(names)))
@@ -169,22 +247,23 @@ def _minimized(
     factor = linalg.cholesky(hessian[np.ix_(order, order)], lower=True)
     root = linalg.solve_triangular(factor, np.eye(len(names)), lower=True).T
     stat = root[:split, :split] @ root[:split, :split].T
-    return JointCovariance(
+    joint = JointCovariance(
         Covariance(
             stat,
             values[first],
             [names[row] for row in first],
             centre=values[first] - stat @ slope[first] if slope.any() else None,
             bounds=bounds[first],
-            origin=Origin(),
+            origin=origin,
         ),
         -root[:split, :split] @ factor[split:, :split].T,
         tuple(names[row] for row in rest),
         values[rest],
         SquareRoot.dense(root[split:, split:]),
-        None,
+        replace(origin, nuisances=origin.nuisances.difference(measured)),
         nuisance_bounds=bounds[rest] if np.isfinite(bounds[rest]).any() else None,
     )
+    return joint if joint.names == measured else joint.select(measured)
 
 
 def _notes(

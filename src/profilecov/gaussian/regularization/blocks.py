@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from profilecov.errors import InputError
-from profilecov.gaussian.names import matching
+from profilecov.names import matching
 
 Patterns: TypeAlias = str | Iterable[str]
 Blocks: TypeAlias = Iterable[Patterns] | Mapping[str, Patterns]

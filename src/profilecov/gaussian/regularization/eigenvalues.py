@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, numbers, read_only
 from profilecov.errors import InputError, listing
 from profilecov.gaussian.algebra.spectrum import (
     correlation_of,
@@ -20,11 +21,10 @@ from profilecov.gaussian.algebra.spectrum import (
     shifted_cholesky,
     zero_level,
 )
-from profilecov.gaussian.arrays import Array, numbers, read_only
-from profilecov.gaussian.names import labels
 from profilecov.gaussian.regularization.blocks import Blocks, Rows, block_rows
 from profilecov.gaussian.regularization.modes import modes_below, scaled_modes_below
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
+from profilecov.names import labels
 
 if TYPE_CHECKING:
     from profilecov.gaussian.covariance import Covariance

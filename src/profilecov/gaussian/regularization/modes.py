@@ -7,8 +7,8 @@ from scipy import linalg
 from scipy.linalg import lapack
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
+from profilecov.arrays import Array
 from profilecov.gaussian.algebra.spectrum import correlation_of, shifted, shifted_cholesky
-from profilecov.gaussian.arrays import Array
 
 # Below this size, or above this share of low modes, the full decomposition is quicker.
 _SMALLEST_ITERATIVE = 600

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from profilecov.arrays import Array, numbers, read_only, vector
 from profilecov.display import Table, Tabular
 from profilecov.errors import InputError
 from profilecov.gaussian.algebra.bounds import holding
 from profilecov.gaussian.algebra.spectrum import Spectrum, correlation_of
-from profilecov.gaussian.arrays import Array, numbers, read_only, vector
-from profilecov.gaussian.names import labels
 from profilecov.gaussian.regularization.blocks import Rows
 from profilecov.gaussian.regularization.modes import scaled_stability
+from profilecov.names import labels
 
 DEFAULT_THRESHOLD = 4.0
 

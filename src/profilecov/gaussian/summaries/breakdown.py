@@ -9,17 +9,22 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from profilecov.arrays import Array
 from profilecov.display import MOST_ROWS, WIDTH, Table, Tabular, rounded
 from profilecov.errors import InputError, naming
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import matching
-from profilecov.gaussian.priors import Priors
+from profilecov.names import matching
+from profilecov.provenance.priors import Priors
 
 Groups: TypeAlias = Mapping[str, str | Iterable[str]]
 
-STAT, OTHER = "stat", "other"
+STAT, UNRESOLVED, OTHER = "stat", "unresolved", "other"
 _LEAST_COLUMNS = 5
+_REMAINDER_NOTES = {
+    STAT: "Here stat is the spread from the data, unconstrained parameters included; it is not the "
+    "error with all nuisance parameters frozen.",
+    UNRESOLVED: "Unresolved are the statistical error and systematic ones of unknown origin.",
+}
 
 
 class _Matrices(Mapping[str, Array]):
@@ -49,7 +54,8 @@ class Breakdown(Tabular):
     components
         Matrices that sum to `total`. A group's is C P C, with P the Hessian of its constraint
         terms: the spread of the result when its auxiliary measurements fluctuate. "stat" is the
-        spread from the data, unconstrained parameters included.
+        spread from the data, unconstrained parameters included. If it cannot be told from
+        systematic errors that have no nuisance parameter, the two together are "unresolved".
     removed_by_freezing
         By how much `total` falls when a group is frozen at its best fit. These do not add up.
     members
@@ -72,6 +78,11 @@ class Breakdown(Tabular):
     def asimov(self) -> bool:
         """Whether it is from Asimov data."""
         return self.total.asimov
+
+    @property
+    def remainder(self) -> str:
+        """The name of the component that belongs to no group: "stat" or "unresolved"."""
+        return next(iter(self.components))
 
     @property
     def errors(self) -> dict[str, Array]:
@@ -103,7 +114,7 @@ class Breakdown(Tabular):
         order = sorted(
             errors,
             key=lambda name: (
-                name != STAT,
+                name != self.remainder,
                 name not in self.in_stat,
                 -np.max(errors[name] / scale),
             ),
@@ -138,8 +149,7 @@ class Breakdown(Tabular):
             table(
                 "Errors by source, adding in quadrature",
                 [*additive, ("total", totals)],
-                "Here stat is the spread from the data, unconstrained parameters included; it is "
-                "not the error with all nuisance parameters frozen.",
+                _REMAINDER_NOTES[self.remainder],
             ),
             table(
                 "Errors by freezing one group at a time",
@@ -160,6 +170,7 @@ def split_by_source(
     nuisances: Sequence[str],
     removed_by_freezing: Callable[[Array], Array],
     groups: Groups | None,
+    remainder: str,
 ) -> Breakdown:
     """Split C = C H_data C + Σ_j C P_j C, given the covariance `cross` of B with each prior."""
     precision = priors.precision()
@@ -173,9 +184,9 @@ def split_by_source(
     weighted = (precision @ cross.T).T
     prior_column = {name: column for column, name in enumerate(priors.names)}
     nuisance_row = {name: row for row, name in enumerate(nuisances)}
-    components = {STAT: partial(_remainder, total.matrix, weighted, cross)}
+    components = {remainder: partial(_remainder, total.matrix, weighted, cross)}
     shares = weighted * cross
-    variances = {STAT: np.diag(total.matrix) - shares.sum(axis=1)}
+    variances = {remainder: np.diag(total.matrix) - shares.sum(axis=1)}
     frozen, in_stat = {}, []
     for group, names in members.items():
         columns = [prior_column[name] for name in names if name in prior_column]
@@ -209,7 +220,7 @@ def _one_group_per_constraint(priors: Priors, linked: Array) -> dict[str, tuple[
         label = priors.groups.get(
             first, f"{first} and {len(others)} correlated" if others else first
         )
-        while label == STAT or label in members:
+        while label in _REMAINDER_NOTES or label in members:
             label += " (constraint)" if first in priors.groups else " (parameter)"
         members[label] = (first, *others)
     return members
@@ -220,8 +231,8 @@ def _chosen_groups(
 ) -> dict[str, tuple[str, ...]]:
     if not isinstance(groups, Mapping):
         raise InputError('Give the groups as a dict, such as {"jets": ["JET_*"]}.')
-    if STAT in groups:
-        raise InputError(f"'{STAT}' names the data's own component. Give the group another name.")
+    for name in _REMAINDER_NOTES.keys() & groups.keys():
+        raise InputError(f"'{name}' names the data's own component. Give the group another name.")
     candidates = list(dict.fromkeys([*nuisances, *priors.names]))
     group_of: dict[str, str] = {}
     members = {}
@@ -239,7 +250,7 @@ def _chosen_groups(
     for name in priors.names:
         if name not in group_of:
             label = priors.groups.get(name, OTHER)
-            rest.setdefault(f"{STAT} (constraint)" if label == STAT else label, []).append(name)
+            rest.setdefault(label + " (constraint)" * (label in _REMAINDER_NOTES), []).append(name)
     for label, names in rest.items():
         members[label] = (*members.get(label, ()), *names)
     return members

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
+from profilecov.arrays import Array
 from profilecov.display import Table, Tabular, rounded
-from profilecov.gaussian.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from profilecov.display import Table, Tabular
+from profilecov.arrays import Array
+from profilecov.display import Table, Tabular, figures_of
 from profilecov.errors import listing
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,9 +56,12 @@ class Fit(Tabular):
         return f"<Fit of {len(self.names)} parameters, -2 ln L = {self.twice_nll:.6f}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the parameters' values, for JSON."""
-        left_out = ("names", "values", "asimov")
-        return {key: value for key, value in vars(self).items() if key not in left_out}
+        """The figures, for JSON."""
+        return figures_of(self)
+
+    def to_rows(self) -> list[tuple[str, Any]]:
+        """A heading, and each parameter with its value."""
+        return [("name", "value"), *zip(self.names, self.values.tolist(), strict=True)]
 
     def notes(self) -> list[str]:
         """A sentence on the minimum, and one for each kind of special parameter."""

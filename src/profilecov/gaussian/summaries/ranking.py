@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import Table, Tabular, rounded
 from profilecov.gaussian.algebra.bounds import bounded_minimum
-from profilecov.gaussian.arrays import Array, read_only
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 _MOST_COLUMNS = 3
 

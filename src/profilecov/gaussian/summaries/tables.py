@@ -7,7 +7,7 @@ import numpy as np
 
 from profilecov.display import Table, rounded
 from profilecov.errors import listing
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 if TYPE_CHECKING:
     from profilecov.gaussian.covariance import Covariance
@@ -86,6 +86,10 @@ def joint_tables(joint: "JointCovariance") -> list[Table]:
         *joint.profiled.notes(),
         *joint.notes,
     ]
+    if not joint.sources_known:
+        notes.insert(1, "Here stat includes systematic errors that have no nuisance parameter.")
+    if joint.check and not joint.check.intervals68:
+        notes.append(joint.check.sentence())
     if joint.compatibility is not None and joint.compatibility.ndf:
         notes.append(f"Compatibility: {joint.compatibility.sentence()}")
     return [Table("Measured quantities", ("name", "value", "stat", "total"), rows, notes)]

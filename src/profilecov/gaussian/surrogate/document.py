@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError, naming
-from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.names import labels
 from profilecov.gaussian.surrogate.splines import Spline, Splines
 from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.gaussian.surrogate.triangular import PARTS, Factor, Term, Triangular
+from profilecov.names import labels
+from profilecov.provenance import document as provenance
 
 _MOST_FACTORS = 16
 
@@ -19,7 +20,7 @@ def written(surrogate: Any) -> dict[str, Any]:
     """The document of a `Surrogate`."""
     straightening, systematic = surrogate.straightening, surrogate.systematic_errors
     terms, coefficients = straightening.triangular.terms, straightening.triangular.coefficients
-    factors = straightening.triangular.factors
+    factors, check = straightening.triangular.factors, surrogate.origin.check
     return {
         "names": list(surrogate.names),
         "values": surrogate.values.tolist(),
@@ -41,8 +42,8 @@ def written(surrogate: Any) -> dict[str, Any]:
         ],
         "outer": straightening.outer.tolist(),
         "offset": straightening.offset.tolist(),
-        "data_ids": sorted(surrogate.data_ids),
-        "nuisances": sorted(surrogate.nuisances),
+        "origin": provenance.written(surrogate.origin),
+        "check_summary": check and check.to_document(),
         "systematic_errors": None if systematic is None else systematic.tolist(),
         "regularized": None
         if surrogate.original is None
@@ -67,8 +68,7 @@ def read(saved: Any) -> dict[str, Any]:
             "accuracy": float(_array(saved, "accuracy")),
             "worst_error": float(_array(saved, "worst_error")),
             "checked": int(_array(saved, "checked")),
-            "data_ids": frozenset(_texts(saved, "data_ids")),
-            "nuisances": frozenset(_texts(saved, "nuisances")),
+            "origin": provenance.read(saved),
         }
         if saved.get("systematic_errors") is not None:
             fields["systematic_errors"] = _array(saved, "systematic_errors", size)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.gaussian.algebra.crossings import find_crossings
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
 
 _MOST_STEPS = 100

@@ -2,25 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, numbers, read_only, vector
 from profilecov.display import MOST_ROWS, Table, Tabular, rounded
 from profilecov.errors import InputError, listing
-from profilecov.gaussian.arrays import Array, numbers, read_only, vector
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import positions, renamed
-from profilecov.gaussian.origin import has_asimov
 from profilecov.gaussian.regularization.eigenvalues import regularization_of
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, Regularization
 from profilecov.gaussian.surrogate import document
 from profilecov.gaussian.surrogate.profiling import interval_ends, profiled_rises
 from profilecov.gaussian.surrogate.splines import Spline, Splines
 from profilecov.gaussian.surrogate.straightening import Straightening
+from profilecov.names import positions, renamed
+from profilecov.provenance.record import Provenance
 
 # The accuracy, in σ, that a surrogate is built to reach: for 95% of points, and for all of them.
 PROMISED_ACCURACY, PROMISED_WORST = 0.05, 0.2
@@ -42,9 +42,8 @@ class Surrogate(Tabular):
     accuracy, worst_error, checked
         Of `checked` points within 3σ that it was not fitted to, 95% have |√χ² − √q| at most
         `accuracy`, and all at most `worst_error`. Here q is the exact rise of −2 ln L.
-    data_ids, nuisances
-        Identifiers of the data that it contains, and the profiled parameters that another
-        measurement could share.
+    origin
+        What it contains: its data, and the nuisance parameters that it has profiled.
     systematic_errors
         The errors from constraints that act on several bins, if they are known.
     threshold, original
@@ -58,8 +57,7 @@ class Surrogate(Tabular):
     accuracy: float
     worst_error: float
     checked: int
-    data_ids: frozenset[str] = frozenset()
-    nuisances: frozenset[str] = frozenset()
+    origin: Provenance = field(default_factory=Provenance)
     systematic_errors: Array | None = None
     threshold: float = math.inf
     original: Array | None = None
@@ -72,7 +70,17 @@ class Surrogate(Tabular):
     @property
     def asimov(self) -> bool:
         """Whether it is from Asimov data."""
-        return has_asimov(self.data_ids)
+        return self.origin.asimov
+
+    @property
+    def data_ids(self) -> frozenset[str]:
+        """Identifiers of the data that it contains."""
+        return self.origin.data_ids
+
+    @property
+    def nuisances(self) -> frozenset[str]:
+        """The parameters with a prior, profiled or not, that another measurement could have too."""
+        return (self.origin.hidden | self.origin.constrained) - self.origin.per_bin
 
     def _points(self, values: ArrayLike | Mapping[str, float]) -> Array:
         if hasattr(values, "keys"):
@@ -152,7 +160,8 @@ class Surrogate(Tabular):
 
     def rename(self, mapping: Mapping[str, str]) -> "Surrogate":
         """The same surrogate with some names replaced, as {old: new}."""
-        return replace(self, names=renamed(self.names, mapping))
+        origin = self.origin.renamed(mapping)
+        return replace(self, names=renamed(self.names, mapping), origin=origin)
 
     def scaled(self, factors: ArrayLike | Mapping[str, float]) -> "Surrogate":
         """The same surrogate in other units: each parameter is multiplied by its factor."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 
 # A cubic rises throughout if its slope at each end is positive and below three times its mean.
 STEEPEST_END = 3.0

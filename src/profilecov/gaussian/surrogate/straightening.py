@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array, read_only
+from profilecov.arrays import Array, read_only
 from profilecov.gaussian.surrogate.splines import Splines
 from profilecov.gaussian.surrogate.triangular import Triangular
 

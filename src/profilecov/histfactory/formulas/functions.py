@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.histfactory.formulas.graph import Graph
 from profilecov.histfactory.formulas.operations import OPERATIONS
 from profilecov.histfactory.formulas.parser import Formula

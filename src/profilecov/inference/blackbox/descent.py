@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.inference.blackbox.differences import whitening
 
 _MOST_STEPS = 60

@@ -10,8 +10,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.surface import Surface
-from profilecov.gaussian.arrays import Array
 
 _MOST_LEVELS = 5
 _GOOD_ENOUGH = 1e-4

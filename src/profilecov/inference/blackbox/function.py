@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, ProfileCovError
 from profilecov.fitting.curvature import invert, roles_at, zero_yield_error
 from profilecov.fitting.hessian import Hessian
@@ -14,7 +15,6 @@ from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.description import Asimov
 from profilecov.inference.blackbox import descent
@@ -24,6 +24,7 @@ from profilecov.inference.blackbox.polishing import Polished, polish, unmeasurab
 from profilecov.inference.expansion import Expansion, record_fit
 from profilecov.inference.fittable import Patterns, choose_pois, require_used
 from profilecov.inference.likelihoods.priors import describe_priors
+from profilecov.provenance.record import Provenance
 
 _WORST_ERROR = 0.01
 
@@ -68,7 +69,7 @@ class BlackBox:
     names: tuple[str, ...]
     settings: Settings
     nll: Callable[[Array], float]
-    data_ids: frozenset[str]
+    origin: Provenance
     pois: tuple[str, ...] = ()
     constraints: tuple[Constraints, Array, Array] | None = None
     edges: Callable[[Array], tuple[str, ...]] | None = None
@@ -174,7 +175,7 @@ class BlackBox:
         minimum = _Measured(
             settings, roles.x, fit.twice_nll / 2, *there, noise=noise, polished=polished
         )
-        return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids)
+        return Expansion(fit, minimum, pois, roles, inverse, replace(self.origin, priors=priors))
 
     def refit(
         self,

@@ -1,6 +1,6 @@
 """The function inside a `Minuit`, and the priors among its terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,28 +10,31 @@ from iminuit.cost import Cost, NormalConstraint
 from iminuit.util import describe
 from scipy.sparse.csgraph import connected_components
 
-from profilecov.display import is_asimov
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
 from profilecov.fitting.curvature import direction_names
 from profilecov.fitting.settings import Settings
-from profilecov.gaussian.arrays import Array, numbers
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.names import positions
-from profilecov.gaussian.origin import as_asimov, as_prior
 from profilecov.histfactory.constraints import Constraints, Multivariate
 from profilecov.inference.blackbox.function import BlackBox, function_id
 from profilecov.inference.expansion import Expansion
 from profilecov.inference.iminuit_private import Summand, evaluate_as_fit, terms_of
+from profilecov.names import positions
+from profilecov.provenance.merging import Part, merged
+from profilecov.provenance.record import Provenance
 
 GivenPriors: TypeAlias = Covariance | Mapping[str, tuple[float, float]]
 
+_REMEDY = "Merge the measurements with combine, and use the result as one term."
+
 
 class _Normal(NamedTuple):
-    """A normal term on the parameters at `rows`."""
+    """A normal term on the parameters at `rows`, and the covariance that it is, if it is one."""
 
     rows: list[int]
     centre: Array
     precision: Array
+    covariance: Covariance | None = None
 
 
 def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> BlackBox:
@@ -40,20 +43,45 @@ def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> Black
     settings = Settings.checked(names, minuit.values[:], minuit.limits[:], minuit.fixed[:])
     nll = _Scaled(minuit.fcn, 0.5 / minuit.errordef)
     evaluate_as_fit(minuit)  # Multiplicative uncertainties settle on this fit.
-    ours = [term for term in terms if isinstance(term, Summand)]
-    covariances = [term.prior for term in ours if term.prior is not None]
-    covariances += [priors] if isinstance(priors, Covariance) else []
-    own = function_id(names, settings, nll)
-    data_ids = (as_asimov(own) if any(map(is_asimov, terms)) else own).union(
-        *(term.data_ids for term in ours if term.prior is None),
-        *(as_prior(prior.data_ids, prior.names) for prior in covariances),
-    )
-    normals = _own_priors(minuit) if priors is None else _given_priors(priors, names)
+    found = _own_priors(minuit)
+    normals = found if priors is None else _given_priors(priors, names)
     constraints = None
+    measurements = _measurements(found or [], normals or [])
     if normals is not None:
-        per_bin = [name for prior in covariances for name in prior.origin.per_bin]
+        per_bin = [
+            names[row]
+            for rows, *_, prior in measurements
+            for row, name in zip(rows, prior.names, strict=True)
+            if name in prior.origin.per_bin
+        ]
         constraints = (*_merged(normals, names), np.isin(names, per_bin))
-    return BlackBox(names, settings, nll, data_ids, constraints=constraints, minuit=minuit)
+    own = Provenance(function_id(names, settings, nll))
+    parts = [Part("the function", (), own), *_contents(terms, measurements, normals or [], names)]
+    origin = merged(parts, _REMEDY, shares_priors=False)
+    return BlackBox(names, settings, nll, origin, constraints=constraints, minuit=minuit)
+
+
+def _measurements(found: list[_Normal], normals: list[_Normal]) -> list[Any]:
+    """The normal terms that are covariances, each once even if it is both a term and listed."""
+    known = (normal for normal in (*normals, *found) if normal.covariance is not None)
+    return list({normal.covariance.data_ids: normal for normal in known}.values())  # type: ignore[union-attr]
+
+
+def _contents(
+    terms: list[Any], measurements: list[Any], normals: list[_Normal], names: tuple[str, ...]
+) -> Iterator[Part]:
+    """What the terms contain. A measurement is an input if the fit knows it as a prior."""
+    for term in terms:
+        if hasattr(term, "origin") and getattr(term, "prior", None) is None:
+            yield Part("a term", (), term.origin.altered().restricted(()))
+    constrained = {row for normal in normals for row in normal.rows}
+    plain = {row for normal in normals if normal.covariance is None for row in normal.rows}
+    for rows, *_, prior in measurements:
+        rename = {own: names[row] for own, row in zip(prior.names, rows, strict=True)}
+        # Multiplied by another prior, it could not be told from that one later.
+        joint = prior.joint if plain.isdisjoint(rows) else None
+        origin = prior.origin.as_prior(prior.names, rename, joint)
+        yield Part("a prior", (), origin if constrained >= set(rows) else origin.restricted(()))
 
 
 @dataclass(frozen=True)
@@ -75,7 +103,7 @@ def _precision(covariance: Covariance) -> Array:
 def _given_priors(priors: GivenPriors, names: tuple[str, ...]) -> list[_Normal]:
     if isinstance(priors, Covariance):
         rows = positions(priors.names, names, "the fit")
-        return [_Normal(rows, priors.require_constraint(), _precision(priors))]
+        return [_Normal(rows, priors.require_constraint(), _precision(priors), priors)]
     pairs = numbers(list(priors.values()), "The priors") if isinstance(priors, Mapping) else None
     if pairs is None or (pairs.size and (pairs.shape[1:] != (2,) or (pairs[:, 1] <= 0).any())):
         raise InputError(
@@ -105,7 +133,9 @@ def _own_priors(minuit: Minuit) -> list[_Normal] | None:
         centre = np.broadcast_to(centre, len(rows))
         if len(precision) < len(rows):
             precision = precision * np.eye(len(rows))
-        normals.append(_Normal(rows, centre, precision / minuit.errordef))
+        normals.append(
+            _Normal(rows, centre, precision / minuit.errordef, getattr(term, "prior", None))
+        )
     is_iminuits = all(type(term).__module__ == Cost.__module__ for term in terms)
     return normals if normals or is_iminuits else None
 
@@ -113,7 +143,7 @@ def _own_priors(minuit: Minuit) -> list[_Normal] | None:
 def _merged(normals: list[_Normal], names: tuple[str, ...]) -> tuple[Constraints, Array]:
     """The product of normal terms, as one term for each group of correlated parameters."""
     precision, pull = np.zeros((len(names), len(names))), np.zeros(len(names))
-    for rows, centre, own in normals:
+    for rows, centre, own, _ in normals:
         precision[np.ix_(rows, rows)] += own
         pull[rows] += own @ centre
     measured = np.flatnonzero(np.diag(precision))
@@ -140,7 +170,7 @@ def require_consistent(box: BlackBox, expansion: Expansion) -> None:
     Data only narrow a prior, unless the model is not linear. So as much excess is allowed as the
     function departs from a parabola, but never so much that a statistical variance is negative.
     """
-    priors, root, x = expansion.priors, expansion.inverse.shared, expansion.roles.x
+    priors, root, x = expansion.origin.priors, expansion.inverse.shared, expansion.roles.x
     if priors is None or not priors.names:
         return
     constrained = root[positions(priors.names, box.names)]

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError
 from profilecov.fitting.curvature import direction_names
 from profilecov.fitting.surface import Surface
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.blackbox.differences import axis_scales, expand, rounding_noise, whitening
 
 _MOST_PASSES = 12

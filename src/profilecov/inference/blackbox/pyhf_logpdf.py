@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pyhf
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array, numbers
-from profilecov.gaussian.origin import as_asimov
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.description import Asimov
 from profilecov.histfactory.nll import WALL
 from profilecov.inference.blackbox.function import BlackBox, function_id
 from profilecov.inference.fittable import asimov_point
 from profilecov.inference.likelihoods.compiled import channel_id
+from profilecov.provenance.merging import with_constraints
+from profilecov.provenance.record import Provenance
 from profilecov.workspaces.built_model import as_array, constraints_of, pyhf_nll, settings_of
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 
@@ -34,7 +35,7 @@ class PyhfBlackBox(BlackBox):
     def with_asimov(self, asimov: Asimov) -> "PyhfBlackBox":
         """The same model on the data that are expected at these parameters."""
         box = self.with_data(self.expected_data(asimov_point(self, asimov)))
-        return replace(box, asimov=asimov, data_ids=as_asimov(box.data_ids))
+        return replace(box, asimov=asimov, origin=replace(box.origin, asimov=True))
 
     def expected_data(self, x: Array) -> Array:
         """The expected counts, then the expected auxiliary data."""
@@ -83,10 +84,11 @@ def pyhf_black_box(model: Any, data: Any) -> PyhfBlackBox:
     names, pois = tuple(config.par_names), (config.poi_name,) * bool(config.poi_name)
     is_binned = isinstance(model, pyhf.Model)
     identity = _channel_ids(model, data) if is_binned else function_id(names, settings, nll)
+    origin = Provenance(identity)
     if outline := getattr(getattr(model, "constraint_model", None), "outline", None):
-        identity |= outline.data_ids  # `constrain` has added a measurement's data.
+        origin = with_constraints(origin, (), outline.origin)
     return PyhfBlackBox(
-        names, settings, nll, identity, pois, constraints, edges, model=model, data=data
+        names, settings, nll, origin, pois, constraints, edges, model=model, data=data
     )
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import read_only
 from profilecov.errors import InputError, UnsupportedModelError, listing, naming
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import read_only
 from profilecov.histfactory.description import Asimov, Description, Parameter
 from profilecov.histfactory.model import Model
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood, in_range
@@ -221,7 +221,7 @@ def _adopted(model: Any) -> CompiledLikelihood:
         settings_of(model),
         pois=(poi,) * bool(poi),
         pyhf_model=partial(_itself, model),
-        constraint_ids=description.data_ids,
+        constraints_origin=description.origin,
         description=description,
     )
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, read_only
 from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting import search as searching
 from profilecov.fitting.batch import CONVERGED, ROUGH
@@ -20,9 +21,6 @@ from profilecov.fitting.minimum import LOWER, Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import Surface
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array, read_only
-from profilecov.gaussian.origin import as_asimov
-from profilecov.gaussian.priors import Priors
 from profilecov.gaussian.summaries.fit import Fit
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.description import Asimov, Description
@@ -31,6 +29,9 @@ from profilecov.histfactory.nll import WALL, Nll
 from profilecov.inference.expansion import Expansion, chosen, record_fit
 from profilecov.inference.fittable import Patterns, asimov_point, choose_pois, require_used
 from profilecov.inference.likelihoods.priors import describe_priors
+from profilecov.provenance.merging import with_constraints
+from profilecov.provenance.priors import Priors
+from profilecov.provenance.record import Provenance
 
 # A coefficient has run away if the likelihood is no worse this many times further out.
 _FURTHER = 1e3
@@ -71,8 +72,8 @@ class CompiledLikelihood:
         The counts, then the auxiliary data.
     pyhf_model
         Builds the `pyhf.Model` that this likelihood reproduces, if there is one.
-    constraint_ids
-        Identifiers of the data that its constraints contain.
+    constraints_origin
+        What its constraints contain.
     description
         What the model was compiled from. The data and the settings may have changed since.
     asimov
@@ -89,7 +90,7 @@ class CompiledLikelihood:
     pois: tuple[str, ...] = ()
     label: str | None = None
     pyhf_model: Callable[[], Any] | None = None
-    constraint_ids: frozenset[str] = frozenset()
+    constraints_origin: Provenance = field(default_factory=Provenance)
     description: Description | None = None
     asimov: Asimov | None = None
     started: frozenset[str] = frozenset()
@@ -124,7 +125,7 @@ class CompiledLikelihood:
             description.pois,
             label,
             pyhf_model,
-            description.data_ids,
+            description.origin,
             description,
             asimov,
             description.started,
@@ -167,15 +168,12 @@ class CompiledLikelihood:
         }
 
     @cached_property
-    def data_ids(self) -> frozenset[str]:
-        digests = frozenset(self.channel_ids.values())
-        digests = as_asimov(digests) if self.asimov else digests
-        if not self.constraint_ids.isdisjoint(digests):
-            raise InputError(
-                "A constraint of this model came from a fit to these very data, which would count "
-                "them twice. Leave the constraint out, or fit other data."
-            )
-        return self.constraint_ids.union(digests)
+    def origin(self) -> Provenance:
+        own = Provenance(frozenset(self.channel_ids.values()), self.asimov is not None)
+        if self.constraints_origin == Provenance():
+            return own
+        free = chosen(self.names, ~self.settings.fixed & ~self.model.per_bin)
+        return with_constraints(own, free, self.constraints_origin)
 
     def with_data(self, data: ArrayLike) -> "CompiledLikelihood":
         """The same model on other counts, with or without auxiliary data."""
@@ -310,7 +308,8 @@ class CompiledLikelihood:
                 raise
             priors, constrained = self._priors(roles)
         fit = self.record(minimum, roles)
-        return Expansion(fit, minimum, pois, roles, inverse, priors, self.data_ids, constrained)
+        origin = replace(self.origin, priors=priors)
+        return Expansion(fit, minimum, pois, roles, inverse, origin, constrained)
 
     def _require_regular(self, roles: Roles) -> None:
         """Refuse a covariance where a formula leaves the likelihood without a curvature."""

@@ -6,15 +6,14 @@ from typing import TypeVar
 import numpy as np
 from scipy import linalg
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting.curvature import roles_at
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import positions
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.derived import Link
 from profilecov.histfactory.description import Parameter
@@ -25,6 +24,7 @@ from profilecov.histfactory.ties import Ties
 from profilecov.inference.fittable import Fittable, Patterns
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.tied import TiedLikelihood
+from profilecov.names import positions
 
 # Quantities fix each other if their unit gradients span less than this in some direction.
 _DEPENDENT = 1e-6
@@ -109,7 +109,7 @@ def _tied(plain: CompiledLikelihood, link: Link, outputs: Array, best: Minimum) 
         Settings(*map(np.append, before, own)),
         plain.pois,
         plain.label,
-        constraint_ids=plain.constraint_ids,
+        constraints_origin=plain.constraints_origin,
         asimov=plain.asimov,
         scaled_as=scales,
         plain=plain,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.priors import Priors
+from profilecov.arrays import Array
 from profilecov.histfactory.constraints import Constraints
 from profilecov.inference.expansion import chosen
+from profilecov.provenance.priors import Priors
 
 
 def describe_priors(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, read_only, vector
 from profilecov.errors import InputError
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array, read_only, vector
 from profilecov.gaussian.summaries.fit import Fit
 from profilecov.histfactory.description import Description
 from profilecov.histfactory.nll import NllPoint

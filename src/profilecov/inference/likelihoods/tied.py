@@ -9,18 +9,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, listing, naming
 from profilecov.fitting import search as searching
 from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
 from profilecov.fitting.nearest import as_if_minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.names import positions
 from profilecov.histfactory.nll import Nll
 from profilecov.histfactory.ties import Ties
 from profilecov.inference.expansion import Expansion
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.names import positions
 
 # Where a formula turns, a round gains little, and each then makes the tie this much stiffer.
 _STIFFER, _MOST_ROUNDS = 100.0, 8

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, naming
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.algebra.crossings import FARTHEST
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.limits import formulas
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.profile.curve import Curve

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, listing
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.tied import TiedLikelihood
 from profilecov.inference.limits.signal import SignalFits
 from profilecov.inference.profile.findings import pressures

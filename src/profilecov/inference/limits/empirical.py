@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, naming
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.nearest import as_if_minimum
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.limits.formulas import QUANTILES
 from profilecov.inference.limits.results import Toys

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 
 # The expected results run from the strongest exclusion to the weakest, as pyhf's do.
 BANDS = np.array([-2.0, -1.0, 0.0, 1.0, 2.0])

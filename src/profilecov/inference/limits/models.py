@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
 from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.nll import Nll
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from profilecov.arrays import Array
 from profilecov.display import Table
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 from profilecov.inference.likelihoods.patched import PatchedLikelihoods
 from profilecov.inference.limits import testing

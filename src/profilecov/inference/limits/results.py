@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import Table, Tabular, figures_of, rounded
-from profilecov.gaussian.arrays import Array, read_only
 from profilecov.inference.limits.formulas import BAND_NAMES
 from profilecov.intervals import Interval, as_dicts
 

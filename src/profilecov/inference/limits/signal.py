@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting.minimum import Minima, Minimum
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.description import Asimov
 from profilecov.inference.fittable import Fittable, asimov_point
 from profilecov.inference.likelihoods.defined import measuring

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.inference.limits.asymptotic import Allowed
 from profilecov.inference.limits.empirical import BEYOND_TOYS, Distributions, ToyPlan, distributions
 from profilecov.inference.limits.formulas import QUANTILES

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError
 from profilecov.fitting.minimum import Minimum
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.adapters import as_compiled
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood

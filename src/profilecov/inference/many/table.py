@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, read_only
 from profilecov.display import MOST_ROWS, Table, Tabular, rounded
 from profilecov.formats.saving import save
 from profilecov.formats.text import PathLike
-from profilecov.gaussian.arrays import Array, read_only
 
 _MOST_COLUMNS = 2
 _MOST_PROBLEMS = 5

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
 from profilecov.fitting.minimum import Minimum
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 # So many toys share a random stream. Changing it changes every seeded result.

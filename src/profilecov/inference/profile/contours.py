@@ -6,8 +6,8 @@ until it meets the level or a bound, so that the outline also follows a region t
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.gaussian.algebra.crossings import find_crossings, room_within
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile.minima import KnownMinima
 
 _RAYS = 24

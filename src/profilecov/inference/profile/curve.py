@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.minimum import Minimum
 from profilecov.gaussian.algebra.crossings import FARTHEST
-from profilecov.gaussian.arrays import Array
 
 CURVE_POINTS = 200
 # Straight lines between so many points follow a stretch's cubic to better than it follows q.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.gaussian.algebra.crossings import FARTHEST, find_crossings
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile.curve import Curve, level_crossings
 from profilecov.inference.profile.walk import Fitter, extended
 from profilecov.intervals import Interval

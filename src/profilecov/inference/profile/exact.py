@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from profilecov.arrays import Array, numbers, read_only, vector
 from profilecov.display import Table, Tabular, rounded
 from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting.minimum import Minimum
-from profilecov.gaussian.arrays import Array, numbers, read_only, vector
-from profilecov.gaussian.names import positions
-from profilecov.gaussian.origin import has_asimov
 from profilecov.inference.adapters import as_fittable
 from profilecov.inference.expansion import Expansion
 from profilecov.inference.fittable import Fittable, Patterns
@@ -25,6 +23,7 @@ from profilecov.inference.profile.findings import RIVAL_WITHIN, Rival, interval_
 from profilecov.inference.profile.minima import KnownMinima, Points
 from profilecov.inference.profile.walk import Walk, extended, rough_scales
 from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, as_dicts, piece_around
+from profilecov.names import positions
 
 _MOST_MOVES = 4
 _MOST_MOVED = 2
@@ -104,7 +103,7 @@ class Profile(Tabular):
     @property
     def asimov(self) -> bool:
         """Whether it is from Asimov data."""
-        return has_asimov(self.fittable.data_ids)
+        return self.fittable.origin.asimov
 
     @property
     def minimum(self) -> Minimum:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import listing
 from profilecov.fitting.minimum import Minimum
-from profilecov.gaussian.arrays import Array
 from profilecov.intervals import Interval
 
 RIVAL_WITHIN = 4.0

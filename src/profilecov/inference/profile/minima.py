@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError
 from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.fitting.threads import numerics
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.fittable import Fittable
 
 # Enough for every solution of three quadratic formulas. Each one costs fits at every point.

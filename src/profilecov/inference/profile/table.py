@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from profilecov.arrays import Array
 from profilecov.display import Table, Tabular
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile.exact import Profile
 
 

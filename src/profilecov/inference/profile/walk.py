@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.threads import numerics
 from profilecov.gaussian.algebra.crossings import FARTHEST
-from profilecov.gaussian.arrays import Array
 from profilecov.inference.profile.curve import Curve
 from profilecov.inference.profile.minima import KnownMinima, Points
 

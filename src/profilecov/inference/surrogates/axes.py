@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.surrogate.splines import STEEPEST_END, Spline, Splines
 from profilecov.inference.profile import Profile

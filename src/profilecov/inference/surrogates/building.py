@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, naming
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.origin import contents_of
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.gaussian.surrogate.result import PROMISED_ACCURACY
 from profilecov.gaussian.surrogate.straightening import Straightening
@@ -64,7 +63,6 @@ def _surrogate_of(profile: Profile) -> Surrogate:
         errors = np.append(errors, found.errors_of(straightening))
         # Around a low one lie more than 5% of all the points within reach.
         at_rivals = found.rows(found.rises < RIVAL_WITHIN).errors_of(straightening)
-    contents = contents_of(joint)
     return Surrogate(
         profile.names,
         profile.values.copy(),
@@ -73,8 +71,7 @@ def _surrogate_of(profile: Profile) -> Surrogate:
         accuracy=float(max([np.quantile(errors, 0.95, method="higher"), *at_rivals])),
         worst_error=float(errors.max()),
         checked=len(errors),
-        data_ids=contents.data_ids,
-        nuisances=contents.nuisances or frozenset(),
+        origin=joint.profiled.origin,
         systematic_errors=joint.systematic_errors,
     )
 

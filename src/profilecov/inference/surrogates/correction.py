@@ -7,7 +7,7 @@ from math import comb
 import numpy as np
 from scipy import sparse
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.gaussian.surrogate.triangular import (
     PARTS,

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.surrogate.splines import Spline, Splines
 from profilecov.gaussian.surrogate.straightening import Straightening

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.gaussian.surrogate.straightening import Straightening
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.minima import Points

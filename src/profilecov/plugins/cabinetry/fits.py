@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array, numbers
 from profilecov.errors import FitError, InputError, listing, suggestion
 from profilecov.fitting.minimum import Minima, Minimum
-from profilecov.gaussian.arrays import Array, numbers
 from profilecov.inference.expansion import chosen
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.impacts import shifted_fits

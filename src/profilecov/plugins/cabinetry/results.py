@@ -7,7 +7,7 @@ import numpy as np
 
 from profilecov.errors import InputError, import_extra
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 
 def cabinetry_fit() -> ModuleType:

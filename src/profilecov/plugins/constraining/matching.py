@@ -4,18 +4,18 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from profilecov.errors import InputError, listing, suggestion
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.names import labels, matching, positions
-from profilecov.gaussian.origin import Contents, as_prior, contents_of, per_bin_names
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.histfactory.description import Constraint, Description, Normal, Poisson
+from profilecov.names import labels, positions
 from profilecov.plugins.constraining.terms import Attachment, constraints_by_name, measured_names
+from profilecov.provenance.merging import UNNAMED_REMEDY, with_constraints
+from profilecov.provenance.namesakes import ask_about_labels, declared
+from profilecov.provenance.priors import Prior
+from profilecov.provenance.record import Provenance
 
-_SAME = 1e-6
 _SEPARATE = "separate (--separate)"
 
 
@@ -29,16 +29,9 @@ class Request:
     shared: str | Iterable[str]
     separate: str | Iterable[str]
 
-    def attachment(self, model: Description, data_ids: frozenset[str]) -> Attachment:
-        """The term to add to a model that contains the data `data_ids`."""
-        match = _Match(self, model)
-        if match.contents.data_ids & data_ids:
-            raise InputError(
-                "The model already contains data of this constraint, in its channels or in an "
-                "earlier constraint, and they would count twice. Leave one out, or mask the shared "
-                "channel."
-            )
-        return match.attachment()
+    def attachment(self, model: Description, origin: Provenance) -> Attachment:
+        """The term to add to a model that contains `origin`."""
+        return _Match(self, model).attachment(origin)
 
 
 class _Match:
@@ -49,51 +42,46 @@ class _Match:
         self.given = given.profiled if isinstance(given, JointCovariance) else given
         self.parameters = {parameter.name: parameter for parameter in model.parameters}
         self.constraints = constraints_by_name(model)
-        if isinstance(self.given, Surrogate):
-            self.joint, self.per_bin = None, frozenset[str]()
-            self.contents = Contents(self.given.data_ids, self.given.nuisances)
-        else:
-            self.joint, self.per_bin = self.given.joint, per_bin_names(self.given)
-            self.contents = contents_of(self.given)
+        self.joint = getattr(self.given, "joint", None)
+        self.origin = (self.joint or self.given).origin
+        self.per_bin = self.given.origin.per_bin
         nuisances = [*(self.joint.nuisance_names if self.joint else ())]
         everything = list(
-            dict.fromkeys([*self.given.names, *nuisances, *sorted(self.contents.nuisances or ())])
+            dict.fromkeys([*self.given.names, *nuisances, *sorted(self.origin.hidden)])
         )
         self.nuisances = everything[len(self.given) :]
         positions(request.rename, everything, "the names to replace")
         # Of the covariance of a whole fit, some of the quantities are nuisance parameters.
         optional = sorted({*nuisances, *self.nuisances, *self.per_bin})
-        self.shared, self.separate = (
-            {optional[index] for index in matching(patterns, optional, "nuisance parameter")}
-            for patterns in (request.shared, request.separate)
-        )
-        if both := self.shared & self.separate:
-            raise InputError(f"{listing(sorted(both))} cannot be both shared and separate.")
+        self.shared, self.separate = declared(optional, request.shared, request.separate)
         # To give a parameter the model's name is to say that it is the model's.
         self.shared.update(set(request.rename) - self.separate)
 
     def in_model(self, name: str) -> str:
         return self.request.rename.get(name, name)
 
-    def attachment(self) -> Attachment:
+    def attachment(self, model_origin: Provenance) -> Attachment:
         measured = self._measured()
-        common = self._common_nuisances(taken={self.in_model(name) for name in measured})
-        carried = set(self.joint.nuisance_names if self.joint else ())
-        if lost := [name for name in common if name not in carried]:
-            raise InputError(
-                f"The constraint has profiled {listing(lost)}, which the model has too, so their "
-                "correlation would be lost and their priors counted twice. Measure them as "
-                "parameters of interest too, use the joint covariance, or fit the workspaces "
-                f"together as a list. If they are different things, list them in {_SEPARATE}."
-            )
-        names = labels(map(self.in_model, [*measured, *common]), len(measured) + len(common))
-        profiled = self._profiled([*measured, *common], names)
+        taken = {*map(self.in_model, measured), *self.request.rename.values()}
+        common = self._common_nuisances(taken)
+        carried = [name for name in common if self.joint and name in self.joint.nuisance_names]
+        kept = [*measured, *carried]
+        names = labels(map(self.in_model, kept), len(kept))
+        # A profiled parameter whose name the model has given to something else is not that one.
+        apart = self.separate | (taken.intersection(self.nuisances) - self.request.rename.keys())
+        whole = self.origin.checked(self.given.origin.check)
+        if self.joint is not None and self.joint.inherited:
+            whole = whole.folded(self.joint.inherited)
+        own = whole.restricted(kept).disowned(apart)
+        origin = own.as_prior(kept, self.request.rename, self.joint)
+        with_constraints(model_origin, [self.in_model(name) for name in common], origin)
+        self._require_first_constraint(names)
+        self._warn_if_unnamed(names)
         if isinstance(self.given, Surrogate):
-            return Attachment(self._surrogate(measured), self.contents.data_ids, profiled)
-        self._require_same_priors(common)
-        covariance = self._with_nuisances(common).select([*measured, *common])
-        data_ids = as_prior(self.contents.data_ids, names)
-        return Attachment(self._centred(covariance, names), data_ids, profiled)
+            return Attachment(self._surrogate(measured), origin.restricted(()))
+        self._require_same_priors(carried)
+        covariance = self._with_nuisances(carried).select(kept)
+        return Attachment(self._centred(covariance, names), origin)
 
     def _measured(self) -> list[str]:
         """The measured quantities that are the model's."""
@@ -116,8 +104,7 @@ class _Match:
 
     def _common_nuisances(self, taken: Collection[str]) -> list[str]:
         """The profiled parameters that are the model's too."""
-        per_bin = per_bin_names(self.joint) if self.joint else ()
-        taken, common = {*taken, *self.request.rename.values()}, []
+        common = []
         for name in self.nuisances:
             own = self.parameters.get(self.in_model(name))
             if own is None or name in self.separate:
@@ -126,7 +113,7 @@ class _Match:
                 continue
             if name in self.shared:
                 common.append(name)
-            elif own.fixed or own.per_bin or name in per_bin:
+            elif own.fixed or own.per_bin or name in self.origin.per_bin:
                 continue
             elif name in self.model.pois and self.given is self.request.measurement:
                 warnings.warn(
@@ -135,57 +122,49 @@ class _Match:
                     f"right, list it in shared (--shared) or in {_SEPARATE}.",
                     stacklevel=2,
                 )
+                self.separate.add(name)
             else:
                 common.append(name)
+        ask_about_labels(
+            [n for n in common if n in self.origin.publications and n not in self.shared]
+        )
         return common
 
-    def _profiled(self, kept: Sequence[str], names: Sequence[str]) -> frozenset[str]:
-        """The nuisance parameters that stay hidden in the constraint, and in no earlier one."""
-        model, earlier = self.model, measured_names(self.model)
+    def _require_first_constraint(self, names: Sequence[str]) -> None:
+        earlier = measured_names(self.model)
         if twice := [name for name in names if name in earlier]:
             raise InputError(
                 f"{listing(twice)} already has a multivariate constraint. Merge the measurements "
                 "with combine, and constrain once."
             )
-        nuisances = self.contents.nuisances
-        if nuisances is None and any(
+
+    def _warn_if_unnamed(self, names: Sequence[str]) -> None:
+        if self.origin.has_unnamed and any(
             isinstance(p.constraint, Normal | Poisson) and not (p.per_bin or p.fixed)
-            for p in model.parameters
+            for p in self.model.parameters
             if p.name not in names
         ):
             warnings.warn(
                 "This covariance no longer knows its nuisance parameters, so they are taken to "
-                "differ from the model's. If some are the same, use the joint covariance or a "
-                "result saved as .json. If none is, use Covariance(cov.matrix, cov.values, "
-                "cov.names).",
+                f"differ from the model's. {UNNAMED_REMEDY}",
                 stacklevel=2,
             )
-        own = {self.in_model(name) for name in (nuisances or frozenset()) - self.separate}
-        if twice := sorted(own & model.profiled):
-            raise InputError(
-                f"This constraint and an earlier one each contain {listing(twice)}, whose "
-                "uncertainty would wrongly average down. Merge the measurements with combine, and "
-                f"constrain once. If they are different things, list them in {_SEPARATE}."
-            )
-        return frozenset(own - set(map(self.in_model, kept)))
 
     def _require_same_priors(self, common: Sequence[str]) -> None:
         """The fit's covariance can replace only a constraint that it contains."""
         priors = self.joint.priors if self.joint else None
         if priors is None and self.given is not self.request.measurement:
             return
-        rows = zip(priors.names, priors.centres, priors.widths, strict=True) if priors else ()
-        theirs = {name: (centre, width) for name, centre, width in rows}
+        theirs = priors.by_name() if priors and common else {}
         for name in common:
-            own = _centre_and_width(self.constraints[self.in_model(name)])
+            own, found = _prior_of(self.constraints[self.in_model(name)]), theirs.get(name)
             if own is None or name in self.shared:
                 continue
-            if not np.allclose(theirs.get(name, np.nan), own, rtol=0, atol=_SAME * own[1]):
-                found = "{:.7g} ± {:.7g}".format(*theirs[name]) if name in theirs else "not known"
+            if found is None or not own.agrees(found._replace(links={})):
                 raise InputError(
-                    f"The prior of '{name}' is {own[0]:.7g} ± {own[1]:.7g} in the model, but "
-                    f"{found} in the constraint's fit. List it in shared (--shared) to replace the "
-                    f"model's, or in {_SEPARATE} if they are different things."
+                    f"The prior of '{name}' is {own} in the model, but {found or 'not known'} in "
+                    "the constraint's fit. List it in shared (--shared) to replace the model's, "
+                    f"or in {_SEPARATE} if they are different things."
                 )
 
     def _with_nuisances(self, common: Sequence[str]) -> Covariance:
@@ -206,13 +185,13 @@ class _Match:
             return Covariance(
                 covariance.matrix, covariance.values, names, centre=centre, bounds=bounds
             )
-        priors = {name: _centre_and_width(self.constraints[name]) for name in names}
+        priors = {name: _prior_of(self.constraints[name]) for name in names}
         if free := [name for name, prior in priors.items() if prior is None]:
             raise InputError(
                 f"This covariance came without central values, and the model has no constraint on "
                 f"{listing(free)} to take a centre from. Give `values` when making or loading it."
             )
-        centres = {name: prior[0] for name, prior in priors.items() if prior}
+        centres = {name: prior.centre for name, prior in priors.items() if prior}
         return Covariance(covariance.matrix, centres, names, bounds=covariance.bounds)
 
     def _surrogate(self, measured: Sequence[str]) -> Surrogate:
@@ -225,7 +204,7 @@ class _Match:
         return self.given.rename(names)
 
 
-def _centre_and_width(constraint: Constraint | None) -> tuple[float, float] | None:
+def _prior_of(constraint: Constraint | None) -> Prior | None:
     if isinstance(constraint, Poisson):
-        return constraint.datum / constraint.scale, constraint.scale**-0.5
-    return constraint if isinstance(constraint, Normal) else None
+        return Prior(constraint.datum / constraint.scale, constraint.scale**-0.5)
+    return Prior(*constraint) if isinstance(constraint, Normal) else None

@@ -14,8 +14,8 @@ from pyhf.parameters.paramsets import constrained_paramset, unconstrained
 from pyhf.probability import Independent, Normal, Poisson, Simultaneous
 from pyhf.tensor.common import _TensorViewer, _tensorviewer_from_sizes
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 from profilecov.histfactory.constraints import Multivariate, compile_constraints
 from profilecov.histfactory.description import Description, Parameter
 from profilecov.plugins.constraining.terms import Straightened, constraints_by_name
@@ -83,8 +83,7 @@ class ConstrainedModel(pyhf.Model):
             function_constraints={name: constraints[name] for name in own.function_constraints},  # type: ignore[misc]
             multivariate=own.multivariate,
             auxdata_order=own.auxdata_order,
-            data_ids=own.data_ids,
-            profiled=own.profiled,
+            origin=own.origin,
         )
 
 

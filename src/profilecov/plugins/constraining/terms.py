@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.histfactory.description import (
@@ -17,6 +17,8 @@ from profilecov.histfactory.description import (
     Normal,
     Parameter,
 )
+from profilecov.provenance.merging import with_constraints
+from profilecov.provenance.record import Provenance
 
 # In units of the error with all else held. Central differences of exact slopes then keep 9 digits.
 _STEP = 1e-5
@@ -71,11 +73,10 @@ def _straightened_names(model: Description) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Attachment:
-    """A measurement under a model's names, with the data and nuisance parameters hidden in it."""
+    """A measurement under a model's names, and the record of what it contains."""
 
     measurement: Covariance | Surrogate
-    data_ids: frozenset[str]
-    profiled: frozenset[str]
+    origin: Provenance
 
     def applied(self, model: Description) -> Description:
         """The model with this constraint in place of its own on the same quantities."""
@@ -115,8 +116,7 @@ class Attachment:
                 model,
                 parameters=list(parameters.values()),
                 function_constraints=derived,
-                data_ids=model.data_ids | self.data_ids,
-                profiled=model.profiled | self.profiled,
+                origin=with_constraints(model.origin, (), self.origin),
             )
         )
 

@@ -8,20 +8,19 @@ import numpy as np
 from iminuit.util import describe
 from scipy.linalg import blas
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, naming
 from profilecov.formats.own.record import Record
 from profilecov.gaussian.algebra.bounds import NO_SLOPE, pressing_rows
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.origin import Contents, contents_of
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.inference.iminuit_private import InnerMinuit, Limits, in_order
 from profilecov.inference.minuit import minuit_limits
 from profilecov.plugins.costs import visualize
 from profilecov.plugins.costs.multiplicative import ScaledCovariance
 from profilecov.plugins.costs.sums import Term
-from profilecov.plugins.failed_check import warn_if_failed
+from profilecov.provenance.verdict import warn_if_failed
 
 # In σ: how far the measurement's own pull carries a minimum into the wall at its bound.
 # In a steeper wall the curvature is so large that MINOS does not find its way out.
@@ -93,21 +92,20 @@ class Constraint(Term):
                     "A surrogate already follows the likelihood, in which uncertainties scale as "
                     "they should. Leave multiplicative out."
                 )
-            self._shape, contents = given, Contents(given.data_ids, given.nuisances)
+            self._shape = given
         else:
-            self._shape, contents = _Gaussian(given), contents_of(given)
+            self._shape = _Gaussian(given)
             if multiplicative:
                 self._scaled = ScaledCovariance(given, multiplicative)
-            elif model is None:
-                self.prior = given
         self._values = np.asarray(given.values)
         self._wall = None if model is None else _Wall(self._shape, self._values, given.bounds)
         limits = self._own_limits() if model is None else _limits_of(model)
-        super().__init__(limits, contents, separate, ndata=len(given), has_grad=model is None)
-        self._measured = frozenset(given.names)
-        if self.prior is not None:
-            self._per_bin = self.prior.origin.per_bin
-        warn_if_failed(given)
+        super().__init__(
+            limits, given.names, given.origin, separate, ndata=len(given), has_grad=model is None
+        )
+        if isinstance(given, Covariance) and model is None and not multiplicative:
+            self.prior = given._changed(origin=self.origin)
+        warn_if_failed(given.origin.check)
 
     def _own_limits(self) -> Limits:
         given = self.covariance

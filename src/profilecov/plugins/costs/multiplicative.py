@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from iminuit import Minuit
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, listing
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.inference.iminuit_private import InnerMinuit, MinuitCall, minuit_call
 

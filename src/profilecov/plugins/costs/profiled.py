@@ -1,18 +1,19 @@
 """The exact profile likelihood as an iminuit cost."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import FitError
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.names import renamed
-from profilecov.gaussian.origin import Contents, contents_of
 from profilecov.inference.fittable import Patterns
 from profilecov.inference.minuit import minuit_limits
 from profilecov.inference.profile import Profile, as_profile
+from profilecov.names import renamed
 from profilecov.plugins.costs.sums import Term
+from profilecov.provenance.record import Provenance
 
 
 class ProfiledCost(Term):
@@ -44,7 +45,8 @@ class ProfiledCost(Term):
         names = renamed(profile.names, rename or {})
         self.best_fit = dict(zip(names, profile.values.tolist(), strict=True))
         limits = map(tuple, minuit_limits(profile.bounds, profile.values, profile.scales).tolist())
-        super().__init__(dict(zip(names, limits, strict=True)), _contents(profile), separate)
+        origin = _origin(profile).renamed(rename or {})
+        super().__init__(dict(zip(names, limits, strict=True)), names, origin, separate)
 
     def _at(self, x: Array) -> tuple[float, Array]:
         if not np.isfinite(x).all():
@@ -81,11 +83,12 @@ def _valley(profile: Profile) -> Array:
     return -np.column_stack([factorization.solve(row) for row in best.hessian.rows(np.array(pois))])
 
 
-def _contents(profile: Profile) -> Contents:
+def _origin(profile: Profile) -> Provenance:
     try:
-        return contents_of(profile.expansion.joint())
+        return profile.expansion.joint().profiled.origin
     except FitError:
         # A fit without a covariance still has a profile, and parameters that must not recur.
         fittable, shared = profile.fittable, profile.minimum.hessian.layout.shared
         free = {fittable.names[index] for index in shared if not fittable.settings.fixed[index]}
-        return Contents(fittable.data_ids, frozenset(free.difference(profile.names)))
+        whole = replace(fittable.origin, nuisances=frozenset(free.difference(profile.names)))
+        return whole.restricted(profile.names)

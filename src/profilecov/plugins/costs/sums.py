@@ -1,15 +1,18 @@
 """What our iminuit costs share: the rules for adding them."""
 
-from collections.abc import Iterable, Sequence
-from itertools import permutations
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from profilecov.errors import InputError, listing
-from profilecov.gaussian.names import matching
-from profilecov.gaussian.origin import Contents, require_distinct_data, require_independent
 from profilecov.inference.iminuit_private import Limits, Summand
+from profilecov.provenance.merging import Part, merged
+from profilecov.provenance.namesakes import declared
+from profilecov.provenance.record import Provenance
 
-_SEPARATE = "A nuisance parameter that shares only its name can be listed in separate=."
+_REMEDY = (
+    "Use combine(), or fit the workspaces together by giving them as a list. A nuisance parameter "
+    "that shares only its name can be listed in separate=."
+)
 
 
 class Term(Summand):
@@ -23,41 +26,25 @@ class Term(Summand):
     def __init__(
         self,
         limits: Limits,
-        contents: Contents,
+        quantities: Collection[str],
+        origin: Provenance,
         separate: str | Iterable[str] = (),
         **traits: Any,
     ) -> None:
         super().__init__(limits, **traits)
-        if separate and contents.nuisances is None:
-            contents = contents._replace(nuisances=frozenset())
+        if separate and origin.has_unnamed:
+            origin = replace(origin, has_unnamed=False)
         elif separate:
-            known = sorted(contents.nuisances or ())
-            own = {known[index] for index in matching(separate, known, "nuisance parameter")}
-            contents = contents._replace(nuisances=frozenset(known) - own)
-        self.contents, self.data_ids = contents, contents.data_ids
-        self._measured = frozenset(limits)
-        self._per_bin: frozenset[str] = frozenset()
+            _, own = declared(sorted(origin.hidden | origin.constrained), (), separate)
+            # Those among the quantities keep their place in the fit, and lose their claim.
+            origin = origin.folded(own - origin.per_bin).disowned(own)
+        self._quantities, self.origin = quantities, origin
 
     @staticmethod
     def _check_sum(terms: Sequence[Any]) -> None:
-        ours = [term for term in terms if isinstance(term, Term)]
-        require_distinct_data([term.data_ids for term in ours], what="Term")
-        try:
-            require_independent([term.contents for term in ours], what="Term")
-        except InputError as error:
-            raise InputError(f"{error} {_SEPARATE}") from None
-        for one, other in permutations(ours, 2):
-            if tied := one._per_bin & other._per_bin:
-                raise InputError(
-                    f"Two terms each hold the prior of {listing(sorted(tied))}. Such names of a "
-                    "bin's own uncertainty recur by accident: rename them, or use combine."
-                )
-            if (
-                hidden := ((one.contents.nuisances or frozenset()) - one._measured)
-                & other._measured
-            ):
-                raise InputError(
-                    f"One term measures {listing(sorted(hidden))}, which another has profiled "
-                    "away and so cannot share. Join them with combine, or choose it as a "
-                    f"parameter of interest in both. {_SEPARATE}"
-                )
+        parts = [
+            Part(f"term {number}", term._quantities, term.origin)
+            for number, term in enumerate(terms, 1)
+            if isinstance(term, Term)
+        ]
+        merged(parts, _REMEDY, shares_priors=False)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import import_extra
-from profilecov.gaussian.arrays import Array
 
 _MOST_NAMES = 30
 # A name is neither mathtext nor TeX, whatever it holds.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
 from profilecov.formats.own.presentation import Presentation
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.summaries.breakdown import STAT, Breakdown
 from profilecov.report.plots.estimates import Estimates
 from profilecov.report.plots.labels import Label, chosen, labelled, name_ticks
@@ -185,7 +185,7 @@ def draw_breakdown(
             "Pass relative=False."
         )
     scale = 100 / sizes if relative else presentation.factors(names)
-    groups = [name for name in errors if name != STAT and name not in split.in_stat]
+    groups = [name for name in errors if name != split.remainder and name not in split.in_stat]
     groups.sort(key=lambda name: -np.max(errors[name] / np.where(totals > 0, totals, 1.0)))
     shown, rest = (groups, []) if len(groups) <= top + 1 else (groups[:top], groups[top:])
     axis, texts = (
@@ -197,8 +197,9 @@ def draw_breakdown(
     ax = axes_for(ax)
 
     ax.plot(*axis.steps(scale * totals), color=ink(), linewidth=line_width(1.3), label="total")
-    stat = np.column_stack([np.zeros(len(names)), scale * errors[STAT]])
-    axis.shade(ax, stat, color=tint(GREY, 0.3), zorder=0.4, label="statistical")
+    stat = np.column_stack([np.zeros(len(names)), scale * errors[split.remainder]])
+    label = "statistical" if split.remainder == STAT else split.remainder
+    axis.shade(ax, stat, color=tint(GREY, 0.3), zorder=0.4, label=label)
     lines = [
         ax.plot(*axis.steps(scale * errors[name]), c=colour(index), ls=DASHES[index % 3])[0]
         for index, name in enumerate(shown)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.report.plots.labels import Labels, labelled
 from profilecov.report.plots.style import (

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.display import rounded
-from profilecov.gaussian.arrays import Array
 from profilecov.report.plots.labels import Label, Labels, labelled, name_ticks
 from profilecov.report.plots.style import (
     GREY,

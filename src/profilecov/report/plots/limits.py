@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, import_extra, listing
-from profilecov.gaussian.arrays import Array
-from profilecov.gaussian.names import positions
 from profilecov.inference.limits.patchsets import LimitTable
 from profilecov.inference.limits.results import ClsCurve, UpperLimit, confidence
+from profilecov.names import positions
 from profilecov.report.plots.labels import Label, Labels, labelled
 from profilecov.report.plots.style import (
     GREY,

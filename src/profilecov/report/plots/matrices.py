@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, import_extra
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.report.plots.labels import Label, Labels, labelled, name_ticks
 from profilecov.report.plots.style import GREY, axes_for, em, inches_of, name_inches, titled

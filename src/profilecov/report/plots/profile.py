@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from profilecov.gaussian.arrays import Array
+from profilecov.arrays import Array
 from profilecov.intervals import SIGMA_68, SIGMA_95, Interval
 from profilecov.report.plots.labels import Labels, labelled
 from profilecov.report.plots.style import (

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.summaries.ranking import Ranking
 from profilecov.inference.impacts import Impacts
 from profilecov.report.plots.labels import Label, Labels, labelled, name_ticks

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from profilecov.arrays import Array
 from profilecov.errors import InputError, import_extra
 from profilecov.gaussian.algebra.spectrum import Spectrum, require_variances
-from profilecov.gaussian.arrays import Array
 from profilecov.gaussian.covariance import Covariance
 from profilecov.gaussian.regularization.eigenvalues import checked_threshold
 from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD

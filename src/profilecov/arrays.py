@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profilecov.errors import InputError
-from profilecov.gaussian.names import positions
+from profilecov.names import positions
 
 Array: TypeAlias = NDArray[Any]
 

@@ -2,14 +2,16 @@
 
 import math
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from profilecov.display import Table, Tabular
-from profilecov.errors import InputError
+from profilecov.errors import InputError, NonGaussianWarning
 from profilecov.intervals import Interval
 
+_INHERITED = "It contains a covariance that failed its cross-check. "
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 
 
@@ -43,6 +45,18 @@ class CheckSummary(Tabular):
             }
             object.__setattr__(self, key, marked)
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the Gaussian was found not to follow the likelihood."""
+        return self.verdict not in ("gaussian", "unconfirmed")
+
+    def inherited(self) -> "CheckSummary | None":
+        """What still holds for whatever is made from the covariance: a failure, and no more."""
+        if not self.has_failed:
+            return None
+        reason = _INHERITED + self.reason.removeprefix(_INHERITED)
+        return CheckSummary(self.verdict, reason, None, {}, {}, self.asimov)
+
     def restricted(self, names: Mapping[str, str]) -> "CheckSummary":
         """The summary for the quantities in {old name: new name}."""
         narrow, wide = (
@@ -50,6 +64,10 @@ class CheckSummary(Tabular):
             for intervals in (self.intervals68, self.intervals95)
         )
         return replace(self, intervals68=narrow, intervals95=wide)
+
+    def sentence(self) -> str:
+        """The verdict and its reason."""
+        return f"Verdict: {self.verdict}. {self.reason}"
 
     def scaled_reason(self, factors: Mapping[str, float]) -> str:
         """The reason in other units: its places, "name = value", and its pieces of intervals."""
@@ -105,12 +123,24 @@ class CheckSummary(Tabular):
             (name, interval.text(), wide[name].text() if name in wide else "-")
             for name, interval in self.intervals68.items()
         ]
-        notes = [f"Verdict: {self.verdict}. {self.reason}"]
+        notes = [self.sentence()]
         if self.reach is not None:
             notes.append(f"The Gaussian is within 0.1σ of the profile out to {self.reach:.2g}σ.")
         if any("*" in cell for row in rows for cell in row[1:]):
             notes.append("* A bound sets this end.")
         return [Table("Profile-likelihood intervals", ("name", "68%", "95%"), rows, notes)]
+
+
+def warn_if_failed(check: CheckSummary | None) -> None:
+    """Warn the caller's caller that it uses a Gaussian which does not follow its likelihood."""
+    if check is not None and check.has_failed:
+        warnings.warn(
+            f"The check of this covariance says '{check.verdict}'. {check.reason} As a constraint "
+            "it may give wrong intervals. Use the surrogate, which follows the likelihood: "
+            "run(...).surrogate, or load(path, surrogate=True) for a saved run.",
+            NonGaussianWarning,
+            stacklevel=3,
+        )
 
 
 def _plain(number: float) -> float | str:

@@ -1,0 +1,1 @@
+"""What a measurement contains, and the rules by which several go together."""
