@@ -183,7 +183,7 @@ def test_a_spoiled_cell_never_gives_another_matrix(tmp_path, random):
     title = random.choice(["", "# Table 5\n", "Results of the fit at 13 TeV, all in pb\n\n"])
     (tmp_path / "m.txt").write_text(title + "\n".join(map(random.choice(",;\t ").join, rows)))
     try:
-        found = load(tmp_path / "m.txt").matrix
+        found = load(tmp_path / "m.txt", kind=None if is_spoiled else "covariance").matrix
     except ProfileCovError:
         found = None
     note((tmp_path / "m.txt").read_text())

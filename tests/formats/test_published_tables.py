@@ -144,7 +144,7 @@ def test_correlations_by_bin_edges(number, entry):
             np.hypot(0.11, 0.13),
             [0.52, 1.8],
         ),
-        ("misc/h1_jets_data52.yaml", 1, 3.7, [1.9, -1.32, 1.35, -1.16, 0, 0.125, 0.5]),
+        ("misc/h1_jets_data52.yaml", 1, 3.7, [1.9, -1.32, 1.35, -1.16, 0, 0.125, 0, 0.5]),
         (
             "misc/HEPData-ins1268975-v1-Table_12.yaml",
             "Nominal",

@@ -327,7 +327,22 @@ def test_any_result_can_be_saved(tmp_path, joint):
     save(Limits(), tmp_path / "l.csv")
     assert (tmp_path / "l.csv").read_text().split() == ["fit,limit,problem", "'=a,-1.5,", "b,,"]
     with pytest.raises(InputError, match=r"Use \.json\.$"):
-        save(joint.fit, tmp_path / "f.csv")
+        save(joint.breakdown(), tmp_path / "b.csv")
+    save(joint.fit, tmp_path / "f.json")
+    saved = json.loads((tmp_path / "f.json").read_text())
+    assert (saved["names"], saved["values"]) == (["a", "k"], joint.fit.values.tolist())
+
+
+def test_a_csv_has_no_byte_order_mark(tmp_path):
+    save(Covariance([[1]], [1], ["σ"]), tmp_path / "c.csv")
+    with open(tmp_path / "c.csv", encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["name"] == "σ"
+
+
+def test_an_export_above_the_upload_limit_is_pointed_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("profilecov.formats.saving._MOST_UPLOAD_BYTES", 100)
+    with pytest.warns(UserWarning, match="HEPData takes at most 100.*as .zip"):
+        save(Covariance([[1]], [1]), tmp_path / "c.yaml")
 
 
 @pytest.mark.parametrize("suffix", [".json", ".csv", ".zip", ".yaml"])

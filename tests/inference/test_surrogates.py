@@ -215,7 +215,11 @@ def test_statistical_correlations_are_not_regularised():
 
 def test_a_damaged_document_is_refused():
     whole = pc.surrogate(*SOURCES["few events"]()).regularize(1.1).to_document()
-    damages = [(key, None) for key in whole if key not in ("systematic_errors", "regularized")]
+    damages = [
+        (key, None)
+        for key in whole
+        if key not in ("systematic_errors", "regularized", "check_summary")
+    ]
     damages += [(key, wrong) for key in whole for wrong in ("text", {"a": 1}, [[None]])]
     damages += [("terms", [[0, 0, 1.0, 0]]), ("terms", [[2, 0, 1.0, 99]]), ("inner", [[1] * 3] * 3)]
     damages += [("factors", [[0, 0, 0]]), ("values", [9, 9, 9]), ("offset", [0.0])]

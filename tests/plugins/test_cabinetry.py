@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pyhf
 import pytest
+from iminuit import Minuit
 from models import built, factor, histosys, normsys, per_bin, sample, workspace
 from numpy.testing import assert_allclose
 from scipy.stats import chi2
@@ -73,6 +74,10 @@ def assert_alike(found, expected, atol):
         if field in ("labels", "name"):
             assert one == other
             continue
+        if field == "minuit_obj":
+            assert isinstance(one, Minuit)
+            assert (one.parameters, one.fixed) == (other.parameters, other.fixed)
+            one, other = [*one.values, one.fval], [*other.values, other.fval]
         if isinstance(other, dict):
             assert list(one) == list(other)
             one, other = list(one.values()), list(other.values())
@@ -89,7 +94,17 @@ def test_the_arguments_are_cabinetrys(name):
         found = inspect.signature(getattr(module, name)).parameters.values()
         return [(each.name, each.kind, each.default) for each in found]
 
-    assert arguments(ours) == arguments(theirs)
+    # cabinetry 0.6 lacks minos_cl.
+    known = {argument for argument, *_ in arguments(theirs)}
+    assert [a for a in arguments(ours) if a[0] in known or a[0] != "minos_cl"] == arguments(theirs)
+
+
+@pytest.mark.parametrize("level", [0.9545, 2])
+def test_minos_at_another_level(level):
+    model, data = small()
+    found = ours.fit(model, data, minos="jes", minos_cl=level).minos_uncertainty["jes"]
+    error = pc.Likelihood(model, data=data).minuit().minos("jes", cl=level).merrors["jes"]
+    assert found == pytest.approx((error.lower, error.upper), abs=2e-3)
 
 
 def test_the_other_names_are_cabinetrys_own():

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pyhf
 import pytest
+from locations import ROOT
 from models import (
     built,
     case,
@@ -215,8 +216,11 @@ def test_hidden_nuisance_parameters_never_count_twice_in_silence():
     model, earlier = built(search())[0], pc.from_pyhf(control())
     with pytest.raises(pc.InputError, match=r"'lumi_', which the constraint has profiled"):
         pc.constrain(model, pc.surrogate(control()))
+    unnamed = pc.load(ROOT / "tests/data/version-2/run.csv").with_check(None)
     with pytest.warns(UserWarning, match=r"no longer knows its nuisance parameters"):
-        pc.constrain(model, earlier.profiled.with_joint(None))
+        pc.constrain(
+            model, pc.load(ROOT / "tests/data/version-1/run.yaml").select("a").rename({"a": "k"})
+        )
 
     second = region(
         "cr2", [50], sample("b", [50], factor("mu"), normsys("lumi_", 1.1, 0.9)), poi="mu"
@@ -237,7 +241,7 @@ def test_the_same_data_count_once():
 
 def silent(*names):
     """A model whose data say nearly nothing about these normalisations."""
-    samples = [sample(name, [1e-9], factor(name)) for name in names]
+    samples = [sample(f"of {name}", [1e-9], factor(name)) for name in names]
     wide = [{"name": name, "bounds": [[-20, 20]]} for name in names]
     return workspace({"quiet": ([1], [sample("b", [1.0]), *samples])}, wide, poi=names[0])
 

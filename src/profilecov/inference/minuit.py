@@ -9,13 +9,13 @@ from scipy.optimize import OptimizeResult
 
 from profilecov.arrays import Array
 from profilecov.errors import FitError, InputError, require_memory
-from profilecov.fitting.curvature import invert_at, roles_at
+from profilecov.fitting.curvature import roles_at
 from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 from profilecov.inference.expansion import chosen
+from profilecov.inference.fittable import Fittable
 from profilecov.inference.iminuit_private import terms_of
-from profilecov.inference.likelihoods.compiled import CompiledLikelihood
 
 # Stands in for NaN and infinity, from which Minuit does not recover.
 FAR_UP = 1e30
@@ -62,9 +62,7 @@ def minuit_limits(bounds: Array, values: Array, errors: Array) -> Array:
     return np.where(np.abs(bounds - values[:, None]) > reach, [-np.inf, np.inf], bounds)
 
 
-def seeded_minuit(
-    likelihood: CompiledLikelihood, minimum: Minimum, *, as_pyhf: bool = False
-) -> Minuit:
+def seeded_minuit(likelihood: Fittable, minimum: Minimum, *, as_pyhf: bool = False) -> Minuit:
     """A `Minuit` at our minimum, holding the exact covariance wherever there is one.
 
     Its function is −ln L of the free parameters, or `as_pyhf` −2 ln L of them all.
@@ -73,13 +71,13 @@ def seeded_minuit(
     x, free, scale = roles.x, roles.movable, 2.0 if as_pyhf else 1.0
     if not free.any() and not as_pyhf:
         raise InputError("No parameter is free, so Minuit has nothing to do. Free at least one.")
-    listed = free | as_pyhf
+    listed, slope = free | as_pyhf, surface.gradient
     count = int(listed.sum())
     require_memory(6 * count**2, f"Minuit on {count} parameters", "Use ProfiledCost instead.")
     with numerics():
         errors = np.abs(minimum.hessian.diagonal()).clip(1e-12) ** -0.5
         try:
-            inverse = invert_at(likelihood.objective, minimum, roles)
+            inverse = likelihood.expand([], minimum).inverse
         except FitError:
             inverse = None
         widest = errors if inverse is None else np.fmax(errors, np.sqrt(inverse.variances))
@@ -88,7 +86,7 @@ def seeded_minuit(
         lower, upper = minuit_limits(np.c_[settings.lower, settings.upper], x, widest).T
         minuit = plain_minuit(
             lambda x: scale * (surface.value(x) + surface.constant),
-            lambda x: scale * surface.gradient(x),  # type: ignore[misc]
+            None if slope is None else lambda x: scale * slope(x),
             x,
             # A parameter may be fixed beyond its bounds, where a limit would move it.
             replace(settings, lower=np.minimum(lower, x), upper=np.maximum(upper, x)),

@@ -132,7 +132,7 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool:
     is_rising = len(keys) > 2 and all(map(is_numeric, keys)) and keys == sorted(set(keys))
     labels = name_keys([other.filled[0] for other in below])
     is_wider = max(len(other.filled) for other in below) > len(keys) == len(below) > 1
-    if is_wider and len(set(keys)) == len(keys) and set(keys) == set(labels):
+    if is_wider and len(set(keys)) == len(keys) and set(keys) == set(labels) and keys != labels:
         return True
     is_repeated = keys == labels
     is_counting = counted(keys) == list(range(len(below))) and len(below) > 1

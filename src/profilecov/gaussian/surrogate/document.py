@@ -60,6 +60,7 @@ def read(saved: Any) -> dict[str, Any]:
         bounds = _bounds(saved, size)
         _require(((bounds[:, 0] <= values) & (values <= bounds[:, 1])).all(), "values", "in bounds")
         _require(abs(straightening.rise(values)) < 1e-6, "values", "where its χ² is zero")
+        _require(isinstance(saved.get("origin"), dict), "origin", "present")
         fields = {
             "names": names,
             "values": values,

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from profilecov.arrays import Array, numbers
 from profilecov.errors import FitError, InputError, listing, suggestion
@@ -14,6 +16,7 @@ from profilecov.fitting.minimum import Minima, Minimum
 from profilecov.inference.expansion import chosen
 from profilecov.inference.fittable import Fittable
 from profilecov.inference.impacts import shifted_fits
+from profilecov.inference.minuit import seeded_minuit
 from profilecov.inference.profile import Profile
 from profilecov.inference.profile.minima import KnownMinima
 from profilecov.plugins.cabinetry.calls import (
@@ -37,6 +40,7 @@ def fit(
     data: Any,
     *,
     minos: str | Sequence[str] | None = None,
+    minos_cl: float | None = None,
     goodness_of_fit: bool = False,
     init_pars: Inits = None,
     fix_pars: Flags = None,
@@ -54,6 +58,8 @@ def fit(
         A `pyhf.Model`, and its counts followed by its auxiliary data.
     minos
         The parameters for which to find where the profile of −2 ln L has risen by one.
+    minos_cl
+        Another confidence level for those intervals. As in iminuit, 1 or more is a number of σ.
     goodness_of_fit
         Also find the p-value against the saturated model.
     init_pars, fix_pars, par_bounds
@@ -65,19 +71,56 @@ def fit(
     fittable, asymmetric = fittable_of(model, data, init_pars, fix_pars, par_bounds), {}
     if names := _minos_names(minos, fittable):
         profile = Profile(fittable, names)
+        sigma = _sigma_of(minos_cl)
         # The search along each parameter may find a lower minimum, so it comes first.
-        ends, minimum = {name: profile.interval(name) for name in names}, profile.minimum
+        ends, minimum = {name: profile.interval(name, sigma) for name in names}, profile.minimum
         for name, value in profile.best_fit.items():
             asymmetric[name] = (ends[name][0] - value, ends[name][1] - value)
             log.info("MINOS: %s = %.4f %+.4f %+.4f", name, value, *asymmetric[name])
     else:
         minimum = fittable.minimize()
     results = _fit_results(fittable, minimum)._replace(minos_uncertainty=asymmetric)
+    if "minuit_obj" in results._fields:  # Only after cabinetry 0.6.
+        results = results._replace(minuit_obj=_LazyMinuit(fittable, minimum, names, minos_cl))
     if log.isEnabledFor(logging.INFO):
         cabinetry.print_results(results)
     if goodness_of_fit:
         return results._replace(goodness_of_fit=saturated_p_value(model, data, minimum))
     return results
+
+
+def _sigma_of(level: float | None) -> float:
+    if level is not None and not level > 0:
+        raise InputError(f"minos_cl must be above zero, not {level!r}.")
+    return 1.0 if level is None else level if level >= 1 else float(ndtri((1 + level) / 2))
+
+
+def _minuit(fittable: Fittable, minimum: Minimum, minos: list[str], level: float | None) -> Any:
+    minuit = seeded_minuit(fittable, minimum, as_pyhf=True)
+    return minuit.minos(*minos, cl=level) if minos and minuit.valid else minuit
+
+
+class _LazyMinuit:
+    """A `Minuit` at the minimum, made when it is first used: that takes longer than the fit."""
+
+    def __init__(self, *arguments: Any) -> None:
+        vars(self)["_make"] = cache(partial(_minuit, *arguments))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._make())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._make(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._make(), name, value)
+
+    def __repr__(self) -> str:
+        return repr(self._make())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self), self._make.__wrapped__.args
 
 
 def _minos_names(minos: str | Sequence[str] | None, fittable: Fittable) -> list[str]:

@@ -3,6 +3,7 @@
 This is the one place that replaces parts of a model through pyhf's private interface.
 """
 
+from copy import copy
 from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
@@ -50,6 +51,9 @@ class ConstrainedModel(pyhf.Model):
         config._par_order = list(config.par_order)
         for parameter in outline.parameters[config.npars :]:
             _append(config, parameter)
+        # It checks the number of parameters against its own configuration.
+        self.main_model = copy(model.main_model)
+        self.main_model.config = config
 
         terms = self.constraint_model = _ConstraintModel(outline)
         order: list[str] = []

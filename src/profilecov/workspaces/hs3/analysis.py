@@ -28,7 +28,7 @@ def describe_hs3(content: Any, measurement: str | None) -> Description:
         for name in likelihood["distributions"]
     ]
 
-    quantities = Quantities(document, point)
+    quantities = Quantities(document, analysis, point)
     quantities.observables = {axis["name"] for entry in distributions for axis in entry["axes"]}
     constraints = Constraints(quantities)
     channels = []

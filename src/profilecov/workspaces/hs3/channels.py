@@ -1,6 +1,7 @@
 """A `histfactory_dist` with its data, as a channel."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from profilecov.formats.text import Json
 from profilecov.histfactory.description import Channel, Normal, Poisson, Sample, Scalings, Shifts
 from profilecov.workspaces.hs3.additive import ADDITIVE_CODES, running_factor
 from profilecov.workspaces.hs3.constraints import Constraints
+from profilecov.workspaces.hs3.modifiers import interpolation, kind, named_constraints, parameter
 from profilecov.workspaces.hs3.quantities import Default, Quantities
 
 _NORMFACTOR = Default(1.0, -3.0, 5.0)
@@ -27,12 +29,6 @@ def _bin_counts(axes: Sequence[Json]) -> list[int]:
     ]
 
 
-def _kind(entry: Json) -> str | None:
-    """The kind of a per-bin constraint: "Gauss", "Poisson" or "Const"."""
-    kind = entry.get("constraint_type", entry.get("constraint"))
-    return "Gauss" if kind == "Gaussian" else kind
-
-
 class ChannelReader:
     """Reads one distribution, and adds the parameters and constraints that it calls for."""
 
@@ -42,6 +38,7 @@ class ChannelReader:
         self._name = distribution["name"].removeprefix("model_")
         self._shape = _bin_counts(distribution["axes"])
         self._size = math.prod(self._shape)
+        self._interpolation = distribution.get("default_interpolation")
         self._staterror_carriers: list[tuple[Json, Json, list[str]]] = []
 
     def read(self, data: Json) -> Channel:
@@ -82,6 +79,7 @@ class ChannelReader:
         for modifier in by_type["shapefactor"]:
             names = self._gammas(modifier, modifier["name"])
             bin_factors.append([self._quantities.use(name, _SHAPEFACTOR) for name in names])
+            self._listed_gammas(modifier, names, [0.0] * self._size)
         for modifier in by_type["staterror"][:1]:
             bin_factors.append(self._gammas(modifier, f"stat_{self._name}"))
             self._staterror_carriers.append((modifier, sample["data"], bin_factors[-1]))
@@ -91,10 +89,28 @@ class ChannelReader:
             sample["name"], nominal, shifts, scalings, factors + additive, bin_factors, clipped
         )
 
+    def _has_named(self, modifier: Json) -> bool:
+        """Add the distributions that a modifier names as its constraints, if it lists any."""
+        if (named := named_constraints(modifier)) is None:
+            return False
+        self._constraints.named.update(dict.fromkeys(filter(None, named)))
+        return True
+
+    def _require_implied(self, modifier: Json) -> None:
+        if kind(modifier) is None and not self._quantities.document.implies_constraints():
+            raise InputError(
+                f"The {modifier['type']} '{modifier.get('name')}' has no constraint, which in HS3 "
+                "0.3 may mean none or the usual one. List `constraints`, with null for none."
+            )
+
     def _normfactor(self, modifier: Json) -> str:
-        if "constraint_name" in modifier:
-            self._constraints.named[modifier["constraint_name"]] = None
-        name = modifier.get("name") or modifier.get("parameter")
+        if not self._has_named(modifier) and kind(modifier) not in (None, "Const"):
+            raise InputError("A normfactor's constraint needs a width. Name a distribution for it.")
+        name = (
+            parameter(modifier)
+            if "parameters" in modifier
+            else modifier.get("name") or parameter(modifier)
+        )
         if name is None:
             raise InputError("A normfactor has no name. Give it one.")
         return self._quantities.use(name, _NORMFACTOR)
@@ -103,15 +119,17 @@ class ChannelReader:
         """The parameters of normsys or histosys modifiers, of which a file has many thousands."""
         quantities, constraints = self._quantities, self._constraints
         try:
-            names = [m.get("parameter") or f"alpha_{m['name']}" for m in modifiers]
+            names = [parameter(m) or f"alpha_{m['name']}" for m in modifiers]
         except KeyError:
             raise InputError("A modifier has neither a name nor a parameter. Add one.") from None
         for name in [name for name in names if name not in quantities.parameters]:
             quantities.use(name, _ALPHA)
         for name, modifier in zip(names, modifiers, strict=True):
-            if "constraint_name" in modifier:
-                constraints.named[modifier["constraint_name"]] = None
-            elif (key := name + "Constraint") not in constraints.implied:
+            if (
+                not self._has_named(modifier)
+                and (key := name + "Constraint") not in constraints.implied
+            ):
+                self._require_implied(modifier)
                 constraints.implied[key] = name, Normal(quantities.values.get(f"nom_{name}", 0), 1)
         return names
 
@@ -121,12 +139,12 @@ class ChannelReader:
         if not {*map(len, hi), *map(len, lo)} <= {self._size}:
             for name, template in zip(names * 2, hi + lo, strict=True):
                 self._sized(template, f"A template of '{name}'")
-        return Shifts(names, hi, lo, ["code4p"] * len(names))
+        return Shifts(names, hi, lo, [interpolation(m, self._interpolation) for m in modifiers])
 
     def _scalings(self, modifiers: list[Json], sample: str) -> tuple[Scalings, list[str]]:
         """The modifiers that only multiply, and the name of a formula for any others."""
         names = self._alphas(modifiers)
-        codes = [min(modifier.get("interpolation", 4), 4) for modifier in modifiers]
+        codes = [interpolation(modifier, self._interpolation) for modifier in modifiers]
         hi, lo = ([modifier["data"][side] for modifier in modifiers] for side in ("hi", "lo"))
         if min(hi + lo, default=1) <= 0:
             for index, code in enumerate(codes):
@@ -153,15 +171,47 @@ class ChannelReader:
 
     def _shapesys(self, modifier: Json) -> list[str]:
         names = self._gammas(modifier, modifier["name"])
-        widths = self._sized(modifier["data"]["vals"], f"The shapesys '{modifier['name']}'")
-        self._constrain_gammas(names, widths, _kind(modifier) or "Gauss", 0.0)
+        if "data" not in modifier and "constraints" not in modifier:
+            raise InputError(f"The shapesys '{modifier['name']}' needs `data` or `constraints`.")
+        given = modifier["data"]["vals"] if "data" in modifier else [0.0] * self._size
+        widths = self._sized(given, f"The shapesys '{modifier['name']}'")
+        if not self._listed_gammas(modifier, names, widths):
+            self._require_implied(modifier)
+            self._constrain_gammas(names, widths, kind(modifier) or "Gauss", 0.0)
+        for name, width in zip(names, widths, strict=True):
+            own = self._quantities.parameters.get(name)
+            # ROOT puts the bound five widths up, so one within a single width is far off.
+            if own and not own.fixed and 1 < own.upper < 1 + width:
+                warnings.warn(
+                    f"The shapesys '{modifier['name']}' gives '{name}' a relative error of "
+                    f"{width:g}, but its upper bound is {own.upper:g}. Its vals are probably "
+                    "absolute. If so, divide them by the sample's contents.",
+                    stacklevel=2,
+                )
+                break
         return names
+
+    def _listed_gammas(self, modifier: Json, names: list[str], widths: list[float]) -> bool:
+        """Add a set of parameters whose constraints are distributions of the file, if it is one."""
+        if (named := named_constraints(modifier)) is None:
+            return False
+        self._sized(named, f"The list of constraints of '{modifier.get('name')}'")
+        self._has_named(modifier)
+        for name, width, constraint in zip(names, widths, named, strict=True):
+            default = Default(1.0, 0.0, 1 + 5 * width) if width > 0 else _SHAPEFACTOR
+            self._use_gamma(name, default if constraint else _IDLE_GAMMA, bool(constraint))
+        return True
+
+    def _use_gamma(self, name: str, default: Default, has_term: bool) -> None:
+        own = self._quantities.parameters.get(self._quantities.use(name, default))
+        if own and (has_term or own.fixed):  # Else it is a shapefactor.
+            self._quantities.parameters[name] = own._replace(per_bin=True)
 
     def _staterror(self) -> None:
         """One set for the channel, of width √Σ error² / Σ content over the samples that have it."""
         modifiers, histograms, names = zip(*self._staterror_carriers, strict=True)
         settings = self._distribution.get("staterror", {})
-        kinds = {kind for modifier in modifiers if (kind := _kind(settings) or _kind(modifier))}
+        kinds = {own for modifier in modifiers if (own := kind(settings) or kind(modifier))}
         if len(kinds) > 1 or len(set(map(tuple, names))) > 1:
             differing = f"constraints, {listing(sorted(kinds))}" if len(kinds) > 1 else "parameters"
             raise InputError(
@@ -177,24 +227,24 @@ class ChannelReader:
         total = contents.sum(axis=0)
         summed = np.hypot.reduce(np.abs(np.array(errors, dtype=float)))
         widths = (summed / np.where(total > 0, total, np.inf)).tolist()
-        kind = kinds.pop() if kinds else "Poisson"
-        self._constrain_gammas(names[0], widths, kind, settings.get("relThreshold", 0.0))
+        are_listed = [self._listed_gammas(modifier, names[0], widths) for modifier in modifiers]
+        if not any(are_listed):
+            self._require_implied(modifiers[0] | settings)
+            threshold = settings.get("relThreshold", 0.0)
+            self._constrain_gammas(names[0], widths, kinds.pop() if kinds else "Poisson", threshold)
 
     def _constrain_gammas(
-        self, names: list[str], widths: list[float], kind: str, threshold: float
+        self, names: list[str], widths: list[float], family: str, threshold: float
     ) -> None:
         quantities = self._quantities
         for name, width in zip(names, widths, strict=True):
-            has_term = width > 0 and kind != "Const"
+            has_term = width > 0 and family != "Const"
             default = Default(1.0, 0.0, 1 + 5 * width, width < threshold)
-            quantities.use(name, default if has_term else _IDLE_GAMMA)
-            parameter = quantities.parameters.get(name)
-            if parameter and (has_term or parameter.fixed):  # Else it is a shapefactor.
-                quantities.parameters[name] = parameter._replace(per_bin=True)
+            self._use_gamma(name, default if has_term else _IDLE_GAMMA, has_term)
             if not has_term:
                 continue
-            datum = quantities.values.get(f"nom_{name}", width**-2 if kind == "Poisson" else 1.0)
-            term = Poisson(datum, width**-2) if kind == "Poisson" else Normal(datum, width)
+            datum = quantities.values.get(f"nom_{name}", width**-2 if family == "Poisson" else 1.0)
+            term = Poisson(datum, width**-2) if family == "Poisson" else Normal(datum, width)
             _, first = self._constraints.implied.setdefault(f"{name}_constraint", (name, term))
             # ROOT rounds the errors that it exports.
             if first is not term and not (

@@ -16,8 +16,6 @@ from profilecov.histfactory.description import (
 from profilecov.histfactory.formulas.parser import Formula, parse
 from profilecov.workspaces.hs3.quantities import Quantities
 
-_TYPES = ("gaussian_dist", "poisson_dist", "multivariate_normal_dist")
-
 
 class Constraints:
     """Collects the terms that the modifiers ask for, and `finish` puts each on a quantity.
@@ -40,9 +38,15 @@ class Constraints:
         for name, (quantity, constraint) in self.implied.items():
             if name not in self.named:
                 self._attach(name, quantity, constraint)
-        readers = dict(zip(_TYPES, (self._normal, self._poisson, self._multivariate), strict=True))
+        readers = {
+            "gaussian_dist": self._normal,
+            "normal_dist": self._normal,
+            "poisson_dist": self._poisson,
+            "poisson_continuous_dist": self._poisson,
+            "multivariate_normal_dist": self._multivariate,
+        }
         for name in self.named:
-            entry = self._quantities.document.get("distribution", name, _TYPES)
+            entry = self._quantities.document.get("distribution", name, list(readers))
             with naming(f"Distribution '{name}'"):
                 readers[entry["type"]](entry)
         self._quantities.complete()
@@ -87,7 +91,8 @@ class Constraints:
         count = self._constant(entry, "x")
         if count < 0:
             raise InputError(f"Its x is {count}. Give a count that is not negative.")
-        count = float(math.floor(count)) if entry["integer"] else count
+        is_whole = entry.get("integer", entry["type"] == "poisson_dist")
+        count = float(math.floor(count)) if is_whole else count
         mean, scale = self._scaled(entry["mean"])
         target = mean if isinstance(mean, str) else Formula.of(mean)
         self._attach(entry["name"], target, Poisson(count, scale))

@@ -42,6 +42,11 @@ class Document:
         written = re.search(r"'version': '6\.(\d\d)", repr(self.content.get("metadata")))
         return written is None or int(written[1]) >= 35
 
+    def implies_constraints(self) -> bool:
+        """Whether a modifier that names no constraint has the usual one, as before version 0.3."""
+        version = re.search(r"'hs3_version': '?(\d+)\.(\d+)", repr(self.content.get("metadata")))
+        return version is None or (int(version[1]), int(version[2])) < (0, 3)
+
     def analysis(self, name: str | None) -> Json:
         """The named analysis, or by default the one on observed data."""
         analyses = {key: self.get("analysis", key) for key in self.sections["analysis"]} or {

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from profilecov.errors import InputError, naming, suggestion
+from profilecov.formats.text import Json
 from profilecov.histfactory.description import Parameter
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import Formula, parse
 from profilecov.workspaces.hs3.document import Document
 
-_DEFAULT_POINT = "default_values"
+_DEFAULT_POINT, _DEFAULT_DOMAIN = "default_values", "default_domain"
 _FLOATING_POINT = "SnSh_AllVars_Nominal"  # ATLAS's name for the point before any fit.
 
 
@@ -27,9 +28,9 @@ class Default(NamedTuple):
 
 
 class Quantities:
-    """Every parameter and function in use. The parameter point called `point` is applied last."""
+    """Every parameter and function that an analysis uses. The point `point` is applied last."""
 
-    def __init__(self, document: Document, point: str | None) -> None:
+    def __init__(self, document: Document, analysis: Json, point: str | None) -> None:
         self.document, self._point = document, point
         self.parameters: dict[str, Parameter] = {}
         self.formulas: dict[str, Formula] = {}
@@ -39,14 +40,30 @@ class Quantities:
         self._fixed: dict[str, bool] = {}
         self._bounds: dict[str, tuple[float, float]] = {}
         self._free_in: dict[str, set[str]] = {}
-        names = sorted(document.sections["parameter point"], key=_DEFAULT_POINT.__eq__)
-        for name in [*names, point] if point else names:
+        points = sorted(document.sections["parameter point"], key=_DEFAULT_POINT.__eq__)
+        if "init" in analysis:  # The other points are then those of other analyses.
+            points = [*filter(_DEFAULT_POINT.__eq__, points), analysis["init"]]
+        for name in [*points, point] if point else points:
             self._apply_point(name)
-        if "default_domain" in document.sections["domain"]:
-            for axis in document.get("domain", "default_domain", ["product_domain"]).get(
-                "axes", ()
-            ):
-                self._bounds[axis["name"]] = axis.get("min", -math.inf), axis.get("max", math.inf)
+        # ROOT lists domains to say what is a nuisance parameter, so those only fill gaps.
+        for name in analysis.get("domains", ()):
+            self._apply_domain(name, fills_gaps=True)
+        own = analysis.get("domain", ())
+        defaults = filter(_DEFAULT_DOMAIN.__eq__, document.sections["domain"])
+        for name in [*defaults, *([own] if isinstance(own, str) else own)]:
+            self._apply_domain(name)
+
+    def _apply_domain(self, domain: str, *, fills_gaps: bool = False) -> None:
+        for axis in self.document.get("domain", domain, ["product_domain"]).get("axes", ()):
+            name, lower, upper = axis["name"], axis.get("min"), axis.get("max")
+            is_open = lower is None and upper is None
+            if is_open and "value" in axis:
+                self.values[name], self._fixed[name] = float(axis["value"]), True
+            elif not (fills_gaps and (is_open or self._fixed.get(name))):
+                self._bounds[name] = (
+                    -math.inf if lower is None else lower,
+                    math.inf if upper is None else upper,
+                )
 
     def _apply_point(self, point: str) -> None:
         free = self._free_in[point] = set()
@@ -144,7 +161,7 @@ class Quantities:
         if not lower <= init <= upper:
             raise InputError(
                 f"Parameter '{name}' has the value {init}, outside its bounds [{lower}, {upper}]. "
-                "Correct the value, or default_domain."
+                "Correct the value, or its domain."
             )
         return Parameter(name, init, lower, upper, self._fixed.get(name, fixed))
 

@@ -9,14 +9,14 @@ from profilecov.errors import InputError, listing
 from profilecov.formats.text import Json
 from profilecov.workspaces.validation import breach, checked, place
 
-NORMAL_KINDS = ("Gauss", "Gaussian")
+KINDS = ("Gauss", "Gaussian", "Poisson", "Const")
 
 _ANY: Json = {}
 _NAME = {"type": "string", "minLength": 1}
 _NUMBER = {"type": "number"}  # A range would make validation twenty times slower.
 _OPERAND = {"anyOf": [_NAME, _NUMBER]}
 _FLAG = {"enum": [True, False, 0, 1]}
-_KIND = {"enum": [*NORMAL_KINDS, "Poisson", "Const"]}
+_KIND = {"enum": list(KINDS)}
 _CODE = {"type": "integer"}
 _LABELS = dict.fromkeys(("title", "description", "dict", "tags"), _ANY)
 
@@ -39,28 +39,37 @@ def _named(required: Json, **optional: Json) -> Json:
 
 
 def _modifier(required: Json, **optional: Json) -> Json:
-    common: Json = {"name": _NAME, "constraint": _KIND, "constraint_type": _KIND}
+    common: Json = {"name": _NAME, "constraint": _NAME, "constraint_type": _KIND}
+    common |= {"parameters": _list(_NAME), "constraints": _list({"type": ["string", "null"]})}
     return _object({"type": _ANY, **required}, **common, **optional)
 
 
 _NAMES = _list(_NAME)
 _NUMBERS = _list(_NUMBER)
 _HISTOGRAM = _object({"contents": _list(_NUMBER, 1)}, errors=_NUMBERS)
-_AXIS = _object({"name": _NAME}, min=_NUMBER, max=_NUMBER, nbins=_CODE, edges=_NUMBERS, value=_ANY)
+_END = {"type": ["number", "null"]}
+_AXIS = _object({"name": _NAME}, min=_END, max=_END, nbins=_CODE, edges=_NUMBERS, value=_NUMBER)
+_SCHEME = _object({"type": _NAME, "in": _NAME, "out": {"type": ["string", "null"]}})
 _SCALAR = {"parameter": _NAME, "constraint_name": _NAME}
 _MODIFIERS = {
     "normsys": _modifier(
         {"data": _object({"hi": _NUMBER, "lo": _NUMBER})},
-        interpolation={"enum": [0, 1, 2, 4, 5]},
+        interpolation={
+            "if": {"type": "object"},
+            "then": _SCHEME,
+            "else": {"enum": [0, 1, 2, 4, 5]},
+        },
         **_SCALAR,
     ),
     "histosys": _modifier(
-        {"data": _object({"hi": _HISTOGRAM, "lo": _HISTOGRAM})}, interpolation=_CODE, **_SCALAR
+        {"data": _object({"hi": _HISTOGRAM, "lo": _HISTOGRAM})},
+        interpolation={"anyOf": [_CODE, _SCHEME]},
+        **_SCALAR,
     ),
-    "normfactor": _object({"type": _ANY}, name=_NAME, **_SCALAR),
-    "staterror": _modifier({}, parameters=_NAMES),
-    "shapesys": _modifier({"name": _NAME, "data": _object({"vals": _NUMBERS})}, parameters=_NAMES),
-    "shapefactor": _object({"type": _ANY, "name": _NAME}, parameters=_NAMES),
+    "normfactor": _modifier({}, **_SCALAR),
+    "staterror": _modifier({}),
+    "shapesys": _modifier({"name": _NAME}, data=_object({"vals": _NUMBERS})),
+    "shapefactor": _modifier({"name": _NAME}),
     "custom": _object({"type": _ANY, "name": _NAME}),
 }
 
@@ -88,9 +97,9 @@ _SCHEMAS = {
     "analysis": _object(
         {"name": _NAME, "likelihood": _NAME},
         parameters_of_interest=_NAMES,
-        domains=_ANY,
-        domain=_ANY,
-        init=_ANY,
+        domains=_NAMES,
+        domain={"anyOf": [_NAME, _NAMES]},
+        init=_NAME,
         nuisance_parameters=_ANY,
         global_observables=_ANY,
     ),
@@ -105,7 +114,7 @@ _SCHEMAS = {
                     {"name": _NAME},
                     value=_NUMBER,
                     const=_FLAG,
-                    **dict.fromkeys(("min", "max", "nbins", "edges", "err"), _ANY),
+                    **dict.fromkeys(("min", "max", "nbins", "edges", "err", "relErr"), _ANY),
                 )
             ),
         }
@@ -122,9 +131,14 @@ _SCHEMAS = {
             ),
         },
         staterror=_object({}, constraint=_KIND, constraint_type=_KIND, relThreshold=_NUMBER),
+        default_interpolation=_SCHEME,
     ),
-    "gaussian_dist": _named({"x": _OPERAND, "mean": _OPERAND, "sigma": _OPERAND}),
-    "poisson_dist": _named({"x": _OPERAND, "mean": _OPERAND, "integer": _FLAG}),
+    **dict.fromkeys(
+        ("gaussian_dist", "normal_dist"),
+        _named({"x": _OPERAND, "mean": _OPERAND, "sigma": _OPERAND}),
+    ),
+    "poisson_dist": _named({"x": _OPERAND, "mean": _OPERAND}, integer=_FLAG),
+    "poisson_continuous_dist": _named({"x": _OPERAND, "mean": _OPERAND}),
     "multivariate_normal_dist": _named(
         {"x": _list(_OPERAND, 1), "mean": _list(_OPERAND), "covariances": _list(_NUMBERS)}
     ),
