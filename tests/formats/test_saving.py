@@ -306,7 +306,7 @@ def test_saved_runs_combine_with_their_nuisance_parameters_or_not_at_all(tmp_pat
     with pytest.raises(InputError, match="same data"):
         combine([first, load(tmp_path / "a.json")])
     for suffix in LABELLED[1:]:
-        with pytest.raises(InputError, match="nuisance parameters"):
+        with pytest.raises(InputError, match="has profiled"):
             combine([first, load(tmp_path / f"b{suffix}")])
 
 

@@ -29,7 +29,7 @@ def test_only_json_can_share_its_systematics():
     assert pc.combine([pc.load(OLD / "run.json"), *others]).errors == pytest.approx(
         [0.1798], abs=1e-4
     )
-    for name in ("run.csv", "constrained.json"):
+    for name in ("run.csv", "constrained.json", "with-surrogate.json"):
         with pytest.raises(pc.InputError, match="no longer knows"):
             pc.combine([pc.load(OLD / name), others[1]])
 
@@ -43,8 +43,3 @@ def test_a_surrogate(suffix):
 def test_a_common_prior_still_counts_once():
     both = pc.combine([pc.load(OLD / f"prior-{letter}.json") for letter in "ac"])
     assert both.errors == pytest.approx([0.09143733])
-
-
-def test_asimov_data_stay_marked():
-    for part in ({}, {"joint": True}, {"surrogate": True}):
-        assert pc.load(OLD / "asimov.json", **part).asimov

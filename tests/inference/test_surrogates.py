@@ -223,6 +223,7 @@ def test_a_damaged_document_is_refused():
     damages += [(key, wrong) for key in whole for wrong in ("text", {"a": 1}, [[None]])]
     damages += [("terms", [[0, 0, 1.0, 0]]), ("terms", [[2, 0, 1.0, 99]]), ("inner", [[1] * 3] * 3)]
     damages += [("factors", [[0, 0, 0]]), ("values", [9, 9, 9]), ("offset", [0.0])]
+    damages.remove(("origin", {"a": 1}))  # Each of its keys is optional.
     falling = copy.deepcopy(whole["splines"])
     falling[0]["slopes"][0] *= -1
     for key, wrong in [*damages, ("splines", falling)]:

@@ -218,9 +218,7 @@ def test_hidden_nuisance_parameters_never_count_twice_in_silence():
         pc.constrain(model, pc.surrogate(control()))
     unnamed = pc.load(ROOT / "tests/data/version-2/run.csv").with_check(None)
     with pytest.warns(UserWarning, match=r"no longer knows its nuisance parameters"):
-        pc.constrain(
-            model, pc.load(ROOT / "tests/data/version-1/run.yaml").select("a").rename({"a": "k"})
-        )
+        pc.constrain(model, unnamed)
 
     second = region(
         "cr2", [50], sample("b", [50], factor("mu"), normsys("lumi_", 1.1, 0.9)), poi="mu"

@@ -189,3 +189,25 @@ def test_a_failed_verdict_stays(failed, change, tmp_path):
     pc.save(changed, tmp_path / "changed.json")
     with pytest.warns(pc.NonGaussianWarning):
         pc.Constraint(pc.load(tmp_path / "changed.json"))
+
+
+def test_a_surrogate_shares_a_systematic_that_it_has_measured(abc):
+    a, b, c = abc
+    both = fitted(pc.constrain(c, pc.surrogate(a, ["mu", "jes"])))
+    assert both.errors == pytest.approx(fitted(listed(a, c)).errors, rel=1e-2)
+    assert pc.combine([both, fitted(b)]).errors == pytest.approx([0.1798], rel=1e-2)
+
+
+def test_a_constrained_quantity_can_get_a_further_source(abc):
+    inner = fitted(pc.constrain(abc[1], pc.Covariance([[0.04]], [1], ["mu"])))
+    wider, other = inner.add_sources({"lumi": 0.1}), pc.Covariance([[0.04]], [1], ["mu"])
+    expected = (1 / (inner.errors**2 + 0.01) + 25) ** -0.5
+    for renamed in ({}, {"mu": "r"}):
+        combination = pc.combine([part.rename(renamed) for part in (wider, other)])
+        assert combination.errors == pytest.approx(expected)
+
+
+def test_what_a_cost_has_profiled_is_neither_statistical_nor_anothers(abc):
+    assert not summed(abc[0], abc[1]).sources_known
+    with pytest.raises(pc.InputError, match="each contain 'jes'"):
+        cost(fitted(abc[0])) + (lambda mu, jes: (mu + jes) ** 2 + jes**2)

@@ -189,7 +189,8 @@ def _errors_called(text: str) -> set[str]:
     """Which of "stat", "sys" and "total" a title says that its matrix holds."""
     if _NEGATION.search(text):
         return set()
-    return (words_of(text) & {"stat", "sys"}) | ({"total"} if _TOTAL.search(text) else set())
+    parts = words_of(STAT_AND_SYS.sub("", text)) & {"stat", "sys"}
+    return parts | ({"total"} if _TOTAL.search(text) else set())
 
 
 def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOptions) -> list[str]:
@@ -197,16 +198,16 @@ def _errors_of_correlation(measurement: Measurement, text: str, options: LoadOpt
     if options.errors is not None:
         return _named_errors(labels, options)
     said = _errors_called(text)
-    is_partial = said and "total" not in said
-    if len(labels) > 1 or (is_partial and not stat):
+    is_partial = said and said != {"total"}
+    if len(labels) > 1 or (is_partial and said != ({"stat"} if stat else set())):
         named = {"stat": stat, "sys": sys}[min(said)] if is_partial and len(said) == 1 else []
         # Whether a total or a systematic error includes the luminosity varies between papers.
-        is_whole = "total" in said and not any("lumi" in label.lower() for label in labels)
+        is_whole = said == {"total"} and not any("lumi" in label.lower() for label in labels)
         raise Question(
             f"the values have the errors {listing(labels)}. Name in `errors` those that this "
             "correlation matrix goes with; '*' stands for all of them.",
             errors=("*",) if is_whole else tuple(named or stat or ["*"]),
-        ).unless(is_whole or len(named) == 1, [*labels, "*"])
+        ).unless(is_whole or len(named) == 1 < len(labels), [*labels, "*"])
     return labels
 
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from textwrap import shorten
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from profilecov.errors import InputError, naming
+from profilecov.errors import InputError, listing, naming
 from profilecov.formats.detection import Source, from_numbers, open_source
 from profilecov.formats.hepdata.submission import Submission
 from profilecov.formats.matrix_kinds import aligned, interpret, scale_of
@@ -89,6 +90,8 @@ class Reader:
             beside = tuple(item.title for item in items if all(item is not m for m in matrices))
             if matrices and beside and options.values is None:
                 options = replace(options, values=beside)
+            elif matrices and beside and self.source is None:
+                raise InputError(f"{beside[0]} is no matrix. List it in `values`, or leave it out.")
             items = matrices or items
         result = self._interpreted(items, options)
         if isinstance(result, JointCovariance):
@@ -214,9 +217,24 @@ class Reader:
         if matrix.measurement is not None:
             options.refuse("values sources", "this file has central values of its own")
         elif options.values is not None:
-            return aligned(matrix, self._given_values(options)[1])
+            parts, whole = self._given_values(options)
+            found = aligned(matrix, whole)
+            if self.source is None:
+                _require_each_used(parts, whole, found)
+            return found
         options.refuse("sources", "there are no central values")
         return matrix
+
+
+def _require_each_used(parts: list[Measurement], whole: Measurement, matrix: Matrix) -> None:
+    """Whoever lists a file expects its bins in the result."""
+    names, used = iter(whole.names or ()), set(matrix.side.names or ())
+    for part in parts:
+        if (own := list(islice(names, len(part.values)))) and used.isdisjoint(own):
+            raise InputError(
+                f"no matrix has the bins {listing(own)}. Give one for each file of values, or load "
+                "that file by itself."
+            )
 
 
 def _tables(source: Source, patterns: Sequence[str] = ()) -> list[Item]:

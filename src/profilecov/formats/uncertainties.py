@@ -27,7 +27,8 @@ _SHORT = {r"(data|mc)?stat(s|istics?|istical)?(err(or)?|unc)?": "stat", "tot(al)
           r"sys(t|tematics?)?": "sys", "uncor.*": "uncor", "cor(r|related)?": "cor"}  # fmt: skip
 STAT_AND_SYS = re.compile(r"stat\w*\W*(\+|⊕|oplus|and)\W*sys\w*", re.IGNORECASE)
 # After a comma, HEPData's labels name a kind of systematic error, so "unc" is no "uncertainty".
-_UNCORRELATED = re.compile(r"uncor|non\W?cor|,\s*unc$", re.IGNORECASE)
+_UNCORRELATED = re.compile(r"un[\W_]?cor|no[nt][\W_]*cor|,\s*unc$", re.IGNORECASE)
+_PARTLY = re.compile(r"part(ial)?ly|partial|semi|de\W?cor", re.IGNORECASE)
 _SOUNDS_STATISTICAL = re.compile(r"stat(?!e(?!rr)|i[co]|u(?!nc))", re.IGNORECASE)
 
 
@@ -129,7 +130,7 @@ def _alternates(measurement: Measurement, label: str) -> bool:
 def _is_doubtful(label: str) -> bool:
     """Whether a label, like "Background stat.", sounds too statistical for `correlated="*"`."""
     sounds_so = _SOUNDS_STATISTICAL.search(label) and "cor" not in words_of(label)
-    return bool(sounds_so or _UNCORRELATED.search(label))
+    return bool(sounds_so or _UNCORRELATED.search(label) or _PARTLY.search(label))
 
 
 def _correlated(measurement: Measurement, labels: Sequence[str], options: LoadOptions) -> list[str]:

@@ -1,6 +1,6 @@
 """The joint covariance of measured quantities B and nuisance parameters θ."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -274,12 +274,14 @@ class JointCovariance(Tabular):
         require_memory(3 * count**2, f"The covariance of {count} quantities", "Select fewer.")
         matrix = self.stat.matrix + self._systematic_root @ self._systematic_root.T
         profiled = self.stat.with_matrix(matrix)
-        return profiled._changed(origin=self._origin_of(self.names), joint=self._twin())
+        return profiled._changed(origin=self._shareable.restricted(self.names), joint=self._twin())
 
-    def _origin_of(self, names: Sequence[str]) -> Provenance:
-        """The record of a plain covariance of some of the parameters."""
-        own = self.origin.folded(self.inherited) if self.inherited else self.origin
-        return own.restricted(names)
+    @property
+    def _shareable(self) -> Provenance:
+        """Its record for use with others, to whom an `inherited` prior is part of its data."""
+        if not self.inherited:
+            return self.origin
+        return replace(self.origin.folded(self.inherited), is_statistical=False)
 
     def _twin(self) -> "JointCovariance":
         """An equal for a kept result to point back to. A cycle would hold on to large arrays."""
@@ -313,7 +315,9 @@ class JointCovariance(Tabular):
             self.nuisance_values,
             self.nuisance_names,
             bounds=self.nuisance_bounds,
-            origin=replace(self._origin_of(self.nuisance_names), is_statistical=False, check=None),
+            origin=replace(
+                self._shareable.restricted(self.nuisance_names), is_statistical=False, check=None
+            ),
         )
 
     @cached_property
@@ -345,7 +349,8 @@ class JointCovariance(Tabular):
             centre=centre,
             bounds=np.vstack([self.bounds, self._nuisance_bounds]),
             origin=replace(
-                self._origin_of(names), is_statistical=self.profiled.origin.is_statistical
+                self._shareable.restricted(names),
+                is_statistical=self.profiled.origin.is_statistical,
             ),
             joint=self._twin(),
         )

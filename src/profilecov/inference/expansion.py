@@ -83,7 +83,7 @@ class Expansion:
             chosen(self.fit.names, is_nuisance),
             self.roles.x[is_nuisance],
             SquareRoot(self.inverse.local, self.inverse.shared).rows(np.flatnonzero(is_nuisance)),
-            replace(self.origin, is_statistical=True),
+            replace(self.origin, is_statistical=self.origin.is_statistical is not False),
             self.fit,
             tuple(notes),
             nuisance_bounds=self._bounds(is_nuisance),

@@ -56,7 +56,7 @@ def merged(parts: Sequence[Part], remedy: str, *, shares_priors: bool = True) ->
         publications=dict(publications),
         qualifiers=_common_qualifiers(origins),
         kept_apart={new: old for each in origins for new, old in each.kept_apart.items()},
-        is_statistical=stated.pop() if len(stated) == 1 else False,
+        is_statistical=False if False in stated else None if None in stated else True,
         check=min(failures, key=lambda check: (check.verdict != "mismatch", check.reason))
         if failures
         else None,
@@ -66,9 +66,8 @@ def merged(parts: Sequence[Part], remedy: str, *, shares_priors: bool = True) ->
 def with_constraints(model: Provenance, names: Collection[str], added: Provenance) -> Provenance:
     """The record of a model with the free parameters `names`, and of constraints added to it."""
     remedy = (
-        "Measure them as parameters of interest too, use the joint covariance, or merge the "
-        "measurements with combine and constrain once. If they are different things, list them in "
-        "separate (--separate)."
+        "Merge the measurements with combine and constrain once, or measure those parameters as "
+        "parameters of interest too. If they are different things, list them in separate."
     )
     parts = [Part("the model", names, model), Part("the constraint", (), added)]
     return merged(parts, remedy, shares_priors=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from profilecov.formats.fields import entry, texts
 
-_PRIOR, _ASIMOV = "prior ", "asimov "
+_PRIOR = "prior "
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
@@ -18,6 +18,9 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
         stat = dict(entry(entry(document, "joint", dict), "stat", dict))
         origin = _origin(entry(stat, "origin", dict, {}))
         stat.pop("origin", None)
+        derived = entry(document["joint"], "inherited", dict, {})
+        # What a surrogate in the fit had profiled was not recorded.
+        origin["has_unnamed"] |= any(name.endswith(" (straightened)") for name in derived)
         document["joint"] = document["joint"] | {"stat": stat, "origin": origin}
     if document.get("surrogate") is not None:
         saved = entry(document, "surrogate", dict)
@@ -34,16 +37,14 @@ def _origin(old: dict[str, Any]) -> dict[str, Any]:
     marked = texts(old, "data_ids") if old else ()
     inputs = []
     for mark in marked:
-        with suppress(TypeError, ValueError, AttributeError):
-            data, names = json.loads(mark.partition(_PRIOR)[2])
-            ids = [each.removeprefix(_ASIMOV) for each in data]
+        with suppress(TypeError, ValueError):
+            ids, names = json.loads(mark.partition(_PRIOR)[2])
             # Typed numbers are counted, as in 1f3a-0. What a fit had profiled was not recorded.
             is_fit = not all("-" in each for each in ids)
             inputs.append({"names": names, "data_ids": ids, "has_unnamed": is_fit})
     has_nuisances = entry(old, "had_nuisances", bool, False)
     return {
-        "data_ids": [each.removeprefix(_ASIMOV) for each in marked if not each.startswith(_PRIOR)],
-        "asimov": any(each.startswith(_ASIMOV) for each in marked),
+        "data_ids": [each for each in marked if not each.startswith(_PRIOR)],
         "per_bin": entry(old, "per_bin", list, []),
         "has_unnamed": has_nuisances,
         "inputs": inputs,

@@ -1,5 +1,6 @@
 """A matrix in delimited text: square or triangular, or with a row for each pair of bins."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from profilecov.formats.tables.matrix import Matrix, mirrored, to_matrix
 from profilecov.formats.tables.measurement import measurements
 from profilecov.formats.tables.table import Axis, Bin, Column, Table
 
+_COVARIANCE = re.compile(r"covarian|\bcov\b")
 _OPEN = (None, "correlation")
 _NO_DIAGONAL = "If it is a triangle of correlations without its diagonal, add the diagonal."
 
@@ -81,6 +83,8 @@ def _laid_out(sheet: Sheet, options: LoadOptions) -> Matrix:
     is_settled = (is_headed and starts[0] and not is_short) or extras or options.kind not in _OPEN
     may_lack_diagonal = shape != "square" and not is_settled and _could_correlate(numbers, names)
     if may_lack_diagonal and (whole := _with_diagonal(numbers, sheet, options)) is not None:
+        if names is not None:
+            raise InputError(f"its labels leave one quantity unnamed. {_NO_DIAGONAL}")
         return Matrix(whole, Side.of(size + 1), sheet.text)
     measurement = None
     if extras:
@@ -139,7 +143,9 @@ def _with_diagonal(numbers: Array, sheet: Sheet, options: LoadOptions) -> Array 
     text, size = sheet.text.lower(), len(numbers)
     if options.kind is None:
         count = options.value_count
-        if count == size or (count is None and "cov" in text and "correlation" not in text):
+        if count == size or (
+            count is None and _COVARIANCE.search(text) and "correlation" not in text
+        ):
             return None
         if count != size + 1:
             raise Question(

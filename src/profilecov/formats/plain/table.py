@@ -15,6 +15,7 @@ from profilecov.formats.tables.shifts import up_and_down
 from profilecov.formats.tables.table import Axis, Bin, Column, Quoted, Table, chosen_column
 
 _EDGE = re.compile(r"(.*[ _]|[xy])?(low|high|min|max)(\s*[(\[].*[)\]])?", re.IGNORECASE)
+_DIFFERENCE = re.compile(r"(d|delta|δ|Δ)[\W_]*(stat|sys|[a-z]$)", re.IGNORECASE)
 _SUM = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -138,6 +139,9 @@ def _value_column(
         if is_x or np.isnan(x).all() or _is_label(heads[0]):
             return 1
     before_errors = [index - 1 for index, head in enumerate(heads) if ERROR.match(head)][:1]
+    # A head such as dy or dstat is that of another error.
+    if before_errors and _DIFFERENCE.match(heads[before_errors[0]]):
+        before_errors = []
     after_edges = [2] * (len(heads) > 2 and columns[0][1:] == columns[1][:-1])
     said = found or before_errors or after_edges * (len(heads) == 3)
     listed = listing((f"#{number} {head}".strip() for number, head in enumerate(heads, 1)), 12)

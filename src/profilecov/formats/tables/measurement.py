@@ -25,6 +25,7 @@ from profilecov.formats.tables.shifts import (
 )
 from profilecov.formats.tables.table import Axis, Column, Table, chosen_column, without_units
 
+_RELATIVE = re.compile(r"(?<![a-z])rel(ative)?(?![a-z])", re.IGNORECASE)
 SAME_ERROR = 0.05  # Errors are often quoted to two digits.
 
 
@@ -233,6 +234,12 @@ def _ask_percent(found: Measurement, unmarked: list[str], text: str, header: str
     is_mentioned = unmarked and PERCENT_MARK.search(f"{text} {without_units(header)}")
     # Beside values in percent, "stat (%)" may only give the unit.
     is_unit = "%" in header and any(map(PERCENT_MARK.search, found.errors))
+    if relative := list(filter(_RELATIVE.search, unmarked)):
+        raise Question(
+            f"the errors {listing(relative)} are called relative, but have no % sign. Say with "
+            "`percent` whether they are percentages. Fractions must be multiplied by 100 first.",
+            percent=True,
+        ).left_open((True, False))
     if dwarfed or is_mentioned or is_unit:
         reason = "they dwarf the values" if dwarfed else "the table speaks of percent"
         raise Question(

@@ -20,7 +20,7 @@ UNLABELLED = "error"
 # Labels that say so little that tables repeat them.
 GENERIC = re.compile(r"stat|syst?|error", re.IGNORECASE)
 PERCENT_MARK = re.compile(
-    r"\s*[(\[](in )?\\?%[)\]]|\bin \\?%|(?<!\d)[\s_]\\?%$|per ?cent", re.IGNORECASE
+    r"\s*[(\[](in )?\\?%[)\]]|\b(in|as) \\?%|(?<![\d\s_/])[\s_/]*\\?%$|per ?cent", re.IGNORECASE
 )
 ERRORS_IN_PERCENT = re.compile(
     rf"(uncertaint|error)[^.]*({PERCENT_MARK.pattern})|per ?cent(age)? (uncertaint|error)",

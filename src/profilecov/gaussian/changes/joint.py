@@ -25,18 +25,18 @@ def selected(old: "JointCovariance", names: str | Iterable[str]) -> "JointCovari
     rows = positions(stat.names, old.names)
     dropped = [name for name in old.stat.pressing if name not in stat.names]
     source = _holding(old, positions(dropped, old.names))
-    origin = old.origin.restricted({*stat.names, *old.nuisance_names})
     return replace(
         source,
         stat=stat,
         shifts=source.shifts[rows],
         inherited={n: c[rows] for n, c in _inheritance(source, stat.names).items()} or None,
-        origin=_with_inherited(origin, old),
+        origin=_keeping(old, stat.names),
     )
 
 
 def relabelled(old: "JointCovariance", mapping: Mapping[str, str]) -> "JointCovariance":
     """See `JointCovariance.rename`."""
+    mapping = dict(mapping)
     split, inherited = len(old.names), old.inherited or {}
     names = renamed((*old.names, *old.nuisance_names), mapping)
     of_b = dict(zip(old.names, names[:split], strict=True))
@@ -48,7 +48,7 @@ def relabelled(old: "JointCovariance", mapping: Mapping[str, str]) -> "JointCova
         stat=old.stat.rename(of_b),
         nuisance_names=names[split:],
         origin=origin,
-        inherited={earlier.get(name, name): c for name, c in inherited.items()} or None,
+        inherited={(mapping | earlier).get(name, name): c for name, c in inherited.items()} or None,
     )
 
 
@@ -60,7 +60,7 @@ def derived(old: "JointCovariance", derivation: Derivation) -> "JointCovariance"
         stat=covariance.derived(old.stat, derivation),
         shifts=jacobian @ source.shifts,
         inherited={n: jacobian @ c for n, c in _inheritance(source, ()).items()} or None,
-        origin=_with_inherited(old.origin.altered().restricted(old.nuisance_names), old),
+        origin=replace(_keeping(old, ()).altered(), qualifiers={}),
     )
 
 
@@ -86,7 +86,6 @@ def extended(
     moved = [name for name, row in zip(old.names, shifts, strict=True) if row.any()]
     # A prior on a quantity that is now shifted is one on what the quantity was before.
     inherited = _inheritance(old, set(old.names).difference(moved))
-    origin = _with_inherited(old.origin.altered().folded(inherited), old)
     # Data only narrow a prior, so an error above 1 is itself the prior's width.
     widths = dict(zip(names, np.maximum(errors, 1.0).tolist(), strict=True))
     stat, bounds = old.stat, old.nuisance_bounds
@@ -101,14 +100,22 @@ def extended(
         nuisance_values=np.pad(old.nuisance_values, (0, len(names))),
         nuisance_root=old.nuisance_root.extended(errors),
         nuisance_bounds=None if bounds is None else np.vstack([bounds, unbounded(len(names))]),
-        origin=replace(origin, priors=old.priors and old.priors.with_normal(widths)),
+        origin=replace(old.origin.altered(), priors=old.priors and old.priors.with_normal(widths)),
         inherited=inherited or None,
     )
 
 
-def _with_inherited(origin: Provenance, old: "JointCovariance") -> Provenance:
-    """A joint covariance can tell the share of a prior even when its parameter is gone."""
-    return replace(origin, priors=old.priors, is_statistical=old.origin.is_statistical)
+def _keeping(old: "JointCovariance", names: Iterable[str]) -> Provenance:
+    """The record with only these B. The priors stay, so that a breakdown can tell their share."""
+    origin = old.origin
+    kept = origin.constrained.union(names, old.nuisance_names, *(e.names for e in origin.inputs))
+    check = origin.check and origin.check.restricted({name: name for name in names})
+    return replace(
+        origin.restricted(kept),
+        priors=old.priors,
+        is_statistical=origin.is_statistical,
+        check=check,
+    )
 
 
 def _inheritance(old: "JointCovariance", kept: Iterable[str]) -> dict[str, Array]:

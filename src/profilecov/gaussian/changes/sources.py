@@ -28,7 +28,11 @@ def _column(given: Any, names: Sequence[str], values: Array | None) -> Array:
         positions(list(given.keys()), names, "the quantities")
         cells = [given.get(name, 0.0) for name in names]
     else:
-        cells = list(given) if np.ndim(given) else [given] * len(names)
+        cells = (
+            list(given)
+            if isinstance(given, list | tuple) or np.ndim(given)
+            else [given] * len(names)
+        )
     is_relative = [isinstance(cell, str) and cell.strip().endswith("%") for cell in cells]
     bare = [c.strip()[:-1] if is_it else c for c, is_it in zip(cells, is_relative, strict=True)]
     sizes = vector(bare, names, 'The shifts, each a number or a percentage such as "2.6%",')

@@ -22,9 +22,8 @@ from profilecov.provenance.priors import NO_PRIORS, Priors
 from profilecov.provenance.record import Input, Provenance
 
 _REMEDY = (
-    "Only .json files keep the nuisance parameters of a result, and only a covariance, not a cost "
-    "or a surrogate, passes them on to a fit. Combine the original measurements, or fit their "
-    "workspaces together as a list. If they are different things, list them in separate."
+    "Combine the measurements as they were fitted, or as .json files, and change or export the "
+    "result afterwards. If they are different things, list them in separate."
 )
 
 
@@ -108,11 +107,7 @@ def _as_joint(measurement: object, number: int) -> JointCovariance:
             )
         measurement.stat.require_values("a combination")
         measurement.stat.require_constraint()
-    if not measurement.inherited:
-        return measurement
-    # These priors cannot be taken out, so they stay in, as part of the measurement itself.
-    origin = replace(measurement.origin.folded(measurement.inherited), is_statistical=False)
-    return replace(measurement, origin=origin, inherited=None)
+    return replace(measurement, origin=measurement._shareable, inherited=None)
 
 
 def _with_shared_unfolded(joints: Sequence[JointCovariance]) -> list[JointCovariance]:

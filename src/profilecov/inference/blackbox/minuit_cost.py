@@ -17,7 +17,7 @@ from profilecov.fitting.settings import Settings
 from profilecov.gaussian.covariance import Covariance
 from profilecov.histfactory.constraints import Constraints, Multivariate
 from profilecov.inference.blackbox.function import BlackBox, function_id
-from profilecov.inference.expansion import Expansion
+from profilecov.inference.expansion import Expansion, chosen
 from profilecov.inference.iminuit_private import Summand, evaluate_as_fit, terms_of
 from profilecov.names import positions
 from profilecov.provenance.merging import Part, merged
@@ -25,7 +25,10 @@ from profilecov.provenance.record import Provenance
 
 GivenPriors: TypeAlias = Covariance | Mapping[str, tuple[float, float]]
 
-_REMEDY = "Merge the measurements with combine, and use the result as one term."
+_REMEDY = (
+    "Merge the measurements with combine, and use the result as one term. If they are different "
+    "things, list them in separate."
+)
 
 
 class _Normal(NamedTuple):
@@ -56,7 +59,12 @@ def minuit_black_box(minuit: Minuit, priors: GivenPriors | None = None) -> Black
         ]
         constraints = (*_merged(normals, names), np.isin(names, per_bin))
     own = Provenance(function_id(names, settings, nll))
-    parts = [Part("the function", (), own), *_contents(terms, measurements, normals or [], names)]
+    ours = [term.origin for term in terms if hasattr(term, "origin")]
+    # A term that has a nuisance parameter among its own holds that prior without hiding it.
+    others = set(chosen(names, ~settings.fixed)).difference(
+        *(o.nuisances | o.constrained for o in ours)
+    )
+    parts = [Part("the fit", others, own), *_contents(terms, measurements, normals or [], names)]
     origin = merged(parts, _REMEDY, shares_priors=False)
     return BlackBox(names, settings, nll, origin, constraints=constraints, minuit=minuit)
 

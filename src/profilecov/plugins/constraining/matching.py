@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from profilecov.errors import InputError, listing, suggestion
 from profilecov.gaussian.covariance import Covariance
@@ -10,7 +10,12 @@ from profilecov.gaussian.joint import JointCovariance
 from profilecov.gaussian.surrogate import Surrogate
 from profilecov.histfactory.description import Constraint, Description, Normal, Poisson
 from profilecov.names import labels, positions
-from profilecov.plugins.constraining.terms import Attachment, constraints_by_name, measured_names
+from profilecov.plugins.constraining.terms import (
+    Attachment,
+    Straightened,
+    constraints_by_name,
+    measured_names,
+)
 from profilecov.provenance.merging import UNNAMED_REMEDY, with_constraints
 from profilecov.provenance.namesakes import ask_about_labels, declared
 from profilecov.provenance.priors import Prior
@@ -64,21 +69,25 @@ class _Match:
         measured = self._measured()
         taken = {*map(self.in_model, measured), *self.request.rename.values()}
         common = self._common_nuisances(taken)
+        labelled = self.origin.publications.keys() - self.shared
+        ask_about_labels([name for name in (*measured, *common) if name in labelled])
         carried = [name for name in common if self.joint and name in self.joint.nuisance_names]
         kept = [*measured, *carried]
         names = labels(map(self.in_model, kept), len(kept))
         # A profiled parameter whose name the model has given to something else is not that one.
         apart = self.separate | (taken.intersection(self.nuisances) - self.request.rename.keys())
-        whole = self.origin.checked(self.given.origin.check)
-        if self.joint is not None and self.joint.inherited:
-            whole = whole.folded(self.joint.inherited)
-        own = whole.restricted(kept).disowned(apart)
+        whole = self.joint._shareable if self.joint else self.origin
+        own = whole.checked(self.given.origin.check).restricted(kept).disowned(apart)
         origin = own.as_prior(kept, self.request.rename, self.joint)
         with_constraints(model_origin, [self.in_model(name) for name in common], origin)
         self._require_first_constraint(names)
-        self._warn_if_unnamed(names)
+        if origin.inputs[0].has_unnamed:
+            self._warn_of_unnamed(names)
         if isinstance(self.given, Surrogate):
-            return Attachment(self._surrogate(measured), origin.restricted(()))
+            surrogate, (entry,) = self._surrogate(measured), origin.inputs
+            # Its prior is on these, and so is folded into the fit as that of any formula is.
+            entry = replace(entry, names=entry.names.union(Straightened(surrogate).names))
+            return Attachment(surrogate, replace(origin, inputs=(entry,)))
         self._require_same_priors(carried)
         covariance = self._with_nuisances(carried).select(kept)
         return Attachment(self._centred(covariance, names), origin)
@@ -125,9 +134,6 @@ class _Match:
                 self.separate.add(name)
             else:
                 common.append(name)
-        ask_about_labels(
-            [n for n in common if n in self.origin.publications and n not in self.shared]
-        )
         return common
 
     def _require_first_constraint(self, names: Sequence[str]) -> None:
@@ -138,8 +144,8 @@ class _Match:
                 "with combine, and constrain once."
             )
 
-    def _warn_if_unnamed(self, names: Sequence[str]) -> None:
-        if self.origin.has_unnamed and any(
+    def _warn_of_unnamed(self, names: Sequence[str]) -> None:
+        if any(
             isinstance(p.constraint, Normal | Poisson) and not (p.per_bin or p.fixed)
             for p in self.model.parameters
             if p.name not in names

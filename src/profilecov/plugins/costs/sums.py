@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from iminuit.util import describe
+
 from profilecov.inference.iminuit_private import Limits, Summand
 from profilecov.provenance.merging import Part, merged
 from profilecov.provenance.namesakes import declared
@@ -43,8 +45,9 @@ class Term(Summand):
     @staticmethod
     def _check_sum(terms: Sequence[Any]) -> None:
         parts = [
-            Part(f"term {number}", term._quantities, term.origin)
-            for number, term in enumerate(terms, 1)
+            Part(f"term {number}", {*describe(term), *term._quantities}, term.origin)
             if isinstance(term, Term)
+            else Part(f"term {number}", describe(term), Provenance())
+            for number, term in enumerate(terms, 1)
         ]
         merged(parts, _REMEDY, shares_priors=False)

@@ -129,6 +129,11 @@ class ChannelReader:
                 not self._has_named(modifier)
                 and (key := name + "Constraint") not in constraints.implied
             ):
+                if kind(modifier) not in (None, "Gauss"):
+                    raise InputError(
+                        f"'{name}' asks for the constraint {kind(modifier)}, which a "
+                        f"{modifier['type']} cannot have. Name a distribution, or mark it const."
+                    )
                 self._require_implied(modifier)
                 constraints.implied[key] = name, Normal(quantities.values.get(f"nom_{name}", 0), 1)
         return names

@@ -40,7 +40,7 @@ def _named(required: Json, **optional: Json) -> Json:
 
 def _modifier(required: Json, **optional: Json) -> Json:
     common: Json = {"name": _NAME, "constraint": _NAME, "constraint_type": _KIND}
-    common |= {"parameters": _list(_NAME), "constraints": _list({"type": ["string", "null"]})}
+    common |= {"parameters": _list(_NAME), "constraints": _list({"type": ["string", "null"]}, 1)}
     return _object({"type": _ANY, **required}, **common, **optional)
 
 
