@@ -390,7 +390,7 @@ class Covariance(Tabular):
         from profilecov.gaussian.joint import JointCovariance
 
         self.require_errors("adding sources")
-        joint = JointCovariance.behind(self).add_sources(sources)
+        joint = JointCovariance._behind(self).add_sources(sources)
         added = joint.shifts[:, len(joint.nuisance_names) - len(sources) :]
         total = self.with_joint(None) + added @ added.T
         return total._changed(origin=joint.profiled.origin, joint=joint)

@@ -105,7 +105,7 @@ class JointCovariance(Tabular):
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
-    def behind(cls, covariance: Covariance) -> "JointCovariance":
+    def _behind(cls, covariance: Covariance) -> "JointCovariance":
         """The joint covariance whose total is `covariance`, with all the sources that it knows."""
         joint = covariance.joint
         if joint is not None and joint.names == covariance.names:
@@ -169,7 +169,7 @@ class JointCovariance(Tabular):
             )
         if stat.origin.is_statistical is None:
             stat = stat.with_origin(is_statistical=True)
-        earlier = cls.behind(stat)
+        earlier = cls._behind(stat)
         joint = changes.extended(earlier, names, delta, errors)
         # The slope at a bound is the same whether the nuisance parameters are frozen or fitted.
         return replace(joint, stat=earlier.stat) if stat.origin.is_statistical else joint

@@ -78,7 +78,7 @@ def extended(
     old: "JointCovariance", names: Sequence[str], shifts: Array, errors: Array
 ) -> "JointCovariance":
     """With further θ that are independent of all else, and have these shifts and errors."""
-    if taken := [n for n in names if n in {*old.nuisance_names, *old.origin.hidden}]:
+    if taken := sorted(old.origin.hidden.union(old.nuisance_names).intersection(names)):
         raise InputError(
             f"The measurement already contains {listing(taken)}. To add to that uncertainty, give "
             "the new source another name."
