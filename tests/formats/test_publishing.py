@@ -239,3 +239,8 @@ def test_a_presentation_is_a_value():
     assert (shown.observable_title, shown.quantity_title) == ("m [GeV]", "")
     with pytest.raises(AttributeError):
         shown.units = "fb"
+
+
+def test_the_intervals_say_at_which_rise_they_end(tmp_path):
+    pc.save(pc.run(CASES / "share-b.json", surrogate=False), tmp_path / "run.yaml")
+    assert "by 1 (68%) or by 3.84 (95%)" in (tmp_path / "run.yaml").read_text()

@@ -87,21 +87,18 @@ def load(
         What a matrix is: "covariance", "correlation", "relative" (a covariance divided by the
         values) or "inverse" (of a covariance).
     """
-    several: dict[str, Any] = {
-        "table": table,
-        "column": column,
-        "sources": sources,
-        "ignore": ignore,
-    }
-    several |= {"correlated": correlated, "uncorrelated": uncorrelated}
-    several = {name: _words(given) for name, given in several.items()}
     options = LoadOptions(
+        table=_words(table),
+        column=_words(column),
         values=_words_or_numbers(values),
         errors=_words_or_numbers(errors),
+        sources=_words(sources),
+        correlated=_words(correlated),
+        uncorrelated=_words(uncorrelated),
+        ignore=_words(ignore),
         percent=_filled(percent),
         sources_percent=_filled(sources_percent),
         kind=_filled(kind),
-        **several,
     )
     with _reading(path):
         reader = Reader(_paths(path), as_tables=bool(options.table))

@@ -55,8 +55,8 @@ class Item(NamedTuple):
 
     def publication(self) -> str:
         """An identifier of the submission that it is in, or else of itself."""
-        if self.submission is not None and (identifier := self.submission.identifier()):
-            return identifier
+        if self.submission is not None and self.submission.identifier:
+            return self.submission.identifier
         return digest(repr(self.content).encode(errors="replace"))
 
     def read(self, step: Callable[..., T], *arguments: Any) -> T:
@@ -94,7 +94,7 @@ class Reader:
                 raise InputError(f"{beside[0]} is no matrix. List it in `values`, or leave it out.")
             items = matrices or items
         result = self._interpreted(items, options)
-        if isinstance(result, JointCovariance):
+        if isinstance(result, JointCovariance) and result.nuisance_names:
             used = [*items, *self._named(options.sources)]
             used += self._named(options.values) if isinstance(options.values, tuple) else []
             of = frozenset(item.publication() for item in used)

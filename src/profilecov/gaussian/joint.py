@@ -109,15 +109,18 @@ class JointCovariance(Tabular):
         """The joint covariance whose total is `covariance`, with all the sources that it knows."""
         joint = covariance.joint
         if joint is not None and joint.names == covariance.names:
-            excess = covariance.matrix - joint.profiled.matrix
-            # What regularising has added is an error of its own. Less is rounding.
-            is_wider = (np.diag(excess) > 1e-10 * np.diag(covariance.matrix)).any()
-            return joint + excess if is_wider else joint
+            excess = joint._excess_of(covariance)
+            return joint if excess is None else joint + excess
         origin = replace(covariance.origin, is_statistical=bool(covariance.origin.is_statistical))
         no_shifts, none = np.zeros((len(covariance), 0)), np.zeros(0)
         return cls(
             covariance.with_joint(None), no_shifts, (), none, SquareRoot.diagonal(none), origin
         )
+
+    def _excess_of(self, covariance: Covariance) -> Array | None:
+        """What regularising has added to `profiled` to give `covariance`; None if only rounding."""
+        excess = covariance.matrix - self.profiled.matrix
+        return excess if (np.diag(excess) > 1e-10 * np.diag(covariance.matrix)).any() else None
 
     @classmethod
     def from_shifts(

@@ -55,11 +55,10 @@ def merged(parts: Sequence[Part], remedy: str, *, shares_priors: bool = True) ->
         inputs=tuple(dict.fromkeys(entry for each in origins for entry in each.inputs)),
         publications=dict(publications),
         qualifiers=_common_qualifiers(origins),
-        kept_apart={new: old for each in origins for new, old in each.kept_apart.items()},
         is_statistical=False if False in stated else None if None in stated else True,
-        check=min(failures, key=lambda check: (check.verdict != "mismatch", check.reason))
-        if failures
-        else None,
+        check=min(
+            failures, key=lambda check: (check.verdict != "mismatch", check.reason), default=None
+        ),
     )
 
 

@@ -111,6 +111,11 @@ class Provenance:
         """The profiled parameters, those of its inputs included."""
         return self.profiled.union(*(each.profiled for each in self.inputs))
 
+    @property
+    def from_inputs(self) -> frozenset[str]:
+        """The parameters whose prior is an earlier measurement."""
+        return frozenset().union(*(each.names for each in self.inputs))
+
     def checked(self, check: CheckSummary | None) -> "Provenance":
         """With the outcome of a cross-check, which cannot clear a failure of its inputs."""
         earlier = self.check
@@ -143,8 +148,7 @@ class Provenance:
         gone = frozenset(gone)
         inputs = [each for each in self.inputs if not gone.isdisjoint(each.names)]
         # An input's data identify it, so the quantities that it measured need not be remembered.
-        measured = frozenset().union(*(each.names for each in self.inputs))
-        lost = (self.nuisances | (self.constrained - measured)) & gone
+        lost = (self.nuisances | (self.constrained - self.from_inputs)) & gone
         profiled = self.profiled.union(lost, *(each.profiled | each.nuisances for each in inputs))
         return replace(
             self,
@@ -158,7 +162,7 @@ class Provenance:
     def restricted(self, kept: Collection[str]) -> "Provenance":
         """The record of some of the parameters, with the others profiled."""
         kept = frozenset(kept)
-        every = self.nuisances.union(self.constrained, *(each.names for each in self.inputs))
+        every = self.nuisances | self.constrained | self.from_inputs
         rest = self.folded(every - kept)
         return replace(
             rest,
@@ -173,7 +177,7 @@ class Provenance:
     def widened(self, names: Collection[str], added: "Provenance") -> "Provenance":
         """The record after the uncertainty of `added` is put on the quantities `names`."""
         # A prior that has been widened is no longer the one in another measurement.
-        own = self.altered().folded({n for each in self.inputs for n in each.names if n in names})
+        own = self.altered().folded(self.from_inputs.intersection(names))
         other = added.altered().restricted(())
         return replace(
             own,
@@ -212,7 +216,7 @@ class Provenance:
         """The record of a constraint on its parameters `names`, in a model that may rename them."""
         own = self.restricted(names)
         # Whatever was a prior in it is now part of one larger prior.
-        whole = own.folded(frozenset().union(*(each.names for each in own.inputs)))
+        whole = own.folded(own.from_inputs)
         nuisances = (whole.nuisances | whole.constrained | whole.profiled) - own.per_bin
         entry = Input(
             frozenset(names),
@@ -223,7 +227,7 @@ class Provenance:
             {name: name for name in sorted(nuisances.union(names))},
             joint,
         )
-        check = self.check and self.check.inherited()
+        check = self.altered().check
         return Provenance(own.data_ids, own.asimov, inputs=(entry.renamed(rename),), check=check)
 
 

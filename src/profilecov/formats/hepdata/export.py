@@ -121,11 +121,10 @@ class Export:
             return {"total": covariance.errors}
         parts = joint.breakdown(groups)
         errors = {name: sizes for name, sizes in parts.errors.items() if name not in parts.in_stat}
-        added = np.diag(covariance.matrix) - np.diag(joint.profiled.matrix)
         # Any excess over the fit is regularisation, even where `+` has dropped the report.
-        if (added > 1e-10 * np.diag(covariance.matrix)).any():
+        if (added := joint._excess_of(covariance)) is not None:
             label = "regularisation (added)" if "regularisation" in errors else "regularisation"
-            errors[label] = np.sqrt(np.maximum(added, 0.0))
+            errors[label] = np.sqrt(np.maximum(np.diag(added), 0.0))
         return errors
 
     def _about(self, table: ExportedTable) -> str:

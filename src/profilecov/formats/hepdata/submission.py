@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,6 +48,7 @@ class Submission:
         self._listed = {table.name: table for table in tables}
         self.table = cache(lambda name: self._listed[name].read())
 
+    @cached_property
     def identifier(self) -> str:
         """A digest of all that it holds; empty for files that merely lie in one folder."""
         contents = []

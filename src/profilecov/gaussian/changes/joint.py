@@ -108,7 +108,7 @@ def extended(
 def _keeping(old: "JointCovariance", names: Iterable[str]) -> Provenance:
     """The record with only these B. The priors stay, so that a breakdown can tell their share."""
     origin = old.origin
-    kept = origin.constrained.union(names, old.nuisance_names, *(e.names for e in origin.inputs))
+    kept = origin.constrained.union(names, old.nuisance_names, origin.from_inputs)
     check = origin.check and origin.check.restricted({name: name for name in names})
     return replace(
         origin.restricted(kept),

@@ -23,12 +23,12 @@ def with_shared_unfolded(joints: Sequence[JointCovariance]) -> list[JointCovaria
     def is_shared(entry: Input) -> bool:
         others = [joint for joint in joints if entry not in joint.origin.inputs]
         theirs = {n for j in others for n in (*j.names, *j.nuisance_names, *j.origin.hidden)}
-        return entry.joint is not None and not theirs.isdisjoint(entry.profiled | entry.nuisances)
+        return not theirs.isdisjoint(entry.profiled | entry.nuisances)
 
     unfolded = []
     for joint in joints:
         # An input may have inputs of its own.
-        while any(is_shared(entry) and _can_unfold(joint, entry) for entry in joint.origin.inputs):
+        while any(_can_unfold(joint, entry) and is_shared(entry) for entry in joint.origin.inputs):
             joint = _unfolded(joint)
         unfolded.append(joint)
     return unfolded

@@ -93,11 +93,12 @@ class ChannelReader:
         """Add the distributions that a modifier names as its constraints, if it lists any."""
         if (named := named_constraints(modifier)) is None:
             return False
-        self._constraints.named.update(dict.fromkeys(filter(None, named)))
+        for name in filter(None, named):
+            self._constraints.named[name] = None
         return True
 
     def _require_implied(self, modifier: Json) -> None:
-        if kind(modifier) is None and not self._quantities.document.implies_constraints():
+        if kind(modifier) is None and not self._quantities.document.implies_constraints:
             raise InputError(
                 f"The {modifier['type']} '{modifier.get('name')}' has no constraint, which in HS3 "
                 "0.3 may mean none or the usual one. List `constraints`, with null for none."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from profilecov.errors import InputError, listing, naming, suggestion
@@ -42,6 +43,7 @@ class Document:
         written = re.search(r"'version': '6\.(\d\d)", repr(self.content.get("metadata")))
         return written is None or int(written[1]) >= 35
 
+    @cached_property
     def implies_constraints(self) -> bool:
         """Whether a modifier that names no constraint has the usual one, as before version 0.3."""
         version = re.search(r"'hs3_version': '?(\d+)\.(\d+)", repr(self.content.get("metadata")))
