@@ -11,6 +11,10 @@ from profilecov.names import positions
 
 Array: TypeAlias = NDArray[Any]
 
+# The relative rounding error of a float.
+EPSILON = 2e-16
+# Stands in for zero in a divisor. Its inverse, and so the root of its inverse, is still a float.
+NOT_ZERO = 1e-300
 # The asymmetry, as a difference of correlations, that six printed digits can leave.
 _ASYMMETRY = 1e-5
 
@@ -50,6 +54,25 @@ def vector(given: Any, names: Sequence[str], what: str) -> Array:
             f"but the shape is {array.shape}."
         )
     return array
+
+
+def shaped(array: Array, key: str, *shape: int | None) -> Array:
+    """An entry of a file, if it has this shape. None is a length that is free."""
+    if array.shape == (0,) and shape[0] in (0, None):
+        array = array.reshape(0, *(length or 0 for length in shape[1:]))
+    if array.ndim != len(shape) or any(
+        wanted not in (None, length) for wanted, length in zip(shape, array.shape, strict=True)
+    ):
+        expected = " × ".join("any" if length is None else str(length) for length in shape)
+        raise InputError(f"'{key}' must hold {expected} numbers, but its shape is {array.shape}.")
+    return array
+
+
+def indices(array: Array, end: int, key: str) -> Array:
+    """An entry of a file, as positions in something of length `end`."""
+    if np.any((array < 0) | (array >= end) | (array != np.round(array))):
+        raise InputError(f"'{key}' must hold whole numbers from 0 to {end - 1}.")
+    return array.astype(np.int64)
 
 
 def symmetric(square: Array, names: Sequence[str]) -> Array:

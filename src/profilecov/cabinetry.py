@@ -5,9 +5,7 @@ A script changes `cabinetry.fit.` to `pc.cabinetry.`. This needs the 'cabinetry'
 
 from typing import Any
 
-from profilecov.plugins.cabinetry.fits import fit, ranking, scan
-from profilecov.plugins.cabinetry.limits import limit, significance
-from profilecov.plugins.cabinetry.results import cabinetry_fit
+from profilecov.plugins.cabinetry import cabinetry_fit, fit, limit, ranking, scan, significance
 
 __all__ = ["fit", "limit", "ranking", "scan", "significance"]
 

@@ -1,11 +1,10 @@
 """Results as plain tables, which notebooks, the terminal and the HTML report all render."""
 
-import io
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 20
 WIDTH = 80
-ASIMOV = "Asimov data"
 
 
 @dataclass(frozen=True)
@@ -55,54 +53,6 @@ class Table:
 def _text(text: str) -> str:
     # JupyterLab looks for formulas regardless of classes, but not across elements.
     return escape(text).replace("$", "<span>$</span>")
-
-
-class Tabular:
-    """A result that describes itself as tables."""
-
-    def tables(self) -> list[Table]:
-        """The summary that the terminal, notebooks and the HTML report show."""
-        raise NotImplementedError
-
-    def __str__(self) -> str:
-        from rich.console import Console
-
-        text = io.StringIO()
-        write_tables(
-            headed_tables(self),
-            Console(file=text, width=WIDTH, color_system=None, force_jupyter=False),
-        )
-        return text.getvalue().rstrip()
-
-    def _repr_html_(self) -> str:
-        return "".join(table.shortened().html() for table in headed_tables(self))
-
-
-def is_asimov(result: Any) -> bool:
-    """Whether a result is from Asimov data, which all that is made from it says in its heading."""
-    return getattr(result, "asimov", False) is True
-
-
-def headed(heading: str, result: Any) -> str:
-    """The heading of a summary, a plot or a page, with what the result is from."""
-    return ": ".join(filter(None, [ASIMOV * is_asimov(result), heading]))
-
-
-def headed_tables(result: Tabular) -> list[Table]:
-    """A result's tables, with what it is from in the title of the first."""
-    tables = result.tables()
-    return [replace(table, title=headed(table.title, result)) for table in tables[:1]] + tables[1:]
-
-
-def heading_entries(result: Any) -> dict[str, str]:
-    """The same for JSON, and as a column of CSV."""
-    return {"data": ASIMOV} if is_asimov(result) else {}
-
-
-def figures_of(result: Any) -> dict[str, Any]:
-    """A result's public fields for JSON, under its heading."""
-    own = {key: it for key, it in vars(result).items() if key[0] != "_" and key != "asimov"}
-    return heading_entries(result) | own
 
 
 def printable(text: str) -> str:

@@ -1,10 +1,15 @@
 """The errors that profilecov raises, and the checks that any layer needs to word them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import wraps
 from importlib import import_module
+from inspect import signature
 from types import ModuleType
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ProfileCovError(Exception):
@@ -15,8 +20,16 @@ class InputError(ProfileCovError, ValueError):
     """A file, model, matrix or argument that cannot be used as given."""
 
 
+class OptionError(InputError, TypeError):
+    """A keyword argument that a function does not have."""
+
+
 class UnsupportedModelError(InputError):
     """A valid pyhf model that the compiled likelihood cannot reproduce exactly."""
+
+    def __init__(self, reason: str, consequence: str = "") -> None:
+        super().__init__(reason + consequence)
+        self.reason = reason
 
 
 class FitError(ProfileCovError, RuntimeError):
@@ -48,14 +61,30 @@ def listing(names: Iterable[str], most: int = 6) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], most: int = 3) -> str:
     """A sentence that offers the known names nearest to a mistyped one."""
     known = list(known)
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = get_close_matches(str(name).lower(), by_lower_case, n=3, cutoff=0.5)
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=most, cutoff=0.5)
     if nearest:
         return f"Did you mean {listing(by_lower_case[match] for match in nearest)}?"
     return f"Choose from {listing(known)}." if known else "There are none to choose from."
+
+
+def checking_options(function: _Function, passed_on: Iterable[str] = ()) -> _Function:
+    """Make a function name the nearest option to a mistyped one. `passed_on` are its **options."""
+    name, own = function.__qualname__.removesuffix(".__init__"), signature(function).parameters
+    known = {key for key, each in own.items() if each.kind is not each.VAR_KEYWORD} - {"self"}
+    known.update(passed_on)
+
+    @wraps(function)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        for option in sorted(options.keys() - known):
+            hint = suggestion(option, sorted(known), most=1)
+            raise OptionError(f"{name}() has no option '{option}'. {hint}")
+        return function(*arguments, **options)
+
+    return cast(_Function, checked)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """An interval of one quantity, whether a profile or a limit gave it, and how it is worded."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from profilecov.display import rounded
 
@@ -40,16 +40,6 @@ class Interval(NamedTuple):
 
 Piece = Interval
 """An `Interval`, as one of those that `Profile.pieces` returns."""
-
-
-def pieces_text(pieces: Iterable[Interval], error: float | None = None) -> str:
-    """Several stretches in words."""
-    return " and ".join(piece.text(error) for piece in pieces)
-
-
-def as_dicts(pieces: Iterable[Interval]) -> list[dict[str, Any]]:
-    """Several stretches for JSON."""
-    return [piece._asdict() for piece in pieces]
 
 
 def piece_around(pieces: Iterable[Interval], value: float) -> Interval:

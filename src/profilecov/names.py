@@ -3,8 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import TypeAlias
 
 from profilecov.errors import InputError, listing, suggestion
+
+Patterns: TypeAlias = str | Iterable[str]
+Blocks: TypeAlias = Iterable[Patterns] | Mapping[str, Patterns]
+Rows: TypeAlias = tuple[int, ...]
 
 
 def labels(names: Iterable[str] | None, count: int, prefix: str = "x") -> tuple[str, ...]:
@@ -74,3 +79,33 @@ def renamed(names: Sequence[str], mapping: Mapping[str, str]) -> tuple[str, ...]
     """`names` with some replaced, as {old: new}."""
     positions(mapping, names, "the names to replace")
     return labels([mapping.get(name, name) for name in names], len(names))
+
+
+def disjoint_rows(blocks: Blocks, names: Sequence[str], what: str) -> dict[str, Rows]:
+    """The rows of each block by its label. Blocks given as a list are numbered from 1."""
+    if not isinstance(blocks, Iterable):
+        raise InputError(f"Give the {what}s as a list of names or patterns, not as {blocks!r}.")
+    if not isinstance(blocks, Mapping):
+        listed = [blocks] if isinstance(blocks, str) else blocks
+        blocks = {str(number): patterns for number, patterns in enumerate(listed, 1)}
+    found: dict[str, Rows] = {}
+    owners: dict[int, str] = {}
+    for label, patterns in blocks.items():
+        rows = matching(patterns if isinstance(patterns, Iterable) else [patterns], names, "point")
+        if not rows:
+            raise InputError(f"The {what} '{label}' is empty. Give it a name or a pattern.")
+        for row in rows:
+            if owners.setdefault(row, label) != label:
+                raise InputError(
+                    f"'{names[row]}' is in both {what} '{owners[row]}' and {what} '{label}'. "
+                    "Keep it in one."
+                )
+        found[str(label)] = tuple(sorted(rows))
+    if not found:
+        raise InputError(f"The list of {what}s is empty. Give at least one, or None.")
+    return found
+
+
+def block_rows(blocks: Blocks | None, names: Sequence[str]) -> tuple[Rows, ...]:
+    """The rows of each block to regularise by itself; none for the matrix as a whole."""
+    return () if blocks is None else tuple(disjoint_rows(blocks, names, "block").values())

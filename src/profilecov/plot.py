@@ -12,29 +12,25 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from profilecov.checking.verdict import CrossCheck
+from profilecov.analysis import Analysis
+from profilecov.checks.verdict import CrossCheck
+from profilecov.covariances.breakdown import Breakdown, Groups
+from profilecov.covariances.covariance import Covariance, JointCovariance
+from profilecov.covariances.ranking import Ranking
 from profilecov.errors import InputError
-from profilecov.formats.own.presentation import Presentation
-from profilecov.formats.own.record import Record
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.summaries.breakdown import Breakdown, Groups
-from profilecov.gaussian.summaries.ranking import Ranking
-from profilecov.gaussian.surrogate import Surrogate
-from profilecov.inference.impacts import Impacts
-from profilecov.inference.limits import UpperLimit
-from profilecov.inference.profile import Profile
+from profilecov.formats.presentation import Presentation
+from profilecov.limits.results import UpperLimit
+from profilecov.profiles.impacts import Impacts
+from profilecov.profiles.profile import Profile
 from profilecov.report import gathering
-from profilecov.report.plots.bins import draw_breakdown, draw_measurement
-from profilecov.report.plots.contours import DEFAULT_RISES, draw_regions
-from profilecov.report.plots.estimates import draw_factors
-from profilecov.report.plots.labels import Labels, texts_of
-from profilecov.report.plots.limits import draw_cls, exclusion
-from profilecov.report.plots.matrices import correlation, ratio
-from profilecov.report.plots.profile import draw_curves
-from profilecov.report.plots.ranking import DEFAULT_TOP, draw_ranking
-from profilecov.report.plots.stability import spectrum, threshold_scan
-from profilecov.report.plots.style import titled
+from profilecov.report.correlations import correlation, ratio, spectrum, threshold_scan
+from profilecov.report.labels import Labels, texts_of
+from profilecov.report.limits import draw_cls, exclusion
+from profilecov.report.measurements import draw_breakdown, draw_factors, draw_measurement
+from profilecov.report.profiles import DEFAULT_RISES, draw_curves, draw_regions
+from profilecov.report.ranking import DEFAULT_TOP, draw_ranking
+from profilecov.report.style import titled
+from profilecov.surrogates.result import Surrogate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,7 +53,7 @@ __all__ = [
 
 @titled
 def measurement(
-    result: Record | JointCovariance | Covariance,
+    result: Analysis | JointCovariance | Covariance,
     predictions: Any = None,
     *,
     presentation: Any = None,
@@ -91,7 +87,7 @@ def measurement(
 
 @titled
 def breakdown(
-    result: Record | JointCovariance | Breakdown,
+    result: Analysis | JointCovariance | Breakdown,
     groups: Groups | None = None,
     *,
     presentation: Any = None,
@@ -136,7 +132,7 @@ def _presented(presentation: Any, labels: Labels) -> Presentation:
 
 @titled
 def normalizations(
-    result: Record | JointCovariance,
+    result: Analysis | JointCovariance,
     names: str | Iterable[str] | None = None,
     *,
     labels: Labels = None,
@@ -152,7 +148,7 @@ def normalizations(
 
 @titled
 def profile(
-    check: Record | CrossCheck | Profile,
+    check: Analysis | CrossCheck | Profile,
     name: str | None = None,
     *,
     surrogate: Surrogate | None = None,
@@ -176,7 +172,7 @@ def profile(
 
 @titled
 def contours(
-    result: Record | JointCovariance | Profile,
+    result: Analysis | JointCovariance | Profile,
     pair: Sequence[str] | None = None,
     *,
     source: Any = None,
@@ -204,7 +200,7 @@ def contours(
 
 @titled
 def ranking(
-    result: Impacts | Ranking | Record | JointCovariance,
+    result: Impacts | Ranking | Analysis | JointCovariance,
     poi: str | None = None,
     top: int = DEFAULT_TOP,
     *,

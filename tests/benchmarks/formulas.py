@@ -13,7 +13,7 @@ from published import typical_time
 
 import profilecov as pc
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parents[1] / "helpers"))
 from quadratic_models import FAULTS, Quadratic
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyhf
 
 import profilecov as pc
-from profilecov.inference.adapters import as_compiled
-from profilecov.inference.blackbox.pyhf_logpdf import pyhf_black_box
+from profilecov.likelihoods.blackbox.pyhf_logpdf import pyhf_black_box
+from profilecov.likelihoods.building import as_compiled
 
 
 class Cold:

@@ -12,7 +12,7 @@ from iminuit import Minuit
 from published import DATA, workspaces
 
 import profilecov as pc
-from profilecov.inference.adapters import as_compiled
+from profilecov.likelihoods.building import as_compiled
 
 
 def migrad(likelihood):

@@ -12,7 +12,7 @@ from locations import CASES
 from models import EXAMPLE, factor, normsys, patchset, rich, sample, workspace
 
 import profilecov as pc
-from profilecov.checking import verdict
+from profilecov.checks import verdict
 from profilecov.cli import main
 
 
@@ -49,7 +49,7 @@ def test_the_main_job():
     assert loaded.regularization.modes_raised == 5
     np.testing.assert_array_equal(loaded, joint.regularize())
     np.testing.assert_array_equal(pc.load("r.json", joint=True).full, joint.full)
-    assert pc.Constraint(loaded.with_check(None))(joint.values) == 0
+    assert pc.Constraint(loaded._with_check(None))(joint.values) == 0
     saved = json.loads(Path("r.json").read_text())
     assert (saved["check"]["verdict"], saved["settings"]["threshold"]) == (expected, 4)
     command("regularize", "r.json", "-o", "again.json")

@@ -17,7 +17,7 @@ from searches import BACKGROUND, PATCHSET, search
 
 import profilecov as pc
 from profilecov.cli import main
-from profilecov.formats.text import to_json
+from profilecov.files import to_json
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +96,7 @@ def test_bad_input_is_refused_before_the_work(line, message):
 TELLING = """
 import contextlib, pathlib
 from profilecov.cli import main
-from profilecov.inference.many import jobs
+from profilecov.likelihoods.many import jobs
 
 jobs.progress_bar = lambda *_: contextlib.nullcontext(pathlib.Path("working").touch)
 main()

@@ -6,7 +6,7 @@ from locations import shared
 from models import case, factor, histosys, normsys, per_bin, rich, sample, workspace
 
 from profilecov.fitting import batch, rivals
-from profilecov.inference.adapters import as_compiled
+from profilecov.likelihoods.building import as_compiled
 
 NOTHING = np.zeros(0, dtype=int)
 

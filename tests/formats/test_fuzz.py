@@ -12,13 +12,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import yaml
+from hepdata_tables import CSV_DOWNLOAD, TOTAL, json_download, matrix_table, values_table
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from locations import ROOT
-from test_hepdata import CSV_DOWNLOAD, TOTAL, json_download, matrix_table, values_table
 
-from profilecov import Covariance, JointCovariance, ProfileCovError, load, save
-from profilecov.formats.loading import load_values
+from profilecov import Covariance, JointCovariance, ProfileCovError, load, load_values, save
 
 EXAMPLES = int(os.environ.get("PROFILECOV_FUZZ_EXAMPLES", 60))
 TOKENS = [

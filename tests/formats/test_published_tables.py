@@ -7,8 +7,7 @@ import pytest
 import yaml
 from locations import shared
 
-from profilecov import InputError, load
-from profilecov.formats.loading import load_values
+from profilecov import InputError, load, load_values
 
 
 def entries(path):

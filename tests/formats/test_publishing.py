@@ -13,10 +13,10 @@ from hepdata_validator.full_submission_validator import FullSubmissionValidator
 from locations import CASES
 
 import profilecov as pc
+from profilecov import Interval, Presentation
+from profilecov.analysis import Analysis
 from profilecov.formats.hepdata import export_yaml
-from profilecov.formats.own.presentation import Presentation
-from profilecov.formats.own.record import Record
-from profilecov.provenance.verdict import CheckSummary, Interval
+from profilecov.provenance.verdict import CheckSummary
 
 # The validator leaves files open.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -49,7 +49,7 @@ def record():
     narrow = {"a": Interval(6.0, 16.0), "b": Interval(8.0, 35.0)}
     wide = {"a": Interval(0.0, 23.0, True, False), "b": Interval(math.nan, 50.0)}
     check = CheckSummary("non-gaussian", "It is skewed.", 0.5, narrow, wide)
-    return Record(joint, joint.regularize(2).with_check(check), None, {})
+    return Analysis(joint, joint.regularize(2)._with_check(check), None, {})
 
 
 def published(result, path, **options):
@@ -146,7 +146,7 @@ def test_the_tables_alone_give_the_covariance(record):
 def test_a_run_on_a_bound_with_its_surrogate(path):
     joint = pc.from_pyhf(CASES / "two-pois-one-on-bound.json", ["mu1", "mu2"])
     surrogate = pc.surrogate(CASES / "two-pois-one-on-bound.json", ["mu1", "mu2"])
-    record = Record(joint, joint.regularize(), None, {}, surrogate)
+    record = Analysis(joint, joint.regularize(), None, {}, surrogate)
     tables = published(record, path, presentation={"scale": [3, 5]})
     assert numbers(tables["Values"]) == pytest.approx([0, 5])
     assert numbers(tables["Centre and bounds"]) == pytest.approx([-9.008, 6.647], abs=1e-3)

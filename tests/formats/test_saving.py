@@ -18,15 +18,24 @@ from hypothesis import strategies as st
 from locations import CASES
 from scipy import sparse
 
-from profilecov import Covariance, InputError, JointCovariance, combine, from_pyhf, load, save
-from profilecov.display import Tabular
-from profilecov.formats.loading import load_values
-from profilecov.formats.own.record import Record
-from profilecov.gaussian.algebra.square_root import SquareRoot
-from profilecov.gaussian.summaries.fit import Fit
+from profilecov import (
+    Covariance,
+    Fit,
+    InputError,
+    Interval,
+    JointCovariance,
+    combine,
+    from_pyhf,
+    load,
+    load_values,
+    save,
+)
+from profilecov.analysis import Analysis
+from profilecov.covariances.square_root import SquareRoot
 from profilecov.provenance.priors import Priors
 from profilecov.provenance.record import Provenance
-from profilecov.provenance.verdict import CheckSummary, Interval
+from profilecov.provenance.verdict import CheckSummary
+from profilecov.results import Result
 
 LABELLED = [".json", ".csv", ".yaml", ".zip"]
 AWKWARD = ["=A1", "+x", "-", "@y", "#1", "1-2", "1,5", "7", "value", 'a "b"; c', "$μ$ <b>", "'=z"]
@@ -96,7 +105,7 @@ def joint(rng):
 @pytest.fixture
 def record(joint):
     check = SimpleNamespace(to_dict=lambda: {"verdict": "agree"})
-    return Record(joint, joint.profiled.regularize(), check, {"pois": ("a",)})
+    return Analysis(joint, joint.profiled.regularize(), check, {"pois": ("a",)})
 
 
 def test_a_record_gives_either_covariance(tmp_path, record):
@@ -223,7 +232,7 @@ def on_bound():
     narrow = {"mu1": Interval(0.0, 0.74, True, False), "mu2": Interval(0.917, 1.0225)}
     wide = {"mu1": Interval(0.0, math.inf, True, False), "mu2": Interval(math.nan, 1.045)}
     check = CheckSummary("at-bound", 'A bound; it cuts "mu1", at 0,5 σ: yes:', 0.5, narrow, wide)
-    return joint.profiled.regularize(1.5, blocks=[["mu1", "mu2"]]).with_check(check)
+    return joint.profiled.regularize(1.5, blocks=[["mu1", "mu2"]])._with_check(check)
 
 
 @pytest.mark.parametrize("suffix", LABELLED)
@@ -277,7 +286,7 @@ def test_csv_survives_a_spreadsheet(tmp_path, on_bound, style, encoding):
         np.testing.assert_allclose(getattr(loaded, name), getattr(saved, name), rtol=1e-9)
     np.testing.assert_allclose(loaded.unregularized.matrix, saved.unregularized.matrix, rtol=1e-9)
     assert loaded.regularization.blocks == ((0, 1),)
-    np.testing.assert_array_equal(loaded.require_constraint(), loaded.centre)
+    np.testing.assert_array_equal(loaded._require_constraint(), loaded.centre)
 
 
 def test_pandas_reads_our_csv(tmp_path, on_bound):
@@ -300,7 +309,7 @@ def test_saved_runs_combine_with_their_nuisance_parameters_or_not_at_all(tmp_pat
     for name in "ab":
         joint = JointCovariance.from_shifts(Covariance([[9.0]], [10.0]), {"lumi": [4.0]})
         for suffix in LABELLED:
-            save(Record(joint, joint.regularize(), None, {}), tmp_path / f"{name}{suffix}")
+            save(Analysis(joint, joint.regularize(), None, {}), tmp_path / f"{name}{suffix}")
     first, second = load(tmp_path / "a.json"), load(tmp_path / "b.json")
     assert combine([first, second]).profiled.errors[0] == pytest.approx(math.sqrt(20.5))
     with pytest.raises(InputError, match="same data"):
@@ -310,7 +319,7 @@ def test_saved_runs_combine_with_their_nuisance_parameters_or_not_at_all(tmp_pat
             combine([first, load(tmp_path / f"b{suffix}")])
 
 
-class Limits(Tabular):
+class Limits(Result):
     def to_dict(self):
         return {"observed": 1.5, "expected": np.array([1.0, np.nan])}
 

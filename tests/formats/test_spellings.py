@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import yaml
+from hepdata_tables import BINS, CORRELATION, NUMBERS, TOTAL, matrix_table, table, values_table
 from proposals import advised
-from test_hepdata import BINS, CORRELATION, NUMBERS, TOTAL, matrix_table, table, values_table
 
 from profilecov import InputError, load, load_values
 

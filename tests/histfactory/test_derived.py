@@ -5,12 +5,12 @@ import pytest
 from models import case, differences
 
 import profilecov as pc
-from profilecov.errors import FitError
+from profilecov import FitError
 from profilecov.histfactory import description as d
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import parse
-from profilecov.inference.likelihoods.compiled import CompiledLikelihood
-from profilecov.inference.likelihoods.defined import DependentQuantitiesError, measuring, propagated
+from profilecov.likelihoods.compiled import CompiledLikelihood
+from profilecov.likelihoods.defined import DependentQuantitiesError, measuring, propagated
 
 
 def free(name, init=1.0, lower=-np.inf):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from models import differences
 
-from profilecov.errors import InputError
+from profilecov import InputError
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import MAX_NESTING, parse
 

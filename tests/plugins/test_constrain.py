@@ -22,7 +22,7 @@ from scipy import stats
 from surrogate_points import unfolding
 
 import profilecov as pc
-from profilecov.errors import NonGaussianWarning
+from profilecov import NonGaussianWarning
 
 NAMES = ["nu", "mc_sr[1]", "shape[0]", "jes", "k"]
 
@@ -216,7 +216,7 @@ def test_hidden_nuisance_parameters_never_count_twice_in_silence():
     model, earlier = built(search())[0], pc.from_pyhf(control())
     with pytest.raises(pc.InputError, match=r"'lumi_', which the constraint has profiled"):
         pc.constrain(model, pc.surrogate(control()))
-    unnamed = pc.load(ROOT / "tests/data/version-2/run.csv").with_check(None)
+    unnamed = pc.load(ROOT / "tests/data/version-2/run.csv")._with_check(None)
     with pytest.warns(UserWarning, match=r"no longer knows its nuisance parameters"):
         pc.constrain(model, unnamed)
 

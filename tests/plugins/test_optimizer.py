@@ -11,7 +11,7 @@ from models import built, case, custom_model, rich
 from pyhf.infer import hypotest, mle, test_statistics
 
 import profilecov as pc
-from profilecov.errors import FallbackWarning
+from profilecov import FallbackWarning
 from profilecov.workspaces import built_model as compiling
 
 

@@ -11,7 +11,7 @@ import pytest
 from locations import ROOT
 
 import profilecov as pc
-from profilecov.checking.analysis import Analysis
+from profilecov import Analysis
 from profilecov.report.page import report_html, write_report
 
 WORKSPACE = ROOT / "examples" / "workspace.json"

@@ -16,10 +16,10 @@ from scipy import stats
 import profilecov as pc
 from profilecov import plot
 from profilecov.errors import MissingExtraError
-from profilecov.inference.likelihoods.compiled import CompiledLikelihood
+from profilecov.likelihoods.compiled import CompiledLikelihood
 from profilecov.report import gathering
-from profilecov.report.plots.contours import draw_regions
-from profilecov.report.plots.labels import short_names
+from profilecov.report.labels import short_names
+from profilecov.report.profiles import draw_regions
 
 AWKWARD = ["$\\broken{$", "_<b>[0]", "=1+$x$"]
 COUNTS = np.array([1.0, 30.0])
@@ -171,7 +171,7 @@ def test_gaussians_on_a_bound_follow_the_likelihood():
     marked = line(plot.profile(analysis, "mu2"), "set by another's bound")
     assert marked[0, 0] == analysis.check.intervals["mu2"][1]
     # Without the check, the bounded Gaussian gives nearly the same intervals.
-    for result in (analysis, analysis.joint.with_check(None)):
+    for result in (analysis, analysis.joint._with_check(None)):
         bars = plot.measurement(result).containers[0].lines[2][0].get_segments()
         intervals = list(analysis.check.intervals.values())
         np.testing.assert_allclose(np.array(bars)[:, :, 1], intervals, atol=5e-3)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from profilecov import Covariance, InputError, JointCovariance
-from profilecov.gaussian.algebra.square_root import SquareRoot
+from profilecov.covariances.square_root import SquareRoot
 from profilecov.stability import decorrelate, rank_decorrelations
 
 GROUPS = {"low": ["x0", "x1"], "high": ["x2", "x3"]}

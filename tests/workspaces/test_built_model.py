@@ -8,7 +8,7 @@ import pytest
 from models import built, case, rich
 
 import profilecov as pc
-from profilecov.errors import UnsupportedModelError
+from profilecov import UnsupportedModelError
 from profilecov.workspaces import pyhf_internals
 from profilecov.workspaces.built_model import compile_built
 

@@ -20,8 +20,8 @@ from models import (
 )
 
 import profilecov as pc
-from profilecov.inference.adapters import as_fittable
-from profilecov.inference.likelihoods.patched import PatchedLikelihoods
+from profilecov.likelihoods.covariances import as_fittable
+from profilecov.likelihoods.many.patches import PatchedLikelihoods
 from profilecov.workspaces.pyhf_json import samples
 
 OPTIONS = {

@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from profilecov import __version__
-from profilecov.cli import model, outputs
-from profilecov.cli.commands import bins, checks, covariances, impacts, limits, many, surrogates
+from profilecov.cli import covariance_commands, fit_commands, limit_commands, model, outputs
 from profilecov.display import printable
 from profilecov.errors import ProfileCovError
 
@@ -71,6 +70,6 @@ def main() -> None:
     """
 
 
-for module in (checks, surrogates, bins, many, limits, impacts, covariances):
+for module in (fit_commands, limit_commands, covariance_commands):
     for command in module.COMMANDS:
         main.add_command(command)

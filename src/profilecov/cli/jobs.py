@@ -35,8 +35,7 @@ def run(
     After Ctrl-C or SIGTERM, what has finished is saved and printed. `drawing` names the function
     of `pc.plot` that `--plot` calls.
     """
-    from profilecov.inference.many.jobs import Interrupted
-    from profilecov.inference.many.workers import Workers
+    from profilecov.likelihoods.many.jobs import Interrupted, Workers
 
     _check_outputs(workspace, given)
     count, status = given.get("jobs", 1), 0
@@ -93,7 +92,7 @@ def _sigterm_as_ctrl_c() -> Iterator[list[int]]:
 def _draw(drawing: str, result: Any, path: str) -> None:
     from matplotlib.figure import Figure
 
-    from profilecov.formats.text import write_atomically
+    from profilecov.files import write_atomically
 
     figure, picture = Figure(layout="constrained"), io.BytesIO()
     getattr(pc.plot, drawing)(result, ax=figure.subplots())

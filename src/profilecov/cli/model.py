@@ -182,7 +182,7 @@ def constraining(options: dict[str, Any]) -> Callable[[Any], Any] | None:
 def _constrained(
     covariances: list[tuple[str, Any]], choices: dict[str, Any], asimov: Any, plain: Any
 ) -> Any:
-    from profilecov.inference.likelihoods.public import behind
+    from profilecov.likelihoods.public import behind
 
     constrained = pc.Likelihood(plain)
     for path, loaded in covariances:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from typing import Any
 
 import click
 
-from profilecov.display import headed_tables, heading_entries, printable
+from profilecov.display import WIDTH, printable, write_tables
 from profilecov.errors import InputError, naming
 
 _INPUT_KEYS = (
@@ -55,8 +56,9 @@ def check_targets(
 def _check_format(options: Mapping[str, Any], suffixes: Sequence[str] | None) -> None:
     if options.get("output") is None and options.get("presentation") is None:
         return
-    from profilecov.formats.own.presentation import Presentation
-    from profilecov.formats.saving import HEPDATA_SUFFIXES, SUFFIXES, output_suffix
+    from profilecov.files import output_suffix
+    from profilecov.formats.presentation import Presentation
+    from profilecov.formats.saving import HEPDATA_SUFFIXES, SUFFIXES
 
     output = options.get("output")
     suffix = None if output is None else output_suffix(output, suffixes or SUFFIXES)
@@ -71,8 +73,8 @@ def _check_format(options: Mapping[str, Any], suffixes: Sequence[str] | None) ->
 def check_presentation(likelihood: Any, options: Mapping[str, Any]) -> None:
     """Refuse, before the fit, edges or scales that are not for its parameters of interest."""
     if options.get("presentation") is not None:
-        from profilecov.formats.own.presentation import Presentation
-        from profilecov.inference.adapters import as_compiled
+        from profilecov.formats.presentation import Presentation
+        from profilecov.likelihoods.building import as_compiled
 
         compiled, shown = as_compiled(likelihood), Presentation.of(options["presentation"])
         names = compiled.wanted(options["pois"] or None)
@@ -116,7 +118,7 @@ def save(result: Any, options: Mapping[str, Any], groups: Any = None) -> None:
     if options["output"] is not None:
         from profilecov.formats import saving
 
-        is_hepdata = saving.output_suffix(options["output"]) in saving.HEPDATA_SUFFIXES
+        is_hepdata = options["output"].lower().endswith(saving.HEPDATA_SUFFIXES)
         shown = options.get("presentation") if is_hepdata else None
         saving.save(result, options["output"], groups=groups, presentation=shown)
         if not options.get("as_json"):
@@ -127,17 +129,20 @@ def show(options: Mapping[str, Any], **results: Any) -> None:
     """Print results as tables, or as one JSON object by their keywords if there are several."""
     results = {key: result for key, result in results.items() if result is not None}
     if options["as_json"]:
-        from profilecov.formats.text import to_json
+        from profilecov.files import to_json
 
-        figures = {key: heading_entries(it) | it.to_dict() for key, it in results.items()}
+        figures = {key: it.to_dict() for key, it in results.items()}
         with printing():
             click.echo(to_json(figures if len(figures) > 1 else next(iter(figures.values()))))
     else:
-        from profilecov.report.terminal import print_tables
+        from rich.console import Console
 
+        from profilecov.results import headed_tables
+
+        width = min(WIDTH, max(shutil.get_terminal_size().columns, 60))
         tables = [table for result in results.values() for table in headed_tables(result)]
         with printing():
-            print_tables(tables)
+            write_tables(tables, Console(width=width))
 
 
 @contextmanager

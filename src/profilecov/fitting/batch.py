@@ -5,16 +5,13 @@ gradients and no Hessian. No fit's arithmetic involves another's, so the batch d
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from profilecov.arrays import Array
-from profilecov.errors import FitError, ZeroLikelihoodError
-from profilecov.fitting.minimum import Minima
-from profilecov.fitting.nearest import nearest_minimum
-from profilecov.fitting.objective import Objective
+from profilecov.fitting.objective import Minima, Objective
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 
@@ -29,40 +26,23 @@ _SHORTEST = 1e-3
 _LOST_IN_ROUNDING = 1e-6
 
 
-def nearest_minima(
-    objective: Objective,
-    settings: Settings,
-    guess: Preconditioner,
-    known: Minima | None = None,
-    tolerance: float = CONVERGED,
-) -> Minima:
-    """The minimum that each start leads to. The careful fitter takes over the hard ones.
+class Descent(NamedTuple):
+    """Where a single fit ended."""
 
-    A descent that is plainly on its way to its row of the `known` minima is ended, and gives that.
-    """
-    x, values, gradients, converged, evaluations = _descend(
-        objective, settings.pinned(), guess, known, tolerance
+    x: Array
+    value: float
+    gradient: Array
+    converged: bool
+
+
+def descend_alone(
+    objective: Objective, settings: Settings, guess: Preconditioner, tolerance: float
+) -> Descent:
+    """A batch of one fit, for a caller that has its own remedy if it does not converge."""
+    x, values, gradients, converged, _ = descend_together(
+        objective, settings.pinned().columns(), guess, None, tolerance
     )
-    x, nll, gradient, problems = x.T.copy(), values + objective.constant, gradients.T.copy(), {}
-    if known is not None:
-        back = converged & (nll > known.nll) & guess.are_close(x.T, known.x.T)
-        x[back], nll[back], gradient[back] = known.x[back], known.nll[back], known.gradient[back]
-    for fit in np.flatnonzero(~converged).tolist():
-        own = settings.of_fits(fit)
-        for start in (x[fit], own.inits):
-            try:
-                minimum = nearest_minimum(objective.of_fits(fit), replace(own, inits=start.copy()))
-            except FitError as error:
-                nll[fit] = np.inf if isinstance(error, ZeroLikelihoodError) else np.nan
-                problems[fit] = str(error)
-                if np.array_equal(start, own.inits):
-                    break
-            else:
-                x[fit], nll[fit], gradient[fit] = minimum.x, minimum.nll, minimum.gradient
-                evaluations += minimum.evaluations
-                problems.pop(fit, None)
-                break
-    return Minima(x, nll, gradient, problems, evaluations)
+    return Descent(x[:, 0], float(values[0]), gradients[:, 0], bool(converged[0]))
 
 
 def _dot(left: Array, right: Array) -> Array:
@@ -127,7 +107,7 @@ def _first_guess(guess: Preconditioner, held: Array, scales: Array, vectors: Arr
     return solved * scales
 
 
-def _descend(
+def descend_together(
     objective: Objective,
     settings: Settings,
     guess: Preconditioner,
@@ -135,12 +115,7 @@ def _descend(
     tolerance: float,
 ) -> tuple[Array, Array, Array, Array, int]:
     """Where each fit ended, its value and gradient, whether it converged, and the work done."""
-    # Symmetry can put a start on a saddle, which no gradient would leave. A nudge ends that.
     x = settings.clip(settings.inits)
-    nudge = np.minimum(
-        guess.nudge, 1e-3 * np.maximum(np.abs(x), objective.sizes(0 * objective.units)[:, None])
-    )
-    x = settings.clip(x + nudge * ((settings.lower < x) & (x < settings.upper)))
     points = objective.at_many(x)
     values, gradients = points.values, points.gradients
     scales = guess.scales(points)

@@ -9,9 +9,8 @@ from scipy import sparse
 from profilecov.arrays import Array
 from profilecov.errors import FitError, listing, require_memory
 from profilecov.fitting.hessian import Factorization, Hessian
-from profilecov.fitting.minimum import Minimum
 from profilecov.fitting.newton import softest_direction
-from profilecov.fitting.objective import Objective
+from profilecov.fitting.objective import Minimum, Objective
 
 # In units of a parameter's error with all others frozen.
 _ON_BOUND = 1e-5
@@ -40,7 +39,7 @@ class Roles:
 
 
 @dataclass(frozen=True, eq=False)
-class Inverse:
+class InverseHessian:
     """H⁻¹ = S Sᵀ + U Uᵀ over the varying parameters, and the centre x − H⁻¹g of the Gaussian."""
 
     local: sparse.csr_array
@@ -82,7 +81,7 @@ def invert(
     roles: Roles,
     names: Sequence[str],
     known: Factorization | None = None,
-) -> Inverse:
+) -> InverseHessian:
     """Invert the Hessian, or name its flat or negative direction. `known` may save the work."""
     if known is None or not np.array_equal(known.free, roles.varying):
         known = hessian.factorize(roles.varying)
@@ -96,10 +95,12 @@ def invert(
     if not np.all(variances * hessian.diagonal() < _FLAT):
         raise _no_covariance(hessian, roles, names)
     # Away from bounds the gradient is only what the fit has left, and the centre is the best fit.
-    return Inverse(local, shared, variances, roles.x - known.solve(gradient * roles.at_bound))
+    return InverseHessian(
+        local, shared, variances, roles.x - known.solve(gradient * roles.at_bound)
+    )
 
 
-def invert_at(objective: Objective, minimum: Minimum, roles: Roles) -> Inverse:
+def invert_at(objective: Objective, minimum: Minimum, roles: Roles) -> InverseHessian:
     """`invert` at a minimum of `objective`, which can lack a Gaussian in further ways."""
     names, known, point = objective.names, minimum.factorization, minimum.point
     if minimum.edges:

@@ -1,4 +1,4 @@
-"""The minimum that a start leads to, within the objective's domain and across its kinks."""
+"""The minimum that a start leads to, or that each of many does, across any kinks."""
 
 from dataclasses import replace
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import FitError, ZeroLikelihoodError
+from profilecov.fitting.batch import CONVERGED, descend_together
 from profilecov.fitting.hessian import Factorization
-from profilecov.fitting.minimum import LOWER, Minimum
 from profilecov.fitting.newton import Newton
-from profilecov.fitting.objective import TINY, Objective
+from profilecov.fitting.objective import LOWER, TINY, Minima, Minimum, Objective
+from profilecov.fitting.preconditioner import NUDGE, Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 
@@ -32,6 +33,47 @@ def nearest_minimum(
         minimum = on_kink
     x = np.where(np.abs(minimum.x) <= TINY, 0.0, minimum.x)
     return replace(minimum, settings=settings, x=x)
+
+
+def nearest_minima(
+    objective: Objective,
+    settings: Settings,
+    guess: Preconditioner,
+    known: Minima | None = None,
+    tolerance: float = CONVERGED,
+) -> Minima:
+    """The minimum that each start leads to. The careful fitter takes over the hard ones.
+
+    A descent that is plainly on its way to its row of the `known` minima is ended, and gives that.
+    """
+    # Symmetry can put a start on a saddle, which no gradient would leave. A nudge ends that.
+    pinned = settings.pinned()
+    x = pinned.clip(pinned.inits)
+    sizes = np.maximum(np.abs(x), objective.sizes(0 * objective.units)[:, None])
+    nudge = np.minimum(guess.nudge, NUDGE * sizes) * ((pinned.lower < x) & (x < pinned.upper))
+    x, values, gradients, converged, evaluations = descend_together(
+        objective, replace(pinned, inits=x + nudge), guess, known, tolerance
+    )
+    x, nll, gradient, problems = x.T.copy(), values + objective.constant, gradients.T.copy(), {}
+    if known is not None:
+        back = converged & (nll > known.nll) & guess.are_close(x.T, known.x.T)
+        x[back], nll[back], gradient[back] = known.x[back], known.nll[back], known.gradient[back]
+    for fit in np.flatnonzero(~converged).tolist():
+        own = settings.of_fits(fit)
+        for start in (x[fit], own.inits):
+            try:
+                minimum = nearest_minimum(objective.of_fits(fit), replace(own, inits=start.copy()))
+            except FitError as error:
+                nll[fit] = np.inf if isinstance(error, ZeroLikelihoodError) else np.nan
+                problems[fit] = str(error)
+                if np.array_equal(start, own.inits):
+                    break
+            else:
+                x[fit], nll[fit], gradient[fit] = minimum.x, minimum.nll, minimum.gradient
+                evaluations += minimum.evaluations
+                problems.pop(fit, None)
+                break
+    return Minima(x, nll, gradient, problems, evaluations)
 
 
 def as_if_minimum(objective: Objective, settings: Settings, x: Array) -> Minimum:

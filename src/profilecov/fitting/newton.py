@@ -1,12 +1,13 @@
 """Damped Newton descent within bounds: the careful fitter."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import FitError, listing
 from profilecov.fitting.hessian import Factorization, Hessian
-from profilecov.fitting.minimum import Minimum
-from profilecov.fitting.objective import Objective, Point
+from profilecov.fitting.objective import Minimum, Objective, Point
 from profilecov.fitting.settings import Settings
 
 MOST_STEPS = 400
@@ -90,6 +91,27 @@ class Newton:
             point = trial
             guide = factorization if decrement < _NEARLY_QUADRATIC and not damper.amount else None
         raise _failure(f"it is still moving after {MOST_STEPS} steps", objective, point, step)
+
+    def steps(self, objective: Objective) -> Iterator[Point]:
+        """The start and each point on the way down, for a caller with its own reason to stop."""
+        point: Point | None = objective.at(x := self._settings.clip(self._settings.inits))
+        damper = _Damper(objective, x, self._settings)
+        for _ in range(MOST_STEPS):
+            if point is None:
+                return
+            yield point
+            factorization, step = damper.step(point, point.hessian())
+            is_done = not -point.gradient @ step > _CONVERGED
+            point = None if is_done else self._search(point, step, factorization)
+
+    def settled(self, objective: Objective, least_gain: float) -> Point:
+        """The point at which a step has gained less than this share of the value, or of 1."""
+        before = np.inf
+        for point in self.steps(objective):
+            if not before - point.value > least_gain * (1 + abs(point.value)):
+                break
+            before = point.value
+        return point
 
     def _trial(self, point: Point, x: Array) -> Point:
         self.evaluations += 1

@@ -8,9 +8,10 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.fitting.hessian import Factorization, Hessian
-from profilecov.fitting.minimum import Minimum
-from profilecov.fitting.objective import Points
+from profilecov.fitting.objective import Minimum, Points
 
+# In errors, a move that is too small to matter, and large enough for a fit to notice a saddle.
+NUDGE = 1e-3
 _LARGEST_DENSE = 700
 _CLOSE = 0.1
 
@@ -44,7 +45,7 @@ class Preconditioner:
     @cached_property
     def nudge(self) -> Array:
         """A column of moves, each a thousandth of an error or less."""
-        return 1e-3 * np.maximum(self._diagonal, self._metric)[:, None] ** -0.5
+        return NUDGE * np.maximum(self._diagonal, self._metric)[:, None] ** -0.5
 
     @cached_property
     def factorization(self) -> Factorization:

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from profilecov.arrays import Array
-from profilecov.fitting.batch import nearest_minima
 from profilecov.fitting.hessian import rank_within
-from profilecov.fitting.minimum import Minimum
-from profilecov.fitting.objective import ALWAYS, Moves, Objective, Points
+from profilecov.fitting.nearest import nearest_minima
+from profilecov.fitting.objective import ALWAYS, Minimum, Moves, Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 
@@ -134,7 +133,11 @@ def suspect_moves(
     objective: Objective, x: Array, points: Points, settings: Settings, guess: Preconditioner
 ) -> Moves:
     """The moves that the objective suspects, and those to bounds that the data hardly rule out."""
-    moves, lower, upper = points.suspects(settings), settings.lower[:, 0], settings.upper[:, 0]
+    moves, lower, upper = (
+        objective.suspects(points, settings),
+        settings.lower[:, 0],
+        settings.upper[:, 0],
+    )
     bounded = np.flatnonzero(np.isinf(objective.widths) & guess.free & (lower > -np.inf))
     if not len(bounded):
         return moves

@@ -7,10 +7,9 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import FitError
-from profilecov.fitting.batch import CONVERGED, nearest_minima
-from profilecov.fitting.minimum import LOWER, NO_MINIMA, Minima, Minimum
-from profilecov.fitting.nearest import as_if_minimum, nearest_minimum
-from profilecov.fitting.objective import Objective, Points
+from profilecov.fitting.batch import CONVERGED
+from profilecov.fitting.nearest import as_if_minimum, nearest_minima, nearest_minimum
+from profilecov.fitting.objective import LOWER, NO_MINIMA, Minima, Minimum, Objective, Points
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.rivals import SMALL, batches, rival_starts, suspect_moves
 from profilecov.fitting.settings import Settings

@@ -43,6 +43,11 @@ class Settings:
         start = np.where(held, start, np.clip(start, lower, upper))
         return cls(start, lower, upper, held | (lower == upper))
 
+    @classmethod
+    def within(cls, inits: Array, lower: Any = -np.inf, upper: Any = np.inf) -> "Settings":
+        """Settings in which every parameter is free."""
+        return cls(inits, lower + 0 * inits, upper + 0 * inits, np.zeros(len(inits), dtype=bool))
+
     def fixing(self, parameters: Any, values: Any, start: Array | None = None) -> "Settings":
         """These settings with more parameters fixed, and optionally another start."""
         inits, fixed = np.array(self.inits if start is None else start), self.fixed.copy()

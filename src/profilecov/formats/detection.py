@@ -10,23 +10,23 @@ import numpy as np
 
 from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError
+from profilecov.files import PathLike, decode, parse_json, read_bytes
 from profilecov.formats.hepdata import submission, table_forms
 from profilecov.formats.own import opening
 from profilecov.formats.plain.sheet import Sheet, to_sheet
 from profilecov.formats.tables.measurement import Measurement
-from profilecov.formats.text import PathLike, decode, parse_json, read_bytes
 
-Source: TypeAlias = opening.Saved | submission.Submission | Measurement | Sheet | Array
+Contents: TypeAlias = opening.Saved | submission.Submission | Measurement | Sheet | Array
 
 _JSON = re.compile(r"\s*(\{\s*[\"}]|\[\s*[\[{]|\[[-+\d\s.,eE]*\]\s*$)")
 _YAML = re.compile(r"^[ \t{'\"]*((in)?dependent_variables|data_file)['\"]?:", re.MULTILINE)
 _INDEX = re.compile(r"\bdata_file['\"]?:")
 
 
-def open_source(path: PathLike, *, as_tables: bool = False) -> Source:
+def open_source(path: PathLike, *, as_tables: bool = False) -> Contents:
     """Parse a file as far as that needs no options. `as_tables` takes our exports as anyone's."""
 
-    def from_files(files: submission.Files, is_archive: bool = False) -> Source:
+    def from_files(files: submission.Files, is_archive: bool = False) -> Contents:
         ours = not as_tables and opening.from_files(files)
         return ours or submission.from_files(files, is_archive=is_archive)
 
@@ -68,7 +68,7 @@ def _npy(content: bytes) -> Array:
     return numbers(found, "The array")
 
 
-def _from_json(document: Any) -> Source:
+def _from_json(document: Any) -> Contents:
     if saved := opening.from_json(document):
         return saved
     if table_forms.is_json_download(document):

@@ -12,16 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from profilecov.arrays import Array
-from profilecov.errors import InputError, naming
+from profilecov.covariances.covariance import Covariance, JointCovariance
+from profilecov.errors import InputError, checking_options, naming
+from profilecov.files import STANDARD_INPUT, PathLike, label
 from profilecov.formats.options import BLANK, LoadOptions, OpenQuestionsError, Question, is_given
 from profilecov.formats.own.opening import Saved
 from profilecov.formats.reading import Reader
-from profilecov.formats.text import STANDARD_INPUT, PathLike, label
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.surrogate import Surrogate
+from profilecov.names import Patterns
+from profilecov.surrogates.result import Surrogate
 
-Patterns: TypeAlias = str | Sequence[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike]
 Numbers: TypeAlias = Paths | ArrayLike | Mapping[str, float]
 T = TypeVar("T")
@@ -29,6 +28,7 @@ T = TypeVar("T")
 _MOST_QUESTIONS = 30
 
 
+@checking_options
 def load(
     path: Paths,
     *,
@@ -116,6 +116,7 @@ def load(
         return result
 
 
+@checking_options
 def load_values(
     path: Paths,
     *,

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from profilecov.arrays import Array
+from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
 from profilecov.formats.tables.bins import Side
@@ -20,8 +21,6 @@ from profilecov.formats.uncertainties import (
     with_errors,
     words_of,
 )
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
 
 _INVERSE = re.compile(r"inv(erse|erted)?([\W_]+of)?([\W_]+the)?[\W_]*(cov|matrix)|cov[a-z]*_?inv")
 _RELATIVE = re.compile(r"(rel|frac)[a-z]{0,7}[\W_]*(cov|error matrix)")
@@ -68,11 +67,11 @@ def interpret(
     options.refuse("correlated uncorrelated", "there are no errors besides those of the matrix")
     if measurement is not None:
         is_stat = all(map(is_statistical, used)) if used else is_called_stat
-        return measured(numbers, measurement).with_origin(is_statistical=is_stat)
+        return measured(numbers, measurement)._with_origin(is_statistical=is_stat)
     options.refuse("ignore percent", "there are no central values")
     errors_known = kind != "correlation" or options.errors is not None
     alone = Covariance(numbers, None, names, errors_known=errors_known)
-    return alone.with_origin(is_statistical=is_called_stat)
+    return alone._with_origin(is_statistical=is_called_stat)
 
 
 def scale_of(

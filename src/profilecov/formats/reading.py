@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, listing, naming
-from profilecov.formats.detection import Source, from_numbers, open_source
+from profilecov.formats.detection import Contents, from_numbers, open_source
 from profilecov.formats.hepdata.submission import Submission
 from profilecov.formats.matrix_kinds import aligned, interpret, scale_of
 from profilecov.formats.options import LoadOptions, Question
@@ -34,10 +35,8 @@ from profilecov.formats.tables.matrix import (
 )
 from profilecov.formats.tables.measurement import Measurement, measurements, stacked
 from profilecov.formats.tables.shifts import chosen
-from profilecov.formats.tables.table import Table
+from profilecov.formats.tables.table import DataTable
 from profilecov.formats.uncertainties import NO_ERRORS, check_totals, is_statistical, with_errors
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
 from profilecov.names import labels
 from profilecov.provenance.record import digest, identified
 
@@ -98,12 +97,12 @@ class Reader:
             used = [*items, *self._named(options.sources)]
             used += self._named(options.values) if isinstance(options.values, tuple) else []
             of = frozenset(item.publication() for item in used)
-            result = result.with_origin(publications=dict.fromkeys(result.nuisance_names, of))
+            result = result._with_origin(publications=dict.fromkeys(result.nuisance_names, of))
         return identified(result)
 
     def _interpreted(self, items: list[Item], options: LoadOptions) -> Covariance | JointCovariance:
         first, is_joined = items[0], len(items) > 1 and options.values is not None
-        table = first.content if isinstance(first.content, Table) else None
+        table = first.content if isinstance(first.content, DataTable) else None
         if table and table.axes[1:] and table.columns[1:] and (is_joined or first.read(is_matrix)):
             options = replace(options, matrix_column=options.column[:1], column=options.column[1:])
         if isinstance(first.content, Sheet) and options.values is not None and not is_joined:
@@ -237,7 +236,7 @@ def _require_each_used(parts: list[Measurement], whole: Measurement, matrix: Mat
             )
 
 
-def _tables(source: Source, patterns: Sequence[str] = ()) -> list[Item]:
+def _tables(source: Contents, patterns: Sequence[str] = ()) -> list[Item]:
     """The tables that are asked for. Unasked: the only one, or a matrix and then its values."""
     if not isinstance(source, Submission):
         if patterns:
@@ -298,7 +297,7 @@ def _matrix(content: Any, options: LoadOptions) -> Matrix | None:
     if isinstance(content, Sheet):
         is_table = options.values is None and (options.column or options.sources)
         return None if is_table else find_matrix(content, options)
-    if isinstance(content, Table) and is_matrix(content):
+    if isinstance(content, DataTable) and is_matrix(content):
         return to_matrix(content, options)
     return None
 
@@ -311,12 +310,12 @@ def _holds_matrix(content: Any) -> bool:
                 and find_matrix(content, LoadOptions(kind="covariance")) is not None
             )
         return False
-    return is_matrix(content) if isinstance(content, Table) else np.ndim(content) == 2
+    return is_matrix(content) if isinstance(content, DataTable) else np.ndim(content) == 2
 
 
 def _entries(content: Any, options: LoadOptions) -> Entries:
     """A matrix, or the part of one that lies between two tables."""
-    if isinstance(content, Table):
+    if isinstance(content, DataTable):
         return entries(content, options)
     if (matrix := _matrix(content, options)) is None:
         raise InputError("is not a matrix, so it cannot be joined with one.")
@@ -342,6 +341,6 @@ def _parts(content: Any, options: LoadOptions) -> list[Measurement]:
 
 def _with_sources(content: Any, measurement: Measurement, options: LoadOptions) -> Measurement:
     table = table_of_errors(content) if isinstance(content, Sheet) else content
-    if not isinstance(table, Table) or any(column.has_errors for column in table.columns):
+    if not isinstance(table, DataTable) or any(column.has_errors for column in table.columns):
         raise InputError("is not a table of errors alone, as `sources` must be.")
     return with_sources(measurement, table, options)

@@ -8,12 +8,11 @@ from itertools import filterfalse
 import numpy as np
 
 from profilecov.arrays import Array
+from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, listing, require_memory
 from profilecov.formats.options import BLANK, LoadOptions, Question
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.shifts import chosen
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
 
 NO_ERRORS = (
     "holds numbers, but no errors and no matrix. If they are central values, load their matrix "
@@ -210,11 +209,11 @@ def with_errors(
             groups |= {label: label, second: label}
     joint = JointCovariance.from_shifts(measured(np.diag(variances) + matrix, measurement), shifts)
     priors = joint.priors and replace(joint.priors, groups=groups)
-    return joint.with_origin(priors=priors, is_statistical=all(map(is_statistical, used)))
+    return joint._with_origin(priors=priors, is_statistical=all(map(is_statistical, used)))
 
 
 def measured(matrix: Array, measurement: Measurement) -> Covariance:
     """A matrix with the values, names and qualifiers of a measurement."""
     covariance = Covariance(matrix, measurement.values, measurement.names)
     pairs = zip(covariance.names, measurement.qualifiers, strict=False)
-    return covariance.with_origin(qualifiers={name: given for name, given in pairs if given})
+    return covariance._with_origin(qualifiers={name: given for name, given in pairs if given})

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from profilecov.arrays import Array
 from profilecov.errors import require_memory
@@ -18,6 +20,12 @@ from profilecov.histfactory.rates import Rates, ShiftArrays
 # Up and down variations that differ by less are symmetric: their kink is only rounding.
 _SYMMETRIC = 1e-12
 _FACTOR_CODES = tuple(REACHES)
+
+
+class _Role(IntEnum):
+    """What a quantity does, in the order of the layout."""
+
+    SHIFT, BOTH, FACTOR, NEITHER, LOCAL = range(5)
 
 
 class _Template(NamedTuple):
@@ -243,10 +251,13 @@ def _layout(shifting: Array, scaling: Array, slots: Array, count: int) -> tuple[
     """The layout and the factors' place in it. Shifts come first, and overlap with the factors."""
     shifts, scales = np.zeros((2, count + 1), dtype=bool)
     shifts[shifting], scales[scaling] = True, True
-    role = np.where(shifts, scales, 3 - scales)
-    role[slots], role[count] = 4, 4
-    ends = np.cumsum(np.bincount(role, minlength=5)).tolist()
-    return Layout(count, np.argsort(role, kind="stable")[: ends[3]], slots), slice(ends[0], ends[2])
+    roles = np.select(
+        [shifts & scales, shifts, scales], [_Role.BOTH, _Role.SHIFT, _Role.FACTOR], _Role.NEITHER
+    )
+    roles[slots] = roles[count] = _Role.LOCAL
+    ends = np.cumsum(np.bincount(roles, minlength=len(_Role))).tolist()
+    shared = np.argsort(roles, kind="stable")[: ends[_Role.NEITHER]]
+    return Layout(count, shared, slots), slice(ends[_Role.SHIFT], ends[_Role.FACTOR])
 
 
 def _shift_arrays(
@@ -315,6 +326,8 @@ def _shift_arrays(
         run_basis=run_basis[acts],
         by_run=linear_map(run_sizes[acts], cells, entries, len(nominal)),
         by_basis=linear_map(basis_sizes, cells, entries, len(nominal)),
-        by_group=(rows, cells, entries),
+        by_group=sparse.coo_array(
+            (entries, (rows, cells)), (2 * group_count * count, len(nominal))
+        ),
     )
     return arrays, quantity[lopsided]

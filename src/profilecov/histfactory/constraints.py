@@ -118,9 +118,7 @@ def compile_constraints(
     description: Description, index: Mapping[str, int]
 ) -> tuple[Constraints, Array]:
     """The constraint terms of a description, and their auxiliary data."""
-    given = {p.name: p.constraint for p in description.parameters if p.constraint is not None}
-    given.update(description.function_constraints)
-    order = list(given) if description.auxdata_order is None else description.auxdata_order
+    order = given = description.constraints
     normal = {index[name]: c.width for name, c in given.items() if isinstance(c, Normal)}
     poisson = {index[name]: c.scale for name, c in given.items() if isinstance(c, Poisson)}
     independent = Constraints.independent(

@@ -11,6 +11,7 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian, Layout
+from profilecov.fitting.settings import of_fits
 from profilecov.histfactory.description import Functions
 
 
@@ -117,3 +118,28 @@ class Derived:
         kept = np.flatnonzero(layout.shared < count)
         reduced = Layout(count, layout.shared[kept], np.minimum(layout.slots, count))
         return Hessian(reduced, corner[np.ix_(kept, kept)], edge.take(kept, 2), hessian.local)
+
+
+class Ties(NamedTuple):
+    """The positions of each y and t, the rough error of y, and by tie and fit its k and s."""
+
+    quantities: Array
+    parameters: Array
+    errors: Array
+    stiffness: Array
+    shifts: Array
+
+    @classmethod
+    def none(cls) -> "Ties":
+        """No ties."""
+        nowhere = np.zeros(0, dtype=int)
+        return cls(nowhere, nowhere, np.zeros(0), np.zeros((0, 1)), np.zeros((0, 1)))
+
+    def of_fits(self, fits: Array) -> "Ties":
+        """Those of some of the fits."""
+        stiffness, shifts = of_fits(self.stiffness, fits), of_fits(self.shifts, fits)
+        return self._replace(stiffness=stiffness, shifts=shifts)
+
+    def gaps(self, quantities: Array) -> Array:
+        """y − t."""
+        return quantities[self.quantities] - quantities[self.parameters]

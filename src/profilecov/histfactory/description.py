@@ -7,10 +7,12 @@ by name. A sample's yield in a bin is
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from profilecov.arrays import Array
+from profilecov.fitting.settings import Settings
 from profilecov.provenance.record import Provenance
 
 # pyhf's codes. Below −1, code2 is α (b − 2a) in pyhf 0.7 and later (α + 1)(b − 2a).
@@ -166,3 +168,49 @@ class Description:
     origin: Provenance = field(default_factory=Provenance)
     asimov: Asimov | None = None
     started: frozenset[str] = frozenset()
+
+    @property
+    def constraints(self) -> dict[str, Constraint]:
+        """The constraint of each quantity that has one, in the order of the auxiliary data."""
+        given = {p.name: p.constraint for p in self.parameters if p.constraint is not None}
+        given.update(self.function_constraints)
+        return given if self.auxdata_order is None else {n: given[n] for n in self.auxdata_order}
+
+    def with_data(self, data: Sequence[float]) -> "Description":
+        """The same model, with these counts and auxiliary data as its observations."""
+        left = iter(data)
+        channels = [
+            channel._replace(observed=list(islice(left, len(channel.samples[0].nominal))))
+            for channel in self.channels
+        ]
+        new = {name: old._replace(datum=next(left)) for name, old in self.constraints.items()}
+        return replace(
+            self,
+            channels=channels,
+            parameters=[p._replace(constraint=new.get(p.name)) for p in self.parameters],
+            function_constraints={name: new[name] for name in self.function_constraints},
+        )
+
+    def with_settings(self, settings: Settings) -> "Description":
+        """The same model with other starts, bounds and fixed parameters."""
+        rows = zip(
+            self.parameters, *(each.tolist() for each in vars(settings).values()), strict=True
+        )
+        parameters = [
+            Parameter(old.name, init, lower, upper, fixed, old.constraint, old.per_bin)
+            for old, init, lower, upper, fixed in rows
+        ]
+        return replace(self, parameters=parameters)
+
+    def with_own_numbers(self) -> "Description":
+        """A copy that shares no list with its document, which a caller may go on to edit."""
+
+        def copied(sample: Sample) -> Sample:
+            quantities, hi, lo, codes = sample.shifts
+            shifts = Shifts(quantities, list(map(tuple, hi)), list(map(tuple, lo)), codes)
+            return sample._replace(nominal=tuple(sample.nominal), shifts=shifts)
+
+        channels = [
+            each._replace(samples=list(map(copied, each.samples))) for each in self.channels
+        ]
+        return replace(self, channels=channels)

@@ -1,9 +1,13 @@
 """The lowest and the highest value that a formula takes within the bounds of its inputs."""
 
+from functools import partial
+
 import numpy as np
 
 from profilecov.arrays import Array
+from profilecov.fitting.newton import Newton
 from profilecov.fitting.settings import Settings
+from profilecov.fitting.surface import PlainObjective
 from profilecov.histfactory.coefficients import Coefficients
 from profilecov.histfactory.derived import Link
 
@@ -13,6 +17,8 @@ _SIZES, _FURTHER = np.geomspace(1e-12, 1e12, 25), np.array([0.0, 1e-24, 1e24])
 _DIRECTIONS = 16
 # In errors of the quantity: a change that counts as none, and a distance that counts as endless.
 _UNCHANGED, _ENDLESS = 1e-3, 1e9
+# In errors too: an end this near zero is zero, and the search goes on until it can tell.
+_ZERO, _LEAST_GAIN = 1e-9, 1e-13
 
 
 def formula_ranges(
@@ -21,10 +27,8 @@ def formula_ranges(
     """A row (lowest, highest) for each of `outputs`, given their errors and a point x in bounds.
 
     Each input is moved alone, and all in random directions, over many orders of magnitude. The
-    best point is then polished by L-BFGS-B.
+    best point is then polished by Newton's method.
     """
-    from scipy.optimize import Bounds, minimize
-
     x, lower, upper, units = (
         array[link.inputs, None] for array in (x, settings.lower, settings.upper, scales.units)
     )
@@ -38,29 +42,26 @@ def formula_ranges(
         return points, link.functions.values(points)[outputs]
 
     def extreme(row: int, side: int) -> float:
-        weights = side / errors[row] * np.eye(len(link.outputs))[:, outputs[[row]]]
-        start = points[:, [np.nanargmax(side * values[row])]]
-        sizes, best = np.maximum(np.abs(start), units), np.nanmax(side * values[row])
+        weights = -side / errors[row] * np.eye(len(link.outputs))[outputs[row]]
+        start, best = points[:, np.nanargmax(side * values[row])], np.nanmax(side * values[row])
         if best - side * values[row, 0] > _ENDLESS * errors[row]:
             return side * np.inf
-
-        def cost(steps: Array) -> tuple[float, Array]:
-            there = (start + steps[:, None] * sizes).clip(lower, upper)
-            gain = float(weights[:, 0] @ np.nan_to_num(link.functions.values(there)[:, 0], nan=0.0))
-            is_defined = np.isfinite(link.functions.values(there)[outputs[row], 0])
-            slopes = np.nan_to_num(link.slopes(there, weights) * sizes, posinf=0.0, neginf=0.0)
-            return (best / errors[row] - gain if is_defined else _ENDLESS), -slopes[:, 0]
-
-        rooms = Bounds(*((end - start)[:, 0] / sizes[:, 0] for end in (lower, upper)))
-        options = {"ftol": 1e-16, "gtol": 1e-12, "maxiter": 200}
-        found = minimize(
-            cost, 0 * x[:, 0], jac=True, method="L-BFGS-B", bounds=rooms, options=options
+        finite = partial(np.nan_to_num, posinf=0.0, neginf=0.0)
+        objective = PlainObjective(
+            lambda c: (
+                (best - side * link.functions.values(c[:, None])[outputs[row], 0]) / errors[row]
+            ),
+            lambda c: finite(link.slopes(c[:, None], weights[:, None])[:, 0]),
+            units[:, 0],
+            lambda c: finite(link.functions.curvature(c, weights)),
         )
-        best, outer = best - min(found.fun, 0.0) * errors[row], np.nanmax(side * further[row])
-        if outer > best + _UNCHANGED * errors[row] or -found.fun > _ENDLESS:
+        within = Settings(start, lower[:, 0], upper[:, 0], (lower == upper)[:, 0])
+        gain = max(-Newton(within).settled(objective, _LEAST_GAIN).value, 0.0)
+        best, outer = best + gain * errors[row], np.nanmax(side * further[row])
+        if outer > best + _UNCHANGED * errors[row] or gain > _ENDLESS:
             return side * np.inf
         # An end at zero, which a test of no signal needs, must not be missed by rounding.
-        return side * max(best, outer) if abs(best) > 1e-9 * errors[row] else 0.0
+        return side * max(best, outer) if abs(best) > _ZERO * errors[row] else 0.0
 
     (points, values), (_, further) = tried(_SIZES), tried(_FURTHER)
     return np.array([[extreme(row, side) for side in (-1, 1)] for row in range(len(outputs))])

@@ -16,12 +16,11 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.fitting.hessian import Factorization, Hessian
-from profilecov.fitting.minimum import LOWER
+from profilecov.fitting.objective import LOWER
 from profilecov.fitting.settings import Settings, of_fits
 from profilecov.histfactory.coefficients import Coefficients
-from profilecov.histfactory.derived import Link
+from profilecov.histfactory.derived import Link, Ties
 from profilecov.histfactory.model import Model
-from profilecov.histfactory.ties import Ties
 
 _MOST_STEPS = 40
 # How many evaluations of all formulas one step may take for each fit. It bounds the starts only
@@ -45,7 +44,7 @@ _POINTS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class _Quadratic:
+class _LeastSquares:
     """Q for some fits. Points of c are columns, each with the fit that it belongs to.
 
     Attributes
@@ -206,7 +205,7 @@ def formula_starts(
     pinned, shape = settings.pinned(), (count, quantities.shape[1])
     lower, upper = np.broadcast_to(pinned.lower, shape), np.broadcast_to(pinned.upper, shape)
     tied = ties or Ties.none()
-    quadratic = _Quadratic(
+    quadratic = _LeastSquares(
         link,
         rows,
         coefficients.units[searched, None],
@@ -245,7 +244,7 @@ def formula_starts(
 def _held(
     factorization: Factorization, is_held: Array, own_steps: Array, responses: Array
 ) -> tuple[Array, Array] | None:
-    """`_Quadratic.held`, for the first parameter that each fit holds of those profiled out."""
+    """`_LeastSquares.held`, for the first parameter that each fit holds of those profiled out."""
     if not is_held.any():
         return None
     held = is_held.argmax(axis=0)
@@ -276,7 +275,7 @@ def _spread(coefficients: Coefficients, searched: Array, free: int, every: bool)
 
 
 def _distinct_minima(
-    quadratic: _Quadratic, spread: Array, fits: Array, every: bool
+    quadratic: _LeastSquares, spread: Array, fits: Array, every: bool
 ) -> tuple[Array, Array]:
     """The lowest minima of Q that each fit is not in already, and the fit of each."""
     now = quadratic.factors[-len(spread) :, fits, None]

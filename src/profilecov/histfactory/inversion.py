@@ -43,7 +43,7 @@ class _Renamed:
 
 
 @dataclass(frozen=True, eq=False)
-class Inverse:
+class InverseFunctions:
     """G, on the branch through the point `anchor` of all inputs; NaN where y is out of its reach.
 
     `outputs` are the positions of y among the functions, and `solved` those of c among the inputs.
@@ -137,7 +137,7 @@ def _solved(matrices: Array, columns: Array) -> Array:
     return np.where(usable, np.linalg.solve(matrices, columns.T[:, :, None])[:, :, 0].T, np.nan)
 
 
-def inverted(description: Description, inverse: Inverse, ranges: Array) -> Description:
+def inverted(description: Description, inverse: InverseFunctions, ranges: Array) -> Description:
     """The same model with the y of `inverse` as parameters, in the places of its c."""
     functions, constraints = inverse.functions, dict(description.function_constraints)
     measured = [functions.names[output] for output in inverse.outputs]
@@ -157,5 +157,5 @@ def inverted(description: Description, inverse: Inverse, ranges: Array) -> Descr
         parameters=[replacements.get(p.name, p) for p in description.parameters],
         functions=[inverse, *rest],
         function_constraints=constraints,
-        auxdata_order=description.auxdata_order or [*own, *description.function_constraints],
+        auxdata_order=list(description.constraints),
     )

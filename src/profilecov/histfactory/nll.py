@@ -6,32 +6,33 @@ It is written once, for many fits: the last axis of every array counts them.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
 from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian
-from profilecov.fitting.minimum import Minimum
-from profilecov.fitting.objective import Moves, Objective, Point, Points
-from profilecov.fitting.settings import Settings, of_fits
+from profilecov.fitting.objective import Objective, Point, Points
+from profilecov.fitting.settings import of_fits
 from profilecov.histfactory.coefficients import Coefficients
-from profilecov.histfactory.formula_minima import formula_starts
+from profilecov.histfactory.derived import Ties
 from profilecov.histfactory.model import Model
-from profilecov.histfactory.positive_yields import KNEE, above_zero
 from profilecov.histfactory.rates import Yields
-from profilecov.histfactory.suspects import suspect_moves
-from profilecov.histfactory.ties import Ties
 
+# The ν/n below which a Poisson term goes on as a parabola. That is 4σ off even for one event.
+KNEE = 1e-4
 # Minuit knows no limits on yields. A wall of this height keeps those of empty bins above −1e-5.
 WALL = 1e5
+# As a share of a rate's natural size, what rounding can take it below zero.
 _NEGATIVE = -1e-12
 # In a coefficient's units, how far inside the edge of a root its infinite slope is taken. For its
 # sign that is too near to hide a minimum. The Hessian only guides, and should not be extreme.
 _BESIDE_FOR_SIGN, _BESIDE_FOR_HESSIAN = 1e-10, 0.1
 # The curvature along a coefficient costs an evaluation of the formulas, so many go without.
 _MOST_RESCALED = 6
+
+_Self = TypeVar("_Self", bound="Nll")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Nll(Objective):
     ties: Ties | None = None
 
     @classmethod
-    def on(cls, model: Model, data: Array, **rest: Any) -> "Nll":
+    def on(cls: type[_Self], model: Model, data: Array, **rest: Any) -> _Self:
         """The objective for checked data: one data set, or a row for each fit."""
         data = np.ascontiguousarray(np.atleast_2d(data).T)
         observed, auxdata = data[: model.bin_count], data[model.bin_count :]
@@ -89,26 +90,6 @@ class Nll(Objective):
         ties = self.ties and self.ties.of_fits(fits)
         return replace(self, auxdata=auxdata, counts=counts, ties=ties)
 
-    def distant_starts(
-        self, x: Array, settings: Settings, near: Minimum, free: Array, *, every: bool
-    ) -> tuple[Array, Array]:
-        if not self.has_formula_minima or not isinstance(near.point, NllPoint):
-            return super().distant_starts(x, settings, near, free, every=every)
-        assert self.coefficients is not None
-        points = self.at_many(x)
-        expansion = points.quantities, *near.point.least_squares(points)
-        return formula_starts(
-            self.model, self.coefficients, self.ties, *expansion, settings, free, every
-        )
-
-    @cached_property
-    def has_formula_minima(self) -> bool:
-        link, scales = self.model.formulas, self.coefficients
-        if link is None or scales is None or link.functions.is_linear:  # type: ignore[attr-defined]
-            return False
-        matters = self.ties is not None or scales.sensitivities[link.outputs].any()
-        return bool(matters and len(scales.searched))
-
     def nudges(self, share: float) -> Array | None:
         """By quantity, how far aside a slope is taken where it is infinite."""
         if self.coefficients is None:
@@ -116,9 +97,6 @@ class Nll(Objective):
         return np.append(
             share * self.units, np.zeros(self.model.rates.layout.count - len(self.names))
         )
-
-    def confine(self, descend: Callable[[Objective, Array], Minimum], x: Array) -> Minimum:
-        return above_zero(self, descend, x)
 
     def centred(self, x: Array) -> Array:
         return np.where(self.model.precisions[: len(x)] > 0, self.centres[: len(x)], x)
@@ -326,9 +304,6 @@ class NllPoints(Points):
         curvatures = self._prior_curvatures[: len(model.names)].copy()
         curvatures[scales.searched] += scales.curvatures(link, self.quantities, weights)
         return curvatures
-
-    def suspects(self, settings: Settings) -> Moves:
-        return suspect_moves(self, settings)
 
 
 class NllPoint(NllPoints, Point):

@@ -9,10 +9,12 @@ where a group is the cells of a bin that carry the same local factors. The last 
 """
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from profilecov.arrays import Array
 from profilecov.fitting.hessian import Hessian, Layout, diagonal_view, stacked_product
@@ -24,13 +26,7 @@ from profilecov.histfactory.interpolation import (
     shift_basis,
     shift_bends,
 )
-from profilecov.histfactory.linear_map import (
-    LinearMap,
-    SparseMap,
-    scattered_products,
-    sparse_map,
-    summing,
-)
+from profilecov.histfactory.linear_map import LinearMap, sparse_map, summing
 
 _NO_YIELD = 1e-40
 
@@ -41,7 +37,7 @@ class ShiftArrays:
 
     The three matrices hold the same numbers, with a column for each cell. `by_run` has a row for
     each run and `by_basis` for each basis function. `by_group` has one for each group and basis
-    function, so that one product sums the Jacobian over samples. It is a list of its entries.
+    function, so that one product sums the Jacobian over samples.
     """
 
     codes: Mapping[str, Array]
@@ -50,7 +46,7 @@ class ShiftArrays:
     run_basis: Array
     by_run: LinearMap
     by_basis: LinearMap
-    by_group: tuple[Array, Array, Array]
+    by_group: sparse.coo_array
 
     @cached_property
     def by_cell(self) -> LinearMap:
@@ -117,7 +113,7 @@ class Rates:
         return summing(self.cell_locals, self.layout.count)
 
     @cached_property
-    def cells_by_group(self) -> SparseMap:
+    def cells_by_group(self) -> sparse.csc_array:
         """The pattern that sums over the cells of each group; one entry per cell, by template."""
         groups = self.incidence.shape[0] * self.incidence.shape[1]
         return sparse_map(np.diff(self.first_cells), self.cell_group, self.nominal[:, 0], groups).T
@@ -258,11 +254,12 @@ class Yields:
         if self._factors:
             padded[rates.factor_place] = self._factors.log_slopes()
         log_slopes = padded[:-1].reshape(rates.template_count, width)
-        jacobian = rates.cells_by_group._replace(entries=self._cells.ravel()) @ log_slopes
+        # A shallow copy takes other entries without the checks that a new array would repeat.
+        by_group = copy(rates.cells_by_group)
+        by_group.data = self._cells.ravel()
+        jacobian = by_group @ log_slopes
         if shifts:
-            size = 2 * len(jacobian) * shifts.count
-            parts = scattered_products(*shifts.by_group, self._scale.ravel(), size)
-            odd, even = parts.reshape(2, -1, shifts.count)
+            odd, even = (shifts.by_group @ self._scale.ravel()).reshape(2, -1, shifts.count)
             even *= self._even_slopes[:, 0]
             odd += even
             jacobian[:, : shifts.count] += odd

@@ -6,7 +6,6 @@ better minimum exists. Where one comes close to it elsewhere, that place is susp
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,10 +15,8 @@ from profilecov.fitting.objective import ALWAYS, Moves
 from profilecov.fitting.settings import Settings, of_fits
 from profilecov.histfactory.interpolation import GRID
 from profilecov.histfactory.model import Model
+from profilecov.histfactory.nll import NllPoints
 from profilecov.histfactory.rates import Yields
-
-if TYPE_CHECKING:
-    from profilecov.histfactory.nll import NllPoints
 
 _MOST_SUSPECTS = 12
 # An α is suspect where the lower bound keeps less than this share of a unit prior's rise.
@@ -29,7 +26,7 @@ _ELSEWHERE = 0.25
 _FEW_EVENTS, _PULLED = 1.0, 0.05
 
 
-def suspect_moves(points: "NllPoints", settings: Settings) -> Moves:
+def moves_to_rivals(points: NllPoints, settings: Settings) -> Moves:
     """The moves from these minima that may lead to others."""
     model, quantities = points.objective.model, points.quantities
     changes = points.yields.changes_on_grid(points.slopes[: model.bin_count])
@@ -73,11 +70,17 @@ def _along_alphas(
         np.minimum.at(lowest, pair, shares[kept])
         order = np.lexsort((lowest, pairs // len(shared)))
         kept = kept[np.isin(pair, order[rank_within(pairs[order] // len(shared)) < _MOST_SUSPECTS])]
-    return Moves(parameters[kept], fits[kept], distances[kept], distances[kept] ** 2 / 2, kept < 0)
+    return Moves(
+        parameters[kept],
+        fits[kept],
+        distances[kept],
+        distances[kept] ** 2 / 2,
+        np.zeros(len(kept), dtype=bool),
+    )
 
 
 def _along_factors_at_zero(
-    points: "NllPoints", changes: Array, settings: Settings
+    points: NllPoints, changes: Array, settings: Settings
 ) -> Iterator[Moves]:
     """A free factor at zero hides the systematics of its samples from every curve.
 
@@ -102,7 +105,7 @@ def _along_factors_at_zero(
         yield Moves(factor * ones, fits, size * ones, ALWAYS * ones, ones > 0)
 
 
-def _along_empty_priors(points: "NllPoints", settings: Settings) -> Iterator[Moves]:
+def _along_empty_priors(points: NllPoints, settings: Settings) -> Iterator[Moves]:
     """A factor whose few auxiliary events came out as none is drawn to zero, and hides likewise."""
     model, auxdata = points.objective.model, points.objective.auxdata
     poisson, x, gradients = (

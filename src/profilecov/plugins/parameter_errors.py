@@ -6,9 +6,9 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import FitError
-from profilecov.fitting.curvature import Inverse
-from profilecov.fitting.minimum import Minimum
-from profilecov.inference.fittable import Fittable
+from profilecov.fitting.curvature import InverseHessian
+from profilecov.fitting.objective import Minimum
+from profilecov.likelihoods.fittable import Fittable
 
 
 class ParameterErrors(NamedTuple):
@@ -16,7 +16,7 @@ class ParameterErrors(NamedTuple):
 
     errors: Array
     free: Array
-    inverse: Inverse | None
+    inverse: InverseHessian | None
     problem: str | None
 
     def correlation(self) -> Array:

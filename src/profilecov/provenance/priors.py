@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from profilecov.arrays import Array
+from profilecov.arrays import Array, indices, shaped
 from profilecov.errors import listing
+from profilecov.names import labels
 
 # In units of the width. Priors that were written with seven digits are still the same.
 _SAME = 1e-6
@@ -89,6 +90,15 @@ class Priors:
             np.reshape(links, (-1, 3)),
             {name: label for name, label in groups.items() if name in row_of},
         )
+
+    def checked(self) -> "Priors":
+        """These priors as they were read from a file, with the shape of each array checked."""
+        count, links = len(self.names), shaped(self.links, "links", None, 3)
+        for key in ("centres", "widths", "curvatures", "per_bin"):
+            shaped(getattr(self, key), key, count)
+        indices(links[:, :2], count, "links")
+        labels(self.names, count)
+        return replace(self, per_bin=self.per_bin.astype(bool), links=links) if count else NO_PRIORS
 
     def by_name(self) -> dict[str, Prior]:
         """The term of each parameter."""

@@ -1,6 +1,7 @@
 """The record that every likelihood, result and cost carries of what it contains."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,10 +9,14 @@ from itertools import count
 from typing import Any, TypeVar
 
 from profilecov.arrays import Array
+from profilecov.errors import naming
+from profilecov.files import as_document, converted
 from profilecov.provenance.priors import NO_PRIORS, Priors
 from profilecov.provenance.verdict import CheckSummary
+from profilecov.results import Result
 
 _T = TypeVar("_T")
+_R = TypeVar("_R", bound="Recorded")
 
 # How often numbers were typed in, by the start of their digest, which limits the table's size.
 _repeats: dict[str, Iterator[int]] = defaultdict(count)
@@ -120,7 +125,13 @@ class Provenance:
         """With the outcome of a cross-check, which cannot clear a failure of its inputs."""
         earlier = self.check
         if check and not check.has_failed and earlier and earlier == earlier.inherited():
-            check = replace(check, verdict=earlier.verdict, reason=earlier.reason, reach=None)
+            check = replace(
+                check,
+                verdict=earlier.verdict,
+                reason=earlier.reason,
+                parts=earlier.parts,
+                reach=None,
+            )
         return replace(self, check=check)
 
     def altered(self) -> "Provenance":
@@ -230,10 +241,71 @@ class Provenance:
         check = self.altered().check
         return Provenance(own.data_ids, own.asimov, inputs=(entry.renamed(rename),), check=check)
 
+    def to_document(self) -> dict[str, Any]:
+        """The fields that say something. The verdict and the inputs' joints are saved apart."""
+        inputs = tuple(replace(entry, joint=None) for entry in self.inputs)
+        # Sorted sets make every save of one result the same.
+        every = as_document(replace(self, inputs=inputs, check=None), "deterministic")
+        defaults = as_document(NO_ORIGIN, "deterministic")
+        return {key: item for key, item in every.items() if item != defaults[key]}
+
+    @classmethod
+    def from_document(cls, document: Any, check: Any) -> "Provenance":
+        """The inverse of `to_document`, given also the document of the verdict."""
+        with naming("'origin'"):
+            origin = converted(document or {}, cls)
+            priors = origin.priors and origin.priors.checked()
+        with naming("'check_summary'"):
+            summary = converted(check, CheckSummary) if check else None
+        return replace(origin, priors=priors, check=summary)
+
+
+NO_ORIGIN = Provenance()
+
+
+class Recorded(Result):
+    """A result with a record of what it contains."""
+
+    origin: Provenance
+
+    @property
+    def asimov(self) -> bool:
+        """Whether it is from Asimov data."""
+        return self.origin.asimov
+
+    @property
+    def data_ids(self) -> frozenset[str]:
+        """Identifiers of the data that it contains."""
+        return self.origin.data_ids
+
+    @property
+    def check(self) -> CheckSummary | None:
+        """What a cross-check found, if there was one."""
+        return self.origin.check
+
+    def _with_origin(self: _R, **fields: Any) -> _R:
+        """The same result with some fields of its `origin` replaced."""
+        return replace(self, origin=replace(self.origin, **fields))  # type: ignore[type-var]
+
+    def _with_check(self: _R, check: CheckSummary | None) -> _R:
+        """The same result, carrying the summary of a cross-check."""
+        return self._with_origin(check=self.origin.checked(check).check)
+
 
 def digest(*contents: bytes) -> str:
     """A short identifier of some bytes."""
     return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+
+
+def channel_id(name: str, counts: Array, nominal: Array) -> str:
+    """A digest of a channel's name, its counts and the largest row of `nominal`, its samples.
+
+    So another signal on the same events is recognised, but not another experiment that happens to
+    count as many. The number that a combination adds to a name is left out.
+    """
+    content = re.sub(r"(@\d+)+$", "", name).encode(errors="replace")
+    content += counts.tobytes() + nominal[nominal.sum(axis=1).argmax()].tobytes()
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
 def new_ids(names: Sequence[str], values: Array, matrix: Array) -> frozenset[str]:
@@ -249,9 +321,9 @@ def identified(measurement: Any) -> Any:
     """A covariance or joint one whose file has no identifier, with a digest of what it says."""
     stat = getattr(measurement, "stat", measurement)
     if stat.values is None:
-        return measurement.with_origin(data_ids=frozenset())
+        return measurement._with_origin(data_ids=frozenset())
     qualifiers = sorted((name, sorted(q.items())) for name, q in stat.origin.qualifiers.items())
     contents = [repr((stat.names, qualifiers)).encode(), stat.values, stat.errors]
     if stat is not measurement:
         contents += [repr(measurement.nuisance_names).encode(), measurement.shifts]
-    return measurement.with_origin(data_ids=frozenset([digest(*map(bytes, contents))]))
+    return measurement._with_origin(data_ids=frozenset([digest(*map(bytes, contents))]))

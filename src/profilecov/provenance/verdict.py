@@ -1,22 +1,58 @@
 """What a cross-check found, in the form that travels with a covariance."""
 
 import math
-import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
 
-from profilecov.display import Table, Tabular
-from profilecov.errors import InputError, NonGaussianWarning
+from profilecov.display import Table, rounded
+from profilecov.errors import NonGaussianWarning
 from profilecov.intervals import Interval
+from profilecov.results import Result
 
 _INHERITED = "It contains a covariance that failed its cross-check. "
-_NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+_UNSCALED = " Any value of a quantity in this reason is from before it was scaled."
+
+
+class QuotedValue(NamedTuple):
+    """A value of one quantity within a sentence, with its text there."""
+
+    name: str
+    value: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Wording: TypeAlias = tuple[str | QuotedValue, ...]
+
+
+def as_text(parts: Iterable[str | QuotedValue]) -> str:
+    """The sentence that these parts make."""
+    return "".join(map(str, parts))
+
+
+def place_wording(values: Mapping[str, float]) -> Wording:
+    """Parameters with their values."""
+    each = [(", ", f"{name} = ", QuotedValue(name, x, f"{x:.4g}")) for name, x in values.items()]
+    return tuple(chain.from_iterable(each))[1:]
+
+
+def pieces_wording(name: str, pieces: Iterable[Interval], error: float) -> Wording:
+    """The stretches of an interval, as `Interval.text` writes each."""
+    each = [
+        (word, QuotedValue(name, end, rounded(end, error)), "*" * bool(bound))
+        for piece in pieces
+        for word, end, bound in zip((" and ", " to "), piece[:2], piece[2:], strict=True)
+    ]
+    return tuple(chain.from_iterable(each))[1:]
 
 
 @dataclass(frozen=True)
-class CheckSummary(Tabular):
+class CheckSummary(Result):
     """The outcome of comparing a covariance with the exact profile likelihood.
 
     Attributes
@@ -27,6 +63,9 @@ class CheckSummary(Tabular):
         Out to how many σ the Gaussian stays within 0.1σ of the profile, if that is known.
     intervals68, intervals95
         The profile-likelihood intervals, by name.
+    parts
+        The reason with its values of quantities apart, so that their units can change. Files of
+        version 2 lack it.
     """
 
     verdict: str
@@ -35,6 +74,7 @@ class CheckSummary(Tabular):
     intervals68: Mapping[str, Interval]
     intervals95: Mapping[str, Interval]
     asimov: bool = field(default=False, compare=False)
+    parts: Wording = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         # A file keeps only whether a bound sets an end, and the names may change anyway.
@@ -54,8 +94,9 @@ class CheckSummary(Tabular):
         """What still holds for whatever is made from the covariance: a failure, and no more."""
         if not self.has_failed:
             return None
-        reason = _INHERITED + self.reason.removeprefix(_INHERITED)
-        return CheckSummary(self.verdict, reason, None, {}, {}, self.asimov)
+        start = "" if self.reason.startswith(_INHERITED) else _INHERITED
+        parts = (start, *self.parts) if start and self.parts else self.parts
+        return CheckSummary(self.verdict, start + self.reason, None, {}, {}, self.asimov, parts)
 
     def restricted(self, names: Mapping[str, str]) -> "CheckSummary":
         """The summary for the quantities in {old name: new name}."""
@@ -63,59 +104,43 @@ class CheckSummary(Tabular):
             {new: intervals[old] for old, new in names.items() if old in intervals}
             for intervals in (self.intervals68, self.intervals95)
         )
-        return replace(self, intervals68=narrow, intervals95=wide)
+        parts = tuple(
+            part if isinstance(part, str) else part._replace(name=names.get(part.name, part.name))
+            for part in self.parts
+        )
+        return replace(self, intervals68=narrow, intervals95=wide, parts=parts)
 
     def sentence(self) -> str:
         """The verdict and its reason."""
         return f"Verdict: {self.verdict}. {self.reason}"
 
-    def scaled_reason(self, factors: Mapping[str, float]) -> str:
-        """The reason in other units: its places, "name = value", and its pieces of intervals."""
+    def scaled(self, factors: Mapping[str, float]) -> "CheckSummary":
+        """The summary in other units: each of these quantities is multiplied by its factor."""
 
-        def scaled(found: re.Match[str]) -> str:
-            start, name, numbers = found[1], found[2] or found[3], found[4]
-            return start + re.sub(_NUMBER, lambda n: f"{float(n[0]) * factors[name]:.4g}", numbers)
+        def in_new_units(part: str | QuotedValue) -> str | QuotedValue:
+            if isinstance(part, str) or part.name not in factors:
+                return part
+            return QuotedValue(part.name, value := part.value * factors[part.name], f"{value:.4g}")
 
-        names = "|".join(map(re.escape, factors))
-        starts = rf"(?<!\w)({names}) = |'({names})' is in pieces: "
-        return re.sub(rf"({starts})((?<== ){_NUMBER}|(?<=: ).*?(?=\.(?: |$)))", scaled, self.reason)
-
-    def to_document(self) -> dict[str, Any]:
-        """Plain JSON, with numbers that are not finite as text."""
         narrow, wide = (
             {
-                name: [_plain(lower), _plain(upper), *cuts]
+                name: Interval(lower * factors[name], upper * factors[name], *cuts)
                 for name, (lower, upper, *cuts) in intervals.items()
             }
             for intervals in (self.intervals68, self.intervals95)
         )
-        return {
-            "verdict": self.verdict,
-            "reason": self.reason,
-            "reach": None if self.reach is None else _plain(self.reach),
-            "intervals68": narrow,
-            "intervals95": wide,
-        }
+        parts = tuple(map(in_new_units, self.parts or (self.reason, _UNSCALED)))
+        return replace(
+            self, reason=as_text(parts), parts=parts, intervals68=narrow, intervals95=wide
+        )
 
-    to_dict = to_document
+    def _figures(self) -> dict[str, Any]:
+        own = self._attributes("verdict", "reason", "reach", "intervals68", "intervals95")
+        return _spelled_out(own)
 
-    @classmethod
-    def from_document(cls, document: Any) -> "CheckSummary":
-        """The inverse of `to_document`."""
-        try:
-            narrow, wide = (
-                {
-                    str(name): Interval(float(lower), float(upper), low_cut, high_cut)
-                    for name, (lower, upper, low_cut, high_cut) in document[key].items()
-                }
-                for key in ("intervals68", "intervals95")
-            )
-            reach = None if document["reach"] is None else float(document["reach"])
-            return cls(str(document["verdict"]), str(document["reason"]), reach, narrow, wide)
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-            raise InputError(
-                "The summary of the cross-check is damaged. Save the result again."
-            ) from error
+    def to_document(self) -> dict[str, Any]:
+        """All of it, in JSON's types."""
+        return self._figures() | {"parts": _spelled_out(self.parts)}
 
     def tables(self) -> list[Table]:
         wide = self.intervals95
@@ -139,9 +164,16 @@ def warn_if_failed(check: CheckSummary | None) -> None:
             "it may give wrong intervals. Use the surrogate, which follows the likelihood: "
             "run(...).surrogate, or load(path, surrogate=True) for a saved run.",
             NonGaussianWarning,
-            stacklevel=3,
+            stacklevel=4,  # The user's call, beyond `checking_options`.
         )
 
 
-def _plain(number: float) -> float | str:
-    return float(number) if math.isfinite(number) else str(number)
+def _spelled_out(item: Any) -> Any:
+    """With the numbers that are not finite as text, since JSON has none."""
+    if isinstance(item, Mapping):
+        return {key: _spelled_out(inner) for key, inner in item.items()}
+    if isinstance(item, tuple):
+        return list(map(_spelled_out, item))
+    if isinstance(item, float):
+        return float(item) if math.isfinite(item) else str(item)
+    return item

@@ -1,1 +1,1 @@
-"""Terminal tables, plots and the HTML report."""
+"""Draws finished results, as plots and as an HTML page."""

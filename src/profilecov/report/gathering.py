@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from profilecov.analysis import Analysis
 from profilecov.arrays import Array, numbers, vector
-from profilecov.checking.parabola import Parabola
-from profilecov.checking.verdict import CrossCheck
+from profilecov.checks.parabola import Parabola
+from profilecov.checks.verdict import CrossCheck
+from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, listing, naming
-from profilecov.formats.own.record import Record
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.surrogate import Surrogate
-from profilecov.inference.adapters import as_fittable
-from profilecov.inference.fittable import Fittable
-from profilecov.inference.impacts import Impacts, impacts
-from profilecov.inference.profile import Profile
+from profilecov.likelihoods.covariances import as_fittable
+from profilecov.likelihoods.fittable import Fittable
 from profilecov.names import matching, positions
+from profilecov.profiles.impacts import Impacts, impacts
+from profilecov.profiles.profile import Profile
+from profilecov.profiles.profiler import Profiler
 from profilecov.provenance.verdict import CheckSummary
-from profilecov.report.plots.contours import Regions
-from profilecov.report.plots.estimates import Estimates
-from profilecov.report.plots.profile import Curves
+from profilecov.report.measurements import Estimates
+from profilecov.report.profiles import Curves, Regions
+from profilecov.surrogates.result import Surrogate
 
 # How far, in errors, a source's own fit may lie from the result that it is said to have given.
 _SAME_FIT = 0.05
@@ -30,7 +29,7 @@ _SAME_FIT = 0.05
 
 def joint_in(result: Any, plot: str) -> JointCovariance:
     """The joint covariance of a run or a cross-check, or one as it is."""
-    joint = result.joint if isinstance(result, Record | CrossCheck) else result
+    joint = result.joint if isinstance(result, Analysis | CrossCheck) else result
     if not isinstance(joint, JointCovariance):
         raise InputError(
             f"{plot} is drawn from the result of run() or a JointCovariance, not from "
@@ -51,7 +50,7 @@ def regions(result: Any, pair: Sequence[str] | None, source: Any, delta_chi2: An
         return Regions(names, result.values[rows], result.bounds[rows], rises, {}, outlines)
     joint = joint_in(result, "A contour")
     names = _checked_pair(joint.names, _most_correlated(joint.profiled) if pair is None else pair)
-    regularized = result.covariance if isinstance(result, Record) else joint.regularize()
+    regularized = result.covariance if isinstance(result, Analysis) else joint.regularize()
     unchanged = np.array_equal(regularized.matrix, joint.profiled.matrix)
     gaussians = {
         "statistical": joint.stat.select(names),
@@ -63,13 +62,14 @@ def regions(result: Any, pair: Sequence[str] | None, source: Any, delta_chi2: An
     if source is None:
         return found
     # Like the run's own, this profile rises from the fit even where a lower minimum exists.
-    profile = Profile.of_fit(_fittable(source), names)
-    _require_same_fit(fitted, profile.values, profile.expansion.joint().profiled.errors)
-    return replace(found, bounds=profile.bounds, outlines=profile.contour(*names, np.sqrt(rises)))
+    profiler = Profiler.of_fit(_fittable(source), names)
+    _require_same_fit(fitted, profiler.values, profiler.expansion.joint().profiled.errors)
+    outlines = Profile._of(profiler).contour(*names, np.sqrt(rises))
+    return replace(found, bounds=profiler.bounds, outlines=outlines)
 
 
 def _fittable(source: Any) -> Fittable:
-    return source.fittable if isinstance(source, Profile) else as_fittable(source)
+    return source._profiler.fittable if isinstance(source, Profile) else as_fittable(source)
 
 
 def _most_correlated(covariance: Covariance) -> list[str]:
@@ -91,7 +91,7 @@ def _checked_pair(names: Sequence[str], pair: Any) -> tuple[str, str]:
 
 
 def _require_same_fit(result: Covariance, values: Array, errors: Array) -> None:
-    gaps = np.abs([values - result.require_values("a comparison"), errors - result.errors])
+    gaps = np.abs([values - result._require_values("a comparison"), errors - result.errors])
     if np.any(gaps > _SAME_FIT * result.errors):
         raise InputError(
             "The source has another best fit or other errors than the result. Pass a Likelihood "
@@ -108,7 +108,7 @@ def refitted(joint: JointCovariance, source: Any) -> Impacts:
 
 def curves(result: Any, name: str | None, surrogate: Surrogate | None = None) -> Curves:
     """The profile of one quantity, with whatever approximations of it `result` holds."""
-    if isinstance(result, Record):
+    if isinstance(result, Analysis):
         result, surrogate = result.check, result.surrogate if surrogate is None else surrogate
     if not isinstance(result, CrossCheck | Profile):
         raise InputError(
@@ -175,7 +175,7 @@ def factors(result: Any, patterns: Any) -> Estimates:
 
 def _estimates(covariance: Covariance, check: CheckSummary | None = None) -> Estimates:
     """The profile's intervals where a check found them all, else the Gaussian's within bounds."""
-    names, values = covariance.names, covariance.require_values("a plot of the values")
+    names, values = covariance.names, covariance._require_values("a plot of the values")
     if check is not None and set(names) <= check.intervals68.keys():
         found = np.array([check.intervals68[name] for name in names], dtype=float)
         if np.isfinite(found).all():
@@ -198,7 +198,7 @@ def predicted(given: Any, names: Sequence[str]) -> dict[str, tuple[Array, Array 
             one = one.profiled if isinstance(one, JointCovariance) else one
             if isinstance(one, Covariance):
                 rows = positions(names, one.names, "the prediction")
-                found[str(label)] = one.require_values("a prediction")[rows], one.errors[rows]
+                found[str(label)] = one._require_values("a prediction")[rows], one.errors[rows]
             else:
                 found[str(label)] = vector(one, names, "The prediction"), None
     return found

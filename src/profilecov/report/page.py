@@ -13,26 +13,31 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.checking.analysis import Analysis
-from profilecov.checking.probing import LONGEST_REACH, REACH_GAP
-from profilecov.checking.scans import Scan
-from profilecov.checking.wording import errors_table
-from profilecov.display import MOST_ROWS, Table, headed
+from profilecov.analysis import Analysis
+from profilecov.checks.probing import LONGEST_REACH, REACH_GAP
+from profilecov.checks.scans import Scan
+from profilecov.checks.verdict import errors_table, verdict_table
+from profilecov.covariances.covariance import JointCovariance
+from profilecov.covariances.ranking import Ranking
+from profilecov.display import MOST_ROWS, Table
 from profilecov.errors import InputError, ProfileCovError, import_extra
-from profilecov.formats.own.presentation import Presentation
-from profilecov.formats.text import PathLike, write_atomically
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.summaries.ranking import Ranking
-from profilecov.inference.impacts import Impacts
-from profilecov.inference.profile.findings import interval_notes
+from profilecov.files import PathLike, write_atomically
+from profilecov.formats.presentation import Presentation
+from profilecov.profiles.impacts import Impacts
+from profilecov.profiles.minima import interval_notes
 from profilecov.report import gathering
-from profilecov.report.plots.bins import draw_breakdown, draw_measurement
-from profilecov.report.plots.contours import DEFAULT_RISES, draw_regions
-from profilecov.report.plots.labels import labelled
-from profilecov.report.plots.matrices import correlation, matrix_inches, ratio
-from profilecov.report.plots.profile import draw_curves
-from profilecov.report.plots.ranking import DEFAULT_TOP, draw_ranking, ranking_inches
-from profilecov.report.plots.stability import spectrum, threshold_scan
+from profilecov.report.correlations import (
+    correlation,
+    matrix_inches,
+    ratio,
+    spectrum,
+    threshold_scan,
+)
+from profilecov.report.labels import labelled
+from profilecov.report.measurements import draw_breakdown, draw_measurement
+from profilecov.report.profiles import DEFAULT_RISES, draw_curves, draw_regions
+from profilecov.report.ranking import DEFAULT_TOP, draw_ranking, ranking_inches
+from profilecov.results import headed
 from profilecov.stability.directions import unstable_directions
 from profilecov.stability.thresholds import DEFAULT_THRESHOLDS, scan_thresholds
 
@@ -151,7 +156,7 @@ def _matrix_size(joint: JointCovariance) -> Callable[[], tuple[float, float]]:
 def _cross_check(analysis: Analysis) -> Iterator[_Part]:
     if (check := analysis.check) is None:
         return
-    yield from _shortened([check.table(), errors_table(check)], _MOST_QUANTITIES)
+    yield from _shortened([verdict_table(check), errors_table(check)], _MOST_QUANTITIES)
     names = list(check.profiles)
     if len(names) > _MOST_PROFILES:
         yield f"The {_MOST_PROFILES} least parabolic of the {len(names)} profiles:"

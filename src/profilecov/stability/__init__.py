@@ -1,22 +1,27 @@
 """Whether a χ² can be trusted, and what to do if not. Regularising is `Covariance.regularize`."""
 
-from profilecov.gaussian.regularization.eigenvalues import RegularizedTwiceWarning, regularize_root
-from profilecov.gaussian.regularization.report import Regularization
+from profilecov.covariances.regularization import regularize_root
+from profilecov.covariances.regularization_report import Regularization
 from profilecov.stability.decorrelation import (
     DecorrelationRanking,
     decorrelate,
     rank_decorrelations,
 )
 from profilecov.stability.directions import UnstableDirections, unstable_directions
-from profilecov.stability.mismatch import MeanChi2, first_order_bound, mean_chi2, sample_residuals
-from profilecov.stability.safest import SafestCorrelation, safest_correlation
+from profilecov.stability.mismatch import (
+    MeanChi2,
+    SafestCorrelation,
+    first_order_bound,
+    mean_chi2,
+    safest_correlation,
+    sample_residuals,
+)
 from profilecov.stability.thresholds import ThresholdScan, scan_thresholds
 
 __all__ = [
     "DecorrelationRanking",
     "MeanChi2",
     "Regularization",
-    "RegularizedTwiceWarning",
     "SafestCorrelation",
     "ThresholdScan",
     "UnstableDirections",

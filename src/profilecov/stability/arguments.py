@@ -7,10 +7,9 @@ from typing import TypeAlias
 from numpy.typing import ArrayLike
 
 from profilecov.arrays import Array, vector
+from profilecov.covariances.covariance import Covariance, JointCovariance
+from profilecov.covariances.regularization import usable_scales
 from profilecov.errors import InputError
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.regularization.eigenvalues import usable_scales
 
 Subject: TypeAlias = Covariance | JointCovariance
 Prediction: TypeAlias = ArrayLike | Mapping[str, float]
@@ -52,7 +51,7 @@ def predicted_values(prediction: Prediction | None, covariance: Covariance) -> A
     """The prediction in the order of the rows, if there is one."""
     if prediction is None:
         return None
-    covariance.require_values("a χ²")
+    covariance._require_values("a χ²")
     return vector(prediction, covariance.names, "The prediction")
 
 

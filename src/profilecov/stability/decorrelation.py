@@ -7,24 +7,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from profilecov.arrays import Array, read_only
-from profilecov.display import Table, Tabular, figures_of
+from profilecov.covariances.covariance import JointCovariance
+from profilecov.covariances.regularization_report import figure
+from profilecov.display import Table
 from profilecov.errors import InputError, listing
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.regularization.blocks import Blocks, Patterns, disjoint_rows
-from profilecov.gaussian.regularization.report import figure
-from profilecov.names import labels, matching
+from profilecov.names import Blocks, Patterns, disjoint_rows, labels, matching
 from profilecov.provenance.priors import Priors
 from profilecov.provenance.record import Provenance
+from profilecov.results import Result
 from profilecov.stability.arguments import Prediction, chi2_or_nan, predicted_values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DecorrelationRanking(Tabular):
+class DecorrelationRanking(Result):
     """Z and χ² with each systematic decorrelated by itself, largest effect first.
 
     The order is by the change in χ² if there is a prediction, otherwise by that in Z. The χ²
@@ -39,10 +38,6 @@ class DecorrelationRanking(Tabular):
     ndf: int
     correlation: float
     asimov: bool = False
-
-    def to_dict(self) -> dict[str, Any]:
-        """The ranking, for JSON."""
-        return {**figures_of(self), "names": list(self.names)}
 
     def __repr__(self) -> str:
         return f"<DecorrelationRanking of {len(self.names)} systematics>"
@@ -142,7 +137,7 @@ def rank_decorrelations(
     def figures(column: int) -> tuple[float, float]:
         shift = joint.shifts[:, column] * joint.nuisance_errors[column]
         matrix = before.matrix - removed * np.outer(shift, shift)
-        after = before.with_matrix(matrix)
+        after = before._with_matrix(matrix)
         return after.stability, chi2_or_nan(after, predicted)
 
     stability, chi2 = np.array([figures(column) for column in chosen]).T

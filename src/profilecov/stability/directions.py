@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from profilecov.arrays import Array, read_only
-from profilecov.display import Table, Tabular
-from profilecov.gaussian.algebra.spectrum import Spectrum, require_variances
-from profilecov.gaussian.regularization.eigenvalues import (
-    checked_threshold,
-    leading_rows,
-    unstable_modes,
-)
-from profilecov.gaussian.regularization.report import DEFAULT_THRESHOLD, figure
+from profilecov.covariances.regularization import checked_threshold, leading_rows, unstable_modes
+from profilecov.covariances.regularization_report import DEFAULT_THRESHOLD, figure
+from profilecov.covariances.spectrum import Spectrum, require_variances
+from profilecov.display import Table
+from profilecov.results import Result
 from profilecov.stability.arguments import (
     Prediction,
     Subject,
@@ -26,7 +23,7 @@ from profilecov.stability.arguments import (
 
 
 @dataclass(frozen=True, eq=False)
-class UnstableDirections(Tabular):
+class UnstableDirections(Result):
     """The modes of the correlation matrix that regularising at `threshold` raises, worst first.
 
     Attributes
@@ -59,8 +56,7 @@ class UnstableDirections(Tabular):
         vector = self.vectors[:, mode]
         return {self.names[row]: float(vector[row]) for row in leading_rows(vector, share)}
 
-    def to_dict(self) -> dict[str, Any]:
-        """Each direction with its leading points, for JSON."""
+    def _figures(self) -> dict[str, Any]:
         directions = [
             {
                 "eigenvalue": self.eigenvalues[mode],

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from profilecov.arrays import Array, read_only
-from profilecov.display import Table, Tabular, figures_of
+from profilecov.covariances.comparison import Comparison
+from profilecov.covariances.regularization import checked_threshold, regularize_matrix
+from profilecov.covariances.regularization_report import figure
+from profilecov.covariances.spectrum import require_variances
+from profilecov.display import Table
 from profilecov.errors import InputError
-from profilecov.gaussian.algebra.spectrum import require_variances
-from profilecov.gaussian.regularization.blocks import Blocks, block_rows
-from profilecov.gaussian.regularization.eigenvalues import checked_threshold, regularize_matrix
-from profilecov.gaussian.regularization.report import figure
-from profilecov.gaussian.summaries.comparison import Comparison
+from profilecov.names import Blocks, block_rows
+from profilecov.results import Result
 from profilecov.stability.arguments import (
     Prediction,
     Subject,
@@ -29,7 +30,7 @@ DEFAULT_THRESHOLDS = (10.0, 7.0, 5.0, 4.0, 3.0, 2.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ThresholdScan(Tabular):
+class ThresholdScan(Result):
     """The figures of `Regularization`, as arrays over falling thresholds.
 
     The first entry, at threshold infinity, is the covariance without regularisation. `stability`
@@ -54,9 +55,8 @@ class ThresholdScan(Tabular):
             return None
         return np.array([Comparison(chi2, self.ndf).n_sigma for chi2 in self.chi2])
 
-    def to_dict(self) -> dict[str, Any]:
-        """The arrays by name, for JSON."""
-        return {**figures_of(self), "n_sigma": self.n_sigma, "notes": list(self.notes)}
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {"n_sigma": self.n_sigma}
 
     def __repr__(self) -> str:
         return f"<ThresholdScan of {len(self.thresholds) - 1} thresholds>"
@@ -108,7 +108,7 @@ def scan_thresholds(
     figures = []
     for threshold in dict.fromkeys([math.inf, *falling]):
         report = regularize_matrix(original.matrix, original.names, threshold, repeat, rows, scales)
-        result = original.with_matrix(report.regularized)
+        result = original._with_matrix(report.regularized)
         figures.append(
             (
                 threshold,

@@ -169,7 +169,7 @@ def compilation_of(model: Any) -> Compilation:
         if not _agrees(compiled, model):
             raise refusal(_EDITED)
         # Evaluating a model can reshape its work arrays.
-        compilation = Compilation(description, compiled, fingerprint(model))
+        compilation = Compilation(description.with_own_numbers(), compiled, fingerprint(model))
     with _lock:
         _compilations[model] = compilation
     return compilation

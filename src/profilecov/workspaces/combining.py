@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.histfactory.description import (
     Datum,
     Description,

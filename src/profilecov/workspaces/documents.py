@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from profilecov.errors import InputError, listing, naming, suggestion
-from profilecov.formats.text import Json, label, read_json
+from profilecov.files import Json, label, read_json
 from profilecov.workspaces.pyhf_json.patching import patches_of
 from profilecov.workspaces.pyhf_json.schema import validated
 

@@ -38,8 +38,9 @@ def as_array(tensor: Any) -> Array:
 def refusal(reason: str) -> UnsupportedModelError:
     """The error for a model that only its own `logpdf` can evaluate."""
     return UnsupportedModelError(
-        f"{reason}, so it cannot be compiled. from_pyhf, crosscheck, Profile and the asymptotic "
-        "limits take such a model, with numeric derivatives. Toys and Likelihood do not."
+        reason,
+        ", so it cannot be compiled. from_pyhf, crosscheck, Profile and the asymptotic "
+        "limits take such a model, with numeric derivatives. Toys and Likelihood do not.",
     )
 
 

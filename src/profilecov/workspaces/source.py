@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from profilecov.errors import InputError
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.histfactory.description import Description
 from profilecov.workspaces.documents import is_hs3, no_garbage_collection
 from profilecov.workspaces.pyhf_json.describing import describe

@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 
 from profilecov.arrays import Array
-from profilecov.display import headed
+from profilecov.covariances.breakdown import Groups
+from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError
+from profilecov.files import to_json
 from profilecov.formats.hepdata.export_tables import Publication
 from profilecov.formats.hepdata.export_yaml import ExportedTable, lines
-from profilecov.formats.own import hepdata_file, json_file
+from profilecov.formats.own import hepdata_file
+from profilecov.formats.own.documents import FORMAT, covariance_document, whole_document
 from profilecov.formats.own.hepdata_file import INDEX, STATE_FILE, SURROGATE_FILE
-from profilecov.formats.own.presentation import Presentation
-from profilecov.formats.own.state import FORMAT, HEADER, scaled, to_state
-from profilecov.formats.text import to_json
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.summaries.breakdown import Groups
-from profilecov.gaussian.surrogate import Surrogate
+from profilecov.formats.presentation import Presentation
+from profilecov.results import HEADER, headed, json_file
+from profilecov.surrogates.result import Surrogate
 
 _COMMENT = "A measurement with its covariance, written by profilecov."
 _RESOURCES = {
@@ -53,7 +52,8 @@ class Export:
         ]
         files[STATE_FILE] = to_json(self._state(tables, list(files.values())))
         if self.surrogate is not None:
-            files[SURROGATE_FILE] = to_json(json_file.to_document(self._scaled_surrogate()))
+            surrogate = self._scaled_surrogate()
+            files[SURROGATE_FILE] = json_file(surrogate, whole_document(surrogate))
         resources = [
             {"location": name, "description": text}
             for name, text in _RESOURCES.items()
@@ -96,7 +96,7 @@ class Export:
     @cached_property
     def _published(self) -> Covariance:
         is_scaled = (self._factors != 1).any()
-        return scaled(self.covariance, self._factors) if is_scaled else self.covariance
+        return self.covariance._scaled(self._factors) if is_scaled else self.covariance
 
     def _scaled_surrogate(self) -> Surrogate:
         assert self.surrogate is not None
@@ -138,7 +138,7 @@ class Export:
             table.name: hepdata_file.checksums(text, table.numbers)
             for table, text in zip(tables, texts, strict=True)
         }
-        return HEADER | to_state(self._published) | {"tables": sums}
+        return HEADER | covariance_document(self._published) | {"tables": sums}
 
 
 def _has_sources(joint: JointCovariance) -> bool:

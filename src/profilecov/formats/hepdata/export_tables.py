@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from profilecov.arrays import Array
+from profilecov.covariances.covariance import Covariance
+from profilecov.covariances.spectrum import correlation_of
 from profilecov.errors import naming
+from profilecov.files import protected
 from profilecov.formats.hepdata import export_yaml
 from profilecov.formats.hepdata.export_yaml import ExportedTable, Variable, flow, number
 from profilecov.formats.own.csv_file import title
-from profilecov.formats.own.presentation import Presentation
-from profilecov.formats.plain.cells import protected
-from profilecov.gaussian.algebra.spectrum import correlation_of
-from profilecov.gaussian.covariance import Covariance
+from profilecov.formats.presentation import Presentation
 from profilecov.intervals import SIGMA_68, SIGMA_95, Interval
 from profilecov.names import labels
 from profilecov.provenance.verdict import CheckSummary

@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeAlias
 
 from profilecov.errors import InputError, ProfileCovError, naming
+from profilecov.files import check_size, decode, parse_json, read_bytes, read_limited
 from profilecov.formats.fields import entry
 from profilecov.formats.hepdata import table_forms
-from profilecov.formats.tables.table import Table
-from profilecov.formats.text import check_size, decode, parse_json, read_bytes, read_limited
+from profilecov.formats.tables.table import DataTable
 from profilecov.names import matching
 from profilecov.provenance.record import digest
 
@@ -31,7 +31,7 @@ class Listed(NamedTuple):
     """A table that is yet to be parsed."""
 
     name: str
-    read: Callable[[], Table]
+    read: Callable[[], DataTable]
     content: Callable[[], bytes]
     description: str = ""
     file: str = ""
@@ -62,7 +62,7 @@ class Submission:
         if self.names == [""]:
             raise InputError("holds a single table with no name. Leave out `table`.")
         for name, *_, file in self._listed.values() if pattern not in self.names else ():
-            aliases = (name, name.removeprefix("Table"), file, Path(file).stem)
+            aliases = (name, name.removeprefix("DataTable"), file, Path(file).stem)
             if pattern and _loosely(pattern) in map(_loosely, aliases):
                 return [name]
         return [self.names[index] for index in matching(pattern, self.names, "table")]
@@ -160,7 +160,9 @@ def from_documents(documents: list[Any], files: Files) -> Submission:
         keys = document.keys() if isinstance(document, dict) else set()
         is_inline = keys & {"dependent_variables", "independent_variables"}
         if is_inline or "data_file" in keys:
-            name = entry(document, "name", str, "" if len(documents) == 1 else f"Table {number}")
+            name = entry(
+                document, "name", str, "" if len(documents) == 1 else f"DataTable {number}"
+            )
             description = entry(document, "description", str, "")
             text, file = f"{name} {description}", entry(document, "data_file", str, "")
             inline = partial(table_forms.from_yaml, document, text)
@@ -172,7 +174,7 @@ def from_documents(documents: list[Any], files: Files) -> Submission:
     return Submission(tables)
 
 
-def single(name: str, table: Table) -> Submission:
+def single(name: str, table: DataTable) -> Submission:
     """A download of one table."""
     return Submission([Listed(name, lambda: table, partial(_as_bytes, table))])
 
@@ -181,7 +183,7 @@ def _as_bytes(parsed: object) -> bytes:
     return repr(parsed).encode(errors="replace")
 
 
-def _from_file(files: Files, file: str, about: str) -> Table:
+def _from_file(files: Files, file: str, about: str) -> DataTable:
     if file not in files:
         raise InputError(f"its data file '{file}' is missing from the submission.")
     content = files[file]()

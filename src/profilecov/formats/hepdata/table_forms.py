@@ -12,7 +12,7 @@ from profilecov.errors import InputError, naming
 from profilecov.formats.fields import entry
 from profilecov.formats.plain.cells import Row, is_blank, is_figure, split_rows
 from profilecov.formats.tables.shifts import GENERIC
-from profilecov.formats.tables.table import Axis, Bin, Column, Quoted, Table, without_units
+from profilecov.formats.tables.table import Axis, Bin, Column, DataTable, Quoted, without_units
 
 _FIELD = r'^"?#: (name|description|table_doi|data_file|data_license|keyword [^:\n]*):'
 # A description runs over unmarked lines until the next field.
@@ -63,7 +63,7 @@ def _header(variable: Any) -> str:
     return (f"{name} [{units}]" if units else name).strip()
 
 
-def from_yaml(document: Any, text: str = "") -> Table:
+def from_yaml(document: Any, text: str = "") -> DataTable:
     """A table in the submission format. `text` is its name and description."""
     axes = []
     for variable in entry(document, "independent_variables", list, []):
@@ -80,7 +80,7 @@ def from_yaml(document: Any, text: str = "") -> Table:
     return _table(axes, columns, text)
 
 
-def _table(axes: list[Axis], columns: list[Column], text: str) -> Table:
+def _table(axes: list[Axis], columns: list[Column], text: str) -> DataTable:
     """The downloads call repeats of a label sys_1, sys_2, where we say sys[0], sys[1]."""
     for column in columns:
         labels = {error.label for row in column.errors for error in row}
@@ -92,7 +92,7 @@ def _table(axes: list[Axis], columns: list[Column], text: str) -> Table:
                 renamed[label], index = f"{stem}[{index}]", index + 1
         for row in column.errors if renamed else ():
             row[:] = [error._replace(label=renamed.get(error.label, error.label)) for error in row]
-    return Table(axes, columns, text)
+    return DataTable(axes, columns, text)
 
 
 def is_json_download(document: Any) -> bool:
@@ -100,7 +100,7 @@ def is_json_download(document: Any) -> bool:
     return isinstance(document, dict) and {"headers", "values"} <= document.keys()
 
 
-def from_json(document: dict[str, Any]) -> tuple[str, Table]:
+def from_json(document: dict[str, Any]) -> tuple[str, DataTable]:
     """The name and the table that HEPData serves: by rows, with spanning headers."""
     rows = entry(document, "values", list)
     if not rows:
@@ -153,7 +153,7 @@ def is_csv_download(text: str) -> bool:
     return bool(re.search(_FIELD, text, re.MULTILINE))
 
 
-def from_csv(text: str) -> tuple[str, Table]:
+def from_csv(text: str) -> tuple[str, DataTable]:
     """The name and the table of a download, which repeats the bins for each column."""
     text = re.sub(r"\r\n?", "\n", text)
     fields = {name: value.strip(' ",;\t\n') for name, value in _FIELDS.findall(text)}

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from profilecov.errors import InputError
-from profilecov.formats.text import MOST_DEPTH, TOO_DEEP
+from profilecov.files import MOST_DEPTH, TOO_DEEP
 
 MOST_ALIAS_GROWTH = 100
 FREE_ALIAS_NODES = 1_000_000

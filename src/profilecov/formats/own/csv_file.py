@@ -7,19 +7,19 @@ with a colon, then a JSON value; or `[]` and the items of a list; or `[][]` and 
 import csv
 import io
 import json
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from profilecov.display import ASIMOV
+from profilecov.covariances.covariance import Covariance
 from profilecov.errors import InputError, naming
-from profilecov.formats.own.state import EXTRA_KEYS, FORMAT, VERSION, to_state
-from profilecov.formats.plain.cells import number_at, protected, unprotected
-from profilecov.formats.text import parse_json
-from profilecov.gaussian.covariance import Covariance
+from profilecov.files import parse_json, protected, to_csv, unprotected
+from profilecov.formats.own import version_1
+from profilecov.formats.own.documents import EXTRA_KEYS, FORMAT, VERSION, covariance_document
+from profilecov.formats.plain.cells import number_at
+from profilecov.results import ASIMOV
 
 _LIST, _TABLE = "[]", "[][]"
 _HEADER = re.compile(r'^"?name"?([,;\t|])', re.MULTILINE)
@@ -34,9 +34,9 @@ def title(covariance: Covariance) -> str:
     return "Covariance matrix" if covariance.errors_known else "Correlation matrix"
 
 
-def to_csv(covariance: Covariance) -> bytes:
+def covariance_to_csv(covariance: Covariance) -> bytes:
     """A header, a row for each quantity, then the comment rows."""
-    state, names = to_state(covariance), list(map(protected, covariance.names))
+    state, names = covariance_document(covariance), list(map(protected, covariance.names))
     heading, table = ["name", *names], covariance.matrix
     if covariance.values is not None:
         heading, table = ["name", "value", *names], np.column_stack([covariance.values, table])
@@ -45,14 +45,13 @@ def to_csv(covariance: Covariance) -> bytes:
     rows += [[f"# {FORMAT}", VERSION]]
     for key in EXTRA_KEYS:
         rows += _comment_rows([f"# {key}"], state[key]) if key in state else []
-    return _encoded(rows)
+    return to_csv(rows)
 
 
 def _comment_rows(path: list[str], item: Any) -> Iterator[list[Any]]:
     def cells(items: Iterable[Any]) -> list[Any]:
         return [one if type(one) is float else json.dumps(one) for one in items]
 
-    item = item.tolist() if hasattr(item, "tolist") else item
     if isinstance(item, Mapping) and item:
         for key, inner in item.items():
             yield from _comment_rows([*path, protected(f"{json.dumps(key)[1:-1]}:")], inner)
@@ -62,23 +61,6 @@ def _comment_rows(path: list[str], item: Any) -> Iterator[list[Any]]:
         yield from ([*path, _TABLE, *cells(row)] for row in item)
     else:
         yield [*path, _LIST, *cells(item)]
-
-
-def rows_to_csv(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Rows of text and numbers, in which text stays text and what is missing stays empty."""
-
-    def cell(given: Any) -> Any:
-        if isinstance(given, str):
-            return given and protected(given)
-        return "" if given is None or math.isnan(given) else given
-
-    return _encoded([list(map(cell, row)) for row in rows])
-
-
-def _encoded(rows: Iterable[Sequence[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
 
 
 def from_csv(text: str) -> dict[str, Any] | None:
@@ -109,7 +91,7 @@ def from_csv(text: str) -> dict[str, Any] | None:
         "covariance": [row[-len(names) :] for row in numbers],
         "is_correlation": end[1] == "Correlation",
     }
-    for key, *row in comments if versions else _from_version_1(comments):
+    for key, *row in comments if versions else version_1.csv_comments(comments, _TABLE):
         if key in EXTRA_KEYS:
             try:
                 _insert(document, key, row)
@@ -134,14 +116,6 @@ def _comments(text: str) -> Iterator[list[str]]:
             row = _split(line.rstrip(), found[1] or ",")[0]
             key, *cells = _split(row[0], ",")[0] if len(row) == 1 else row
             yield [key.removeprefix("# "), *cells]
-
-
-def _from_version_1(comments: list[list[str]]) -> Iterator[list[str]]:
-    for key, *row in comments:
-        if key == "original":
-            yield ["regularization", "original:", _TABLE, *row]
-        elif key == "regularization" and row:
-            yield [key, f"{row[0]}:", ",".join(row[1:])]
 
 
 def _insert(parent: Any, key: str, cells: list[str]) -> None:

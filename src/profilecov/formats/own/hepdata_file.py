@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import InputError, naming
+from profilecov.files import decode, parse_json
 from profilecov.formats.fields import entry
 from profilecov.formats.own import version_1
-from profilecov.formats.own.state import FORMAT
-from profilecov.formats.text import decode, parse_json
+from profilecov.formats.own.documents import FORMAT
 
 INDEX, STATE_FILE, SURROGATE_FILE = "submission.yaml", "profilecov.json", "surrogate.json"
 

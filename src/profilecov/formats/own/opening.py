@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from profilecov.arrays import Array
-from profilecov.errors import InputError
+from profilecov.covariances.covariance import Covariance, JointCovariance
+from profilecov.errors import InputError, naming
+from profilecov.files import converted
 from profilecov.formats.fields import entry
 from profilecov.formats.own import csv_file, hepdata_file, version_1, version_2
-from profilecov.formats.own.joint_state import from_joint_state
-from profilecov.formats.own.state import FORMAT, VERSION, from_state, part, scaled
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.surrogate import Surrogate
+from profilecov.formats.own.documents import FORMAT, VERSION, SavedCovariance, SavedJoint
 from profilecov.provenance.record import identified
+from profilecov.surrogates.result import Surrogate
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,19 +56,21 @@ class Saved:
                 "built it."
             )
         if surrogate or has == {"surrogate"}:
-            return part(document, "surrogate", Surrogate.from_document)
-        whole = part(document, "joint", from_joint_state)
-        if whole is not None and is_version_1:
-            whole = version_1.migrated_joint(whole, document)
+            return Surrogate.from_document(document["surrogate"])
+        whole = None
+        if "joint" in has:
+            with naming("'joint'"):
+                whole = converted(document["joint"], SavedJoint).restored()
+                whole = version_1.migrated_joint(whole, document) if is_version_1 else whole
         if whole is not None and (joint is None or joint or "covariance" not in has):
             return whole
-        covariance = from_state(document)
+        covariance = converted(document, SavedCovariance).restored()
         if whole is not None:
             if is_version_1:
                 return version_1.migrated_covariance(covariance, whole)
             is_full = len(covariance) > len(whole.names)
             origin = (whole.full if is_full else whole.profiled).origin.checked(covariance.check)
-            return covariance._changed(origin=origin).with_joint(whole)
+            return covariance._changed(origin=origin)._with_joint(whole)
         has_identity = covariance.values is None or (not is_version_1 and "origin" in document)
         return covariance if has_identity else identified(covariance)
 
@@ -109,5 +110,5 @@ def from_files(files: Mapping[str, Callable[[], bytes]]) -> Saved | None:
 def with_values(covariance: Covariance, values: Array | None, scale: Array) -> Covariance:
     """A saved matrix that had no values, times `scale` on both sides, with its report kept."""
     errors_known = covariance.errors_known or values is not None or bool((scale != 1).any())
-    completed = scaled(covariance, scale, values=values, errors_known=errors_known)
+    completed = covariance._scaled(scale, values=values, errors_known=errors_known)
     return completed if values is None else identified(completed)

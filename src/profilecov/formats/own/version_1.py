@@ -1,17 +1,22 @@
-"""What files of format version 1 need, to open as if they had been saved today."""
+"""What files of format version 1 need, to open as if they had been saved today.
 
+Their values were the Gaussian's centre, and they had no bounds.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from profilecov.covariances.bounds import slope_of, unbounded
+from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, naming
+from profilecov.files import converted, parse_json, unprotected
 from profilecov.formats.fields import entry
-from profilecov.formats.own.state import FORMAT
-from profilecov.formats.plain.cells import number_at, unprotected
-from profilecov.formats.text import parse_json
-from profilecov.gaussian.covariance import Covariance
-from profilecov.gaussian.joint import JointCovariance
-from profilecov.gaussian.migration import covariance_from_version_1, joint_from_version_1
+from profilecov.formats.own.documents import FORMAT
+from profilecov.formats.plain.cells import number_at
+from profilecov.provenance.record import identified
 from profilecov.provenance.verdict import CheckSummary
 
 COMMENT = "Values and their covariance, written by profilecov."
@@ -19,9 +24,35 @@ _MATRICES = ("Covariance matrix", "Correlation matrix")
 _ORIGINAL = "Before regularisation"
 
 
+def _at_best_fit(joint: JointCovariance) -> JointCovariance:
+    """Move the values to the best fit. Of the bounds, only those that B press on can be told."""
+    if joint.compatibility is not None:
+        parts = {name: name.rpartition("@") for name in (*joint.names, *joint.nuisance_names)}
+        apart = {name: base for name, (base, _, end) in parts.items() if base and end.isdecimal()}
+        joint = joint._with_origin(kept_apart=apart)
+    fit, centre = joint.fit, joint.values
+    if fit is None or centre is None or not set(fit.names).issuperset(joint.names):
+        return identified(joint)
+    best = np.array([fit[name] for name in joint.names])
+    on_bound = np.isin(joint.names, fit.at_bound)
+    slope = slope_of(joint.profiled.matrix, best - centre, on_bound)
+    # Derived quantities may bear the names of fitted ones, which no slope on a bound explains.
+    if slope.any() and not slope[~on_bound].any():
+        bounds = unbounded(len(best))
+        bounds[slope > 0, 0], bounds[slope < 0, 1] = best[slope > 0], best[slope < 0]
+        matrix = joint.stat.matrix
+        joint = replace(
+            joint,
+            stat=Covariance(matrix, best, joint.names, centre=best - matrix @ slope, bounds=bounds),
+            nuisance_values=joint.nuisance_values + slope @ joint.cross_covariance,
+            notes=tuple(note for note in joint.notes if "the Gaussian's centre" not in note),
+        )
+    return identified(joint)
+
+
 def migrated_joint(joint: JointCovariance, document: dict[str, Any]) -> JointCovariance:
     """With the best fit as its values, and the verdict of the run that saved it."""
-    joint = joint_from_version_1(joint)
+    joint = _at_best_fit(joint)
     check = entry(document, "check", dict, {})
     if not check.get("profiles"):
         return joint
@@ -30,13 +61,21 @@ def migrated_joint(joint: JointCovariance, document: dict[str, Any]) -> JointCov
         ends = ["nan" if end is None else end for end in entry(profile, "interval", list)]
         intervals[name] = ends + entry(profile, "cut", list)
     summary = check | {"reach": None, "intervals68": intervals, "intervals95": {}}
-    return joint.with_check(CheckSummary.from_document(summary))
+    return joint._with_check(converted(summary, CheckSummary))
 
 
 def migrated_covariance(covariance: Covariance, joint: JointCovariance) -> Covariance:
     """The regularised covariance of a run, given its migrated joint covariance."""
-    covariance = covariance_from_version_1(covariance, joint)
-    return covariance.with_check(joint.check) if joint.check else covariance
+    return joint.profiled._with_matrix(covariance.matrix, covariance.regularization)
+
+
+def csv_comments(comments: list[list[str]], table_mark: str) -> Iterator[list[str]]:
+    """The comment rows of a CSV, which held only the regularisation."""
+    for key, *row in comments:
+        if key == "original":
+            yield ["regularization", "original:", table_mark, *row]
+        elif key == "regularization" and row:
+            yield [key, f"{row[0]}:", ",".join(row[1:])]
 
 
 def from_hepdata(tables: dict[Any, Any]) -> dict[str, Any] | None:

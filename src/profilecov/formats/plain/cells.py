@@ -27,8 +27,6 @@ _FAILED = re.compile(
 )
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #DIV/0!
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
-# What a spreadsheet would run, or turn into a date or a number, and what our reader would drop.
-_UNSAFE = re.compile(r"[=+\-–—@#'\s].*|.*\s||(?!(?:0|[1-9]\d*)$)[\d.][\d\s.,eE+\-/:%]*", re.DOTALL)
 
 
 def to_number(cell: str) -> float:
@@ -56,16 +54,6 @@ def number_at(cell: str, place: str) -> float:
         shown = f"'{cell:.40}' is not a finite number" if cell.strip() else "a number is missing"
         raise InputError(f"{place}: {shown}. Write it like 0, 1234.5 or 1.2e-3.")
     return found
-
-
-def protected(name: str) -> str:
-    """A name as a cell that stays text."""
-    return f"'{name}" if _UNSAFE.fullmatch(name) else name
-
-
-def unprotected(cell: str) -> str:
-    """The inverse of `protected`."""
-    return cell[1:] if cell.startswith("'") and _UNSAFE.fullmatch(cell[1:]) else cell
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,14 +10,15 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
+from profilecov.files import unprotected
 from profilecov.formats.options import LoadOptions, Question
-from profilecov.formats.plain.cells import Row, is_figure, number_at, unprotected
+from profilecov.formats.plain.cells import Row, is_figure, number_at
 from profilecov.formats.plain.sheet import ERROR, TITLE, VALUE, Sheet
 from profilecov.formats.plain.table import table_of_values
 from profilecov.formats.tables.bins import Side, counted, name_keys
 from profilecov.formats.tables.matrix import Matrix, mirrored, to_matrix
 from profilecov.formats.tables.measurement import measurements
-from profilecov.formats.tables.table import Axis, Bin, Column, Table
+from profilecov.formats.tables.table import Axis, Bin, Column, DataTable
 
 _COVARIANCE = re.compile(r"covarian|\bcov\b")
 _OPEN = (None, "correlation")
@@ -32,7 +33,7 @@ def find_matrix(sheet: Sheet, options: LoadOptions) -> Matrix | None:
         is_symmetric = len(rows) == 3 and one == rows[0]
         if set(name_keys(one)) == set(name_keys(other)) and len(rows) > 2 and not is_symmetric:
             axes = [Axis("", list(map(Bin, side))) for side in (one, other)]
-            table = Table(axes, [Column(" ".join(sheet.heads[2:]), cells)], sheet.text)
+            table = DataTable(axes, [Column(" ".join(sheet.heads[2:]), cells)], sheet.text)
             return to_matrix(table, options)
     return None if sheet.is_table else _laid_out(_in_order(sheet), options)
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from profilecov.errors import InputError
-from profilecov.formats.plain.cells import Row, is_figure, split_rows, unprotected
+from profilecov.files import unprotected
+from profilecov.formats.plain.cells import Row, is_figure, split_rows
 from profilecov.formats.tables.bins import NUMBERING, counted, is_numeric, name_keys
 
 VALUE = re.compile(r"(values?|central([ _]values?)?|measure(d|ment))(\s*[(\[].*[)\]])?", re.I)

@@ -12,7 +12,7 @@ from profilecov.formats.plain.cells import is_figure, number_at, to_number
 from profilecov.formats.plain.sheet import ERROR, NAME, VALUE, Sheet
 from profilecov.formats.tables.bins import NAME_AXIS, NUMBERING
 from profilecov.formats.tables.shifts import up_and_down
-from profilecov.formats.tables.table import Axis, Bin, Column, Quoted, Table, chosen_column
+from profilecov.formats.tables.table import Axis, Bin, Column, DataTable, Quoted, chosen_column
 
 _EDGE = re.compile(r"(.*[ _]|[xy])?(low|high|min|max)(\s*[(\[].*[)\]])?", re.IGNORECASE)
 _DIFFERENCE = re.compile(r"(d|delta|δ|Δ)[\W_]*(stat|sys|[a-z]$)", re.IGNORECASE)
@@ -27,7 +27,7 @@ def _is_text(cells: Sequence[str]) -> bool:
     return not any(map(is_figure, cells))
 
 
-def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
+def table_of_values(sheet: Sheet, options: LoadOptions) -> DataTable:
     """Values, with what names them before and their errors after."""
     if sheet.heads and all(map(is_figure, sheet.heads)):  # Only a matrix is headed by numbers.
         first = replace(sheet.body[0], line=sheet.body[0].line - 1, cells=sheet.heads)
@@ -35,7 +35,9 @@ def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
     (heads, columns), lines = sheet.columns(), [row.line for row in sheet.body]
     if len(lines) == 1 and not (sheet.is_table or options.column or _is_text(columns[0])):
         axes = [Axis(NAME_AXIS, list(map(Bin, heads)))] if all(heads) else []
-        return Table(axes, [Column("", [cells[0] for cells in columns])], lines=lines * len(heads))
+        return DataTable(
+            axes, [Column("", [cells[0] for cells in columns])], lines=lines * len(heads)
+        )
     value = _value_column(heads, columns, sheet.body[0].delimiter, options)
     if "" in columns[value]:
         number_at("", f"line {lines[columns[value].index('')]}")
@@ -54,7 +56,7 @@ def table_of_values(sheet: Sheet, options: LoadOptions) -> Table:
         Column(heads[value], columns[value], quoted),
         *(Column("#", columns[i]) for i in counts),
     ]
-    return Table(axes, found, sheet.text, lines, _declared_correlated(heads, value, errors))
+    return DataTable(axes, found, sheet.text, lines, _declared_correlated(heads, value, errors))
 
 
 def _keys_and_errors(
@@ -104,7 +106,7 @@ def _declared_correlated(heads: list[str], value: int, errors: list[int]) -> fro
     return frozenset([*following, *up_and_down(following)])
 
 
-def table_of_errors(sheet: Sheet) -> Table:
+def table_of_errors(sheet: Sheet) -> DataTable:
     """Columns of errors, after those that name the bins or the sources."""
     heads, columns = sheet.columns()
     axes: list[Axis] = []
@@ -117,7 +119,7 @@ def table_of_errors(sheet: Sheet) -> Table:
             errors.append(Column(head, cells))
     if not (axes and any(heads)):
         raise InputError("needs a header, and a first column headed 'bin', 'name' or 'source'.")
-    return Table(axes, errors, sheet.text, [row.line for row in sheet.body])
+    return DataTable(axes, errors, sheet.text, [row.line for row in sheet.body])
 
 
 def _value_column(

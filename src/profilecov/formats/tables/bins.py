@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from profilecov.formats.plain.cells import number_at, to_number, unprotected
+from profilecov.files import unprotected
+from profilecov.formats.plain.cells import number_at, to_number
 from profilecov.formats.tables.table import Axis, Bin, without_units
 
 # For each axis a label, or a tuple of one number or two edges.

@@ -10,12 +10,12 @@ from profilecov.formats.tables import bins
 from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.shifts import ERRORS_IN_PERCENT, PERCENT_MARK, labelled, up_and_down
-from profilecov.formats.tables.table import Quoted, Table, without_units
+from profilecov.formats.tables.table import DataTable, Quoted, without_units
 
 _WHAT = "the table of sources"
 
 
-def with_sources(measurement: Measurement, table: Table, options: LoadOptions) -> Measurement:
+def with_sources(measurement: Measurement, table: DataTable, options: LoadOptions) -> Measurement:
     """Add the errors in `table`. One that has the label of an earlier error takes its place."""
     side, rows = _by_bin(table, measurement)
     matched = measurement.matched_rows(side, "values", _WHAT)
@@ -40,7 +40,7 @@ def with_sources(measurement: Measurement, table: Table, options: LoadOptions) -
     return replace(found, added=found.added.union(quoted))
 
 
-def _by_bin(table: Table, measurement: Measurement) -> tuple[Side, list[list[Quoted]]]:
+def _by_bin(table: DataTable, measurement: Measurement) -> tuple[Side, list[list[Quoted]]]:
     """The table's bins, and the errors of each."""
     known = {part for alias in measurement.aliases for key in alias for part in key}
     known.update(measurement.names or ())
@@ -83,7 +83,7 @@ def _by_bin(table: Table, measurement: Measurement) -> tuple[Side, list[list[Quo
     return side, list(gathered.values())
 
 
-def _columns_as_bins(table: Table, measurement: Measurement) -> Side:
+def _columns_as_bins(table: DataTable, measurement: Measurement) -> Side:
     """By whatever tells the columns apart; in their order if nothing does, or only words."""
     known = {key for alias in measurement.aliases for key in alias}
     for labels in table.column_labels():

@@ -22,7 +22,7 @@ from profilecov.formats.tables.bins import (
     undecorated,
 )
 from profilecov.formats.tables.measurement import Measurement
-from profilecov.formats.tables.table import Axis, Column, Table, chosen_column
+from profilecov.formats.tables.table import Axis, Column, DataTable, chosen_column
 
 _MATRIX = re.compile(r"covariance|correlation (matri|coef)|^\W*correlation\W*$", re.IGNORECASE)
 
@@ -47,7 +47,7 @@ class Entries:
     text: str
 
 
-def is_matrix(table: Table) -> bool:
+def is_matrix(table: DataTable) -> bool:
     """Whether both the rows and the columns of a table are the same bins."""
     if _sides(table, square=True) or _column_bins(table):
         return True
@@ -63,7 +63,7 @@ def is_matrix(table: Table) -> bool:
     return False
 
 
-def _sides(table: Table, *, square: bool) -> tuple[list[Axis], list[Axis]] | None:
+def _sides(table: DataTable, *, square: bool) -> tuple[list[Axis], list[Axis]] | None:
     """The axes of the rows and of the columns, if the table has a row for each pair of bins."""
     half, odd = divmod(len(table.axes), 2)
     if odd or not half or any(column.has_errors for column in table.columns):
@@ -75,7 +75,7 @@ def _sides(table: Table, *, square: bool) -> tuple[list[Axis], list[Axis]] | Non
     return same[0] if same else None if square else splits[0]
 
 
-def _column_bins(table: Table) -> list[Key] | None:
+def _column_bins(table: DataTable) -> list[Key] | None:
     """The bin of each column, if their headers or a qualifier name or number those of the rows."""
     is_square = len(table.axes) == 1 and len(table.columns) == len(table) > 1
     if not is_square or any(column.has_errors for column in table.columns):
@@ -90,7 +90,7 @@ def _column_bins(table: Table) -> list[Key] | None:
     return None
 
 
-def entries(table: Table, options: LoadOptions) -> Entries:
+def entries(table: DataTable, options: LoadOptions) -> Entries:
     """Place a table's numbers by their bins. A pair of bins may be repeated."""
     if keys := _column_bins(table):
         column, rows = table.columns[0], Side.along(table.axes)
@@ -118,7 +118,7 @@ def entries(table: Table, options: LoadOptions) -> Entries:
     return Entries(numbers, rows, columns, _text(table, column))
 
 
-def _text(table: Table, column: Column) -> str:
+def _text(table: DataTable, column: Column) -> str:
     own, general = " ".join([column.name, *column.qualifiers.values()]), table.text
     # What a column says of itself outweighs a description that covers several.
     if re.search("covariance|correlation", own, re.IGNORECASE):
@@ -151,7 +151,7 @@ def mirrored(square: Array, options: LoadOptions, *, certain: bool = False) -> A
     return square + lower.T + upper.T
 
 
-def to_matrix(table: Table, options: LoadOptions) -> Matrix:
+def to_matrix(table: DataTable, options: LoadOptions) -> Matrix:
     """A table that holds a whole matrix."""
     found = entries(table, options)
     order = list(map(found.columns.keys.index, found.rows.keys))

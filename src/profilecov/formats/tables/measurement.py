@@ -23,7 +23,7 @@ from profilecov.formats.tables.shifts import (
     labelled,
     to_shifts,
 )
-from profilecov.formats.tables.table import Axis, Column, Table, chosen_column, without_units
+from profilecov.formats.tables.table import Axis, Column, DataTable, chosen_column, without_units
 
 _RELATIVE = re.compile(r"(?<![a-z])rel(ative)?(?![a-z])", re.IGNORECASE)
 SAME_ERROR = 0.05  # Errors are often quoted to two digits.
@@ -147,7 +147,7 @@ class Measurement:
         return side.numbering or list(range(count))
 
 
-def measurements(table: Table, options: LoadOptions) -> list[Measurement]:
+def measurements(table: DataTable, options: LoadOptions) -> list[Measurement]:
     """The columns that `column` chooses."""
     numbering = [c for c in table.columns if bins.NUMBERING.fullmatch(c.name) and not c.has_errors]
     columns = [column for column in table.columns if column not in numbering] or table.columns
@@ -176,7 +176,7 @@ def _plainly(qualifier: str) -> str:
 
 
 def _measurement(
-    table: Table, column: Column, numbering: Sequence[Column], options: LoadOptions
+    table: DataTable, column: Column, numbering: Sequence[Column], options: LoadOptions
 ) -> Measurement:
     """One column's values and errors. Bins that it leaves empty are left out."""
     places = [table.place(row) for row in range(len(table))]
@@ -200,7 +200,7 @@ def _measurement(
 
 
 def _with_bins(
-    found: Measurement, table: Table, rows: Sequence[int], numbering: Sequence[Column]
+    found: Measurement, table: DataTable, rows: Sequence[int], numbering: Sequence[Column]
 ) -> Measurement:
     """With the names of the bins, and the other ways to refer to them."""
     axes = [Axis(axis.name, [axis.bins[row] for row in rows]) for axis in table.axes]

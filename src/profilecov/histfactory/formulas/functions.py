@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from profilecov.arrays import Array
-from profilecov.histfactory.formulas.graph import Graph
-from profilecov.histfactory.formulas.operations import OPERATIONS
+from profilecov.histfactory.formulas.graph import OPERATIONS, Graph
 from profilecov.histfactory.formulas.parser import Formula
 
 # BLAS multiplies about ten times as fast as a sparse product does, for each entry.

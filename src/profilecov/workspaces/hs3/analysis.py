@@ -6,7 +6,7 @@ from profilecov.errors import InputError, naming
 from profilecov.histfactory.description import Asimov, Description
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.workspaces.hs3.channels import ChannelReader
-from profilecov.workspaces.hs3.constraints import Constraints
+from profilecov.workspaces.hs3.constraints import ConstraintReader
 from profilecov.workspaces.hs3.document import Document
 from profilecov.workspaces.hs3.quantities import Quantities
 from profilecov.workspaces.pyhf_json.patching import refuse_repeats
@@ -30,7 +30,7 @@ def describe_hs3(content: Any, measurement: str | None) -> Description:
 
     quantities = Quantities(document, analysis, point)
     quantities.observables = {axis["name"] for entry in distributions for axis in entry["axes"]}
-    constraints = Constraints(quantities)
+    constraints = ConstraintReader(quantities)
     channels = []
     for distribution, data_name in zip(distributions, likelihood["data"], strict=True):
         data = document.get("data set", data_name, ["binned"])

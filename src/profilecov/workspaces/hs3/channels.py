@@ -1,26 +1,110 @@
-"""A `histfactory_dist` with its data, as a channel."""
+"""A `histfactory_dist` with its data and its modifiers, as a channel."""
 
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from profilecov.errors import InputError, listing, naming
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.histfactory.description import Channel, Normal, Poisson, Sample, Scalings, Shifts
-from profilecov.workspaces.hs3.additive import ADDITIVE_CODES, running_factor
-from profilecov.workspaces.hs3.constraints import Constraints
-from profilecov.workspaces.hs3.modifiers import interpolation, kind, named_constraints, parameter
+from profilecov.histfactory.formulas.parser import Formula, parse
+from profilecov.histfactory.interpolation import code4_coefficients
+from profilecov.workspaces.hs3.constraints import ConstraintReader
 from profilecov.workspaces.hs3.quantities import Default, Quantities
+from profilecov.workspaces.hs3.schema import KINDS
 
+ADDITIVE_CODES = (0, 2)
+
+_EXPONENTIAL = "x > 0 ? hi^x : lo^-x"
+_POLYNOMIAL = " + ".join(f"c{power}*x^{power}" for power in range(7))
+_TERMS = {
+    0: "x < 0 ? x*(1 - lo) : x*(hi - 1)",
+    1: _EXPONENTIAL,
+    2: "x > 1 ? hi - 1 + (x - 1)*(b + 2*a) : x < -1 ? lo - 1 + (x + 1)*(b - 2*a) : a*x^2 + b*x",
+    4: f"abs(x) < 1 ? {_POLYNOMIAL} : {_EXPONENTIAL}",
+}
+# By the type, the function within ±1 and that beyond: ROOT's code, or for a histosys pyhf's.
+_SCHEMES: dict[str, dict[tuple[str, str, str | None], Any]] = {
+    "normsys": {
+        ("add", "poly1", None): 0,
+        ("mult", "exp", None): 1,
+        ("add", "poly2", "poly1"): 2,
+        ("mult", "poly6", "exp"): 4,
+    },
+    "histosys": {("add", "poly1", None): "code0", ("add", "poly6", "poly1"): "code4p"},
+}
 _NORMFACTOR = Default(1.0, -3.0, 5.0)
 _ALPHA = Default(0.0, -5.0, 5.0)
 _SHAPEFACTOR = Default(1.0, 0.0, 1000.0)
 _IDLE_GAMMA = Default(1.0, 0.0, 10.0, fixed=True)
 _EPSILON = float(np.finfo(float).eps)
+
+
+@cache
+def _template(text: str) -> Formula:
+    return parse(text, cpp=True)
+
+
+def running_factor(modifiers: Iterable[tuple[str, float, float, int]]) -> Formula:
+    """The factor of modifiers (quantity, hi, lo, code), which act in turn on a total from 1.
+
+    The total cannot fall below zero.
+    """
+    total = Formula.of(1.0)
+    for quantity, hi, lo, code in modifiers:
+        operands = {"x": quantity, "hi": hi, "lo": lo, "a": (hi + lo) / 2 - 1, "b": (hi - lo) / 2}
+        if code == 4:
+            coefficients = code4_coefficients(np.array([hi], float), np.array([lo], float))
+            operands |= {f"c{power}": c for power, c in enumerate(coefficients[0])}
+        term = _template(_TERMS[code]).substituted(
+            {name: Formula.of(operand) for name, operand in operands.items()}  # type: ignore[arg-type]
+        )
+        total = Formula.applying("sum" if code in ADDITIVE_CODES else "product", total, term)
+    return _template("total > 0 ? total : 0").substituted({"total": total})
+
+
+def interpolation(modifier: Json, default: Json | None) -> Any:
+    """The code of a normsys or histosys, which may be its channel's `default`."""
+    given, known = modifier.get("interpolation", default), _SCHEMES[modifier["type"]]
+    if not isinstance(given, dict):
+        # The ROOT versions that write numbers ignore those of a histosys. Their code 5 is 4.
+        return "code4p" if modifier["type"] == "histosys" else min(4 if given is None else given, 4)
+    within, beyond = given["in"], given["out"]
+    scheme = given["type"], within, None if beyond == within else beyond
+    if scheme not in known:
+        raise InputError(
+            f"The {modifier['type']} '{modifier.get('name')}' has the interpolation {scheme}, "
+            f"which is not supported. Its type, in and out can be {', '.join(map(str, known))}."
+        )
+    return known[scheme]
+
+
+def kind(entry: Json) -> str | None:
+    """The kind of constraint that is asked for: "Gauss", "Poisson" or "Const"."""
+    given = entry.get("constraint_type", entry.get("constraint"))
+    return "Gauss" if given == "Gaussian" else given if given in KINDS else None
+
+
+def parameter(modifier: Json) -> str | None:
+    """The one parameter of a normfactor, normsys or histosys, if the modifier names it."""
+    listed = modifier.get("parameters") or [modifier.get("parameter")]
+    if len(listed) > 1:
+        raise InputError(f"A {modifier['type']} has the parameters {listing(listed)}. Give it one.")
+    return listed[0]
+
+
+def named_constraints(modifier: Json) -> list[str | None] | None:
+    """The distribution that constrains each of its parameters, if the modifier lists them."""
+    if "constraints" in modifier:
+        return modifier["constraints"]
+    if "constraint_name" in modifier:
+        return [modifier["constraint_name"]]
+    return None if modifier.get("constraint", KINDS[0]) in KINDS else [modifier["constraint"]]
 
 
 def _bin_counts(axes: Sequence[Json]) -> list[int]:
@@ -32,7 +116,7 @@ def _bin_counts(axes: Sequence[Json]) -> list[int]:
 class ChannelReader:
     """Reads one distribution, and adds the parameters and constraints that it calls for."""
 
-    def __init__(self, distribution: Json, quantities: Quantities, constraints: Constraints):
+    def __init__(self, distribution: Json, quantities: Quantities, constraints: ConstraintReader):
         self._distribution = distribution
         self._quantities, self._constraints = quantities, constraints
         self._name = distribution["name"].removeprefix("model_")

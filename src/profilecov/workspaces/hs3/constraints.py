@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from profilecov.errors import InputError, naming
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.histfactory.description import (
     Constraint,
     Datum,
@@ -17,7 +17,7 @@ from profilecov.histfactory.formulas.parser import Formula, parse
 from profilecov.workspaces.hs3.quantities import Quantities
 
 
-class Constraints:
+class ConstraintReader:
     """Collects the terms that the modifiers ask for, and `finish` puts each on a quantity.
 
     `named` lists distributions of the file. `implied` has the terms that the file leaves out, by

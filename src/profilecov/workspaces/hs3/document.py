@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from profilecov.errors import InputError, listing, naming, suggestion
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.workspaces.hs3.schema import SECTIONS, validated
 
 

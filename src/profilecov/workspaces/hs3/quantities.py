@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profilecov.errors import InputError, naming, suggestion
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.histfactory.description import Parameter
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import Formula, parse

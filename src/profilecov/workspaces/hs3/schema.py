@@ -6,7 +6,7 @@ from typing import Any
 import jsonschema_rs
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.workspaces.validation import breach, checked, place
 
 KINDS = ("Gauss", "Gaussian", "Poisson", "Const")

@@ -10,9 +10,9 @@ from profilecov.workspaces.pyhf_json.patching import Specification
 from profilecov.workspaces.pyhf_json.samples import (
     PER_BIN_TYPES,
     Background,
-    Channel,
-    Channels,
-    Sample,
+    JsonChannel,
+    JsonChannels,
+    JsonSample,
     place,
     read_channels,
 )
@@ -33,7 +33,7 @@ def describe(
 
 
 def describe_channels(
-    channels: Channels,
+    channels: JsonChannels,
     sets: Mapping[str, Sequence[str]],
     shift_code: neutral.ShiftCode = "code4p",
     scaling_code: neutral.ScalingCode = "code4",
@@ -75,7 +75,7 @@ def describe_channels(
 
 
 def _bin_factor(
-    channel: Channel, sample: Sample, name: str, parameters: Sequence[str], first: int
+    channel: JsonChannel, sample: JsonSample, name: str, parameters: Sequence[str], first: int
 ) -> Sequence[str]:
     if first + channel.size > len(parameters):
         raise InputError(
@@ -86,7 +86,9 @@ def _bin_factor(
     return parameters[first : first + channel.size]
 
 
-def _not_positive(channel: Channel, sample: Sample, hi: list[float], lo: list[float]) -> InputError:
+def _not_positive(
+    channel: JsonChannel, sample: JsonSample, hi: list[float], lo: list[float]
+) -> InputError:
     row = next(row for row, sides in enumerate(zip(hi, lo, strict=True)) if not min(sides) > 0)
     return InputError(
         f"{place(channel.name, sample.name, sample.names['normsys'][row])} has hi = {hi[row]:g} "
@@ -99,7 +101,7 @@ def _observed(channel: neutral.Channel, counts: Mapping[str, Sequence[float]]) -
     name, size = channel.name, len(channel.samples[0].nominal)
     if name not in counts:
         raise InputError(
-            f"Channel '{name}' has no observation. Add one. {suggestion(name, counts)}"
+            f"JsonChannel '{name}' has no observation. Add one. {suggestion(name, counts)}"
         )
     if len(counts[name]) != size:
         raise InputError(

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from profilecov.errors import InputError, listing
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.histfactory.description import Constraint, Normal, Parameter, Poisson
 from profilecov.workspaces.pyhf_json.patching import by_name
 from profilecov.workspaces.pyhf_json.samples import (
     BIN_ERROR_TYPES,
     MODIFIER_TYPES,
     PER_BIN_TYPES,
-    Channels,
+    JsonChannels,
     place,
 )
 
@@ -39,7 +39,7 @@ class _ParameterSet:
 
 
 def collect_parameters(
-    channels: Channels, settings: list[Json]
+    channels: JsonChannels, settings: list[Json]
 ) -> tuple[list[Parameter], dict[str, list[str]]]:
     """The parameters with a measurement's settings applied, and those of each modifier's name."""
     sets = _default_sets(channels)
@@ -81,7 +81,7 @@ def collect_parameters(
     return parameters, members
 
 
-def _default_sets(channels: Channels) -> dict[str, _ParameterSet]:
+def _default_sets(channels: JsonChannels) -> dict[str, _ParameterSet]:
     sets: dict[str, _ParameterSet] = {}
     for kind in MODIFIER_TYPES:
         if kind == "staterror":
@@ -108,7 +108,7 @@ def _repeated(defaults: Json, size: int) -> dict[str, list[Any]]:
     return {key: value * size for key, value in defaults.items()}
 
 
-def _shape_sets(channels: Channels, kind: str) -> dict[str, _ParameterSet]:
+def _shape_sets(channels: JsonChannels, kind: str) -> dict[str, _ParameterSet]:
     sets: dict[str, _ParameterSet] = {}
     for channel, sample in channels:
         for name, errors in sorted(zip(sample.names[kind], sample.data[kind], strict=True)):
@@ -131,7 +131,7 @@ def _shape_sets(channels: Channels, kind: str) -> dict[str, _ParameterSet]:
     return sets
 
 
-def _staterror_sets(channels: Channels) -> dict[str, _ParameterSet]:
+def _staterror_sets(channels: JsonChannels) -> dict[str, _ParameterSet]:
     """The width is √(Σ error²) / Σ nominal, over the samples that carry the modifier."""
     carriers: dict[str, dict[str, dict[str, Any]]] = {}
     for channel, sample in channels:

@@ -12,7 +12,7 @@ import jsonpatch
 from jsonpointer import JsonPointer, JsonPointerException
 
 from profilecov.errors import InputError, listing, suggestion
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.workspaces.pyhf_json.schema import validated
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from profilecov.errors import InputError
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.workspaces.pyhf_json.patching import by_name, refuse_repeats
 
 # In the order of pyhf's parameters.
@@ -22,7 +22,7 @@ BIN_ERROR_TYPES = ("shapesys", "staterror")
 PER_BIN_TYPES = ("shapefactor", *BIN_ERROR_TYPES)
 
 
-class Sample(NamedTuple):
+class JsonSample(NamedTuple):
     """One sample of one channel. `names` and `data` list its modifiers by type."""
 
     name: str
@@ -31,33 +31,35 @@ class Sample(NamedTuple):
     data: dict[str, list[Any]]
 
 
-class Channel(NamedTuple):
+class JsonChannel(NamedTuple):
     """A channel, and where its bins stand in the data."""
 
     name: str
     start: int
     size: int
-    samples: list[Sample]
+    samples: list[JsonSample]
 
 
 @dataclass(frozen=True)
-class Channels:
+class JsonChannels:
     """All channels and their samples, each sorted by name."""
 
-    channels: list[Channel]
+    channels: list[JsonChannel]
 
     @property
     def bin_count(self) -> int:
         """The number of bins in all channels together."""
         return self.channels[-1].start + self.channels[-1].size
 
-    def __iter__(self) -> Iterator[tuple[Channel, Sample]]:
+    def __iter__(self) -> Iterator[tuple[JsonChannel, JsonSample]]:
         return ((channel, sample) for channel in self.channels for sample in channel.samples)
 
 
 def place(channel: str, sample: str, modifier: str | None = None) -> str:
     """The start of a message about a sample, or about one of its modifiers."""
-    return f"Channel '{channel}', sample '{sample}'" + (f", modifier '{modifier}'" * bool(modifier))
+    return f"JsonChannel '{channel}', sample '{sample}'" + (
+        f", modifier '{modifier}'" * bool(modifier)
+    )
 
 
 class Background:
@@ -70,16 +72,16 @@ class Background:
             for sample in channel["samples"]
         }
 
-    def read(self, channel: str, sample: Json) -> Sample:
+    def read(self, channel: str, sample: Json) -> JsonSample:
         """As `read_sample`. Patching copies what it changes, so the same object is unchanged."""
         original, known = self._samples.get((channel, sample["name"]), (None, None))
         return known if known and original is sample else read_sample(channel, sample)
 
 
-def read_channels(channels: list[Json], background: Background | None = None) -> Channels:
+def read_channels(channels: list[Json], background: Background | None = None) -> JsonChannels:
     """Sort and check the channels of a specification that meets the schema."""
     read, result, start = background.read if background else read_sample, [], 0
-    for name, channel in sorted(by_name(channels, "Channel").items()):
+    for name, channel in sorted(by_name(channels, "JsonChannel").items()):
         listed = by_name(channel["samples"], f"In channel '{name}', sample")
         samples = [read(name, sample) for _, sample in sorted(listed.items())]
         size = len(samples[0].nominal)
@@ -89,12 +91,12 @@ def read_channels(channels: list[Json], background: Background | None = None) ->
                     f"{place(name, sample.name)} has length {len(sample.nominal)}, but sample "
                     f"'{samples[0].name}' has length {size}. Give each sample one yield per bin."
                 )
-        result.append(Channel(name, start, size, samples))
+        result.append(JsonChannel(name, start, size, samples))
         start += size
-    return Channels(result)
+    return JsonChannels(result)
 
 
-def read_sample(channel: str, sample: Json) -> Sample:
+def read_sample(channel: str, sample: Json) -> JsonSample:
     """Group one sample's modifiers by type."""
     names: dict[str, list[str]] = {kind: [] for kind in MODIFIER_TYPES}
     data: dict[str, list[Any]] = {kind: [] for kind in MODIFIER_TYPES}
@@ -120,4 +122,4 @@ def read_sample(channel: str, sample: Json) -> Sample:
                 f"{place(channel, sample['name'], names[kind][wrong])} has data of length "
                 f"{found[wrong]}, but the sample has length {size}. Give one number per bin."
             )
-    return Sample(sample["name"], sample["data"], names, data)
+    return JsonSample(sample["name"], sample["data"], names, data)

@@ -9,7 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from profilecov.errors import InputError, suggestion
-from profilecov.formats.text import Json
+from profilecov.files import Json
 from profilecov.workspaces.validation import at, breach, checked, place
 
 

@@ -1,1 +1,0 @@
-"""MIGRAD as the independent judge, its verdict, and the main job."""

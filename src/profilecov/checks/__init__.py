@@ -1,0 +1,1 @@
+"""MIGRAD as the independent judge, and the verdict."""

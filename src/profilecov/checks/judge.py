@@ -1,0 +1,216 @@
+"""What MIGRAD says of a profile: its curvature at the best fit, and its rise at given points."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from profilecov.arrays import Array
+from profilecov.checks.migrad import Migrad
+from profilecov.errors import require_memory
+from profilecov.fitting.batch import descend_alone
+from profilecov.fitting.preconditioner import Preconditioner
+from profilecov.fitting.surface import PlainObjective, Surface
+from profilecov.likelihoods.blackbox.differences import clearance, extrapolated, rounding_noise
+from profilecov.likelihoods.expansion import Expansion
+
+# With more free parameters than this, MIGRAD is given only those that are shared between bins.
+MOST_FOR_MIGRAD = 600
+CURVATURE_TOLERANCE = 0.01
+_SETTLED = CURVATURE_TOLERANCE / 5
+_MOST_STEP_SIZES = 4
+_EDM_AT_ENDS = 1e-6
+# The squared distance in σ that may be left of the per-bin parameters. MIGRAD is asked for 1e-9.
+_SOLVED = 1e-14
+
+
+def error_difference(one: Array, other: Array) -> float:
+    """The largest relative difference between the errors of two covariances, in any direction."""
+    root = np.linalg.cholesky(one)
+    ratio = np.linalg.solve(root, np.linalg.solve(root, other).T)
+    return float(np.abs(np.sqrt(np.abs(np.linalg.eigvalsh(ratio))) - 1).max())
+
+
+class Judge:
+    """MIGRAD on a likelihood, around the fit under test.
+
+    `solved_inside` counts the per-bin parameters that are kept from MIGRAD.
+    """
+
+    def __init__(self, surface: Surface, expansion: Expansion, on_fit: Callable[[], None]) -> None:
+        roles, settings = expansion.roles, expansion.settings
+        is_kept = np.ones(len(roles.x), dtype=bool)
+        if surface.gradient is not None and roles.movable.sum() > MOST_FOR_MIGRAD:
+            is_kept = ~roles.movable
+            is_kept[expansion.hessian.layout.shared] = is_kept[expansion.pois] = True
+        self._kept = kept = np.flatnonzero(is_kept)
+        require_memory(
+            10 * len(kept) ** 2,
+            f"MIGRAD on {len(kept)} parameters",
+            "from_pyhf, and profilecov run --no-check, give the covariance without the check.",
+        )
+        self.solved_inside = int((roles.movable & ~is_kept).sum())
+        self._expansion = expansion
+        surface = self._for_migrad(surface)
+        self._x, self._pois = roles.x[kept], np.searchsorted(kept, expansion.pois)
+        self._varying, self._movable = roles.varying[kept], roles.movable[kept]
+        self._lower, self._upper = settings.lower[kept], settings.upper[kept]
+
+        sizes = np.abs(expansion.hessian.diagonal()[kept]).clip(1e-300) ** -0.5
+        scales = np.where(self._movable, np.minimum(sizes, self._upper - self._lower), 0.0)
+        scales[scales > 1e100] = 1.0
+        if surface.gradient is None:
+            # Minuit then measures its own curvatures, so these only set the axes.
+            metric = expansion.hessian.dense()
+        else:
+            one_by_one = partial(np.apply_along_axis, surface.gradient, 1)
+            metric = self._measured(surface.gradients or one_by_one, scales)
+        flat = np.flatnonzero(self._movable & (np.abs(np.diag(metric)) * scales**2 < 1e-9))
+        metric[flat, flat] = scales[flat] ** -2.0
+        self._migrad = Migrad(surface, metric, on_fit)
+        self._least_edm = 30 * rounding_noise(surface, self._x, scales)
+        self._floor = surface.value(self._x)
+
+    def _for_migrad(self, whole: Surface) -> Surface:
+        is_whole = len(self._kept) == len(self._expansion.roles.x)
+        self._shared = None if is_whole else SharedSurface(whole, self._expansion, self._kept)
+        self._surface: Surface = self._shared.surface if self._shared else whole
+        return self._surface
+
+    def follow(self, surface: Surface) -> None:
+        """From now on judge another part of the same likelihood, in the same parameters."""
+        self._migrad.surface = self._for_migrad(surface)
+
+    def _measured(self, gradients: Callable[[Array], Array], scales: Array) -> Array:
+        """Differences of the gradient: with the Hessian under test, MIGRAD might stop early."""
+        x, moving = self._x, np.flatnonzero(self._movable)
+        steps = (1e-3 if self._shared else 1e-5) * scales * np.where(x < 0, -1, 1)
+        steps[(x + steps > self._upper) | (x + steps < self._lower)] *= -1
+        points = np.vstack([x, x + np.diag(steps)[moving]])
+        found, metric = gradients(points), np.zeros((len(x), len(x)))
+        metric[moving] = (found[1:] - found[0]) / (points[1:] - x).sum(axis=1, keepdims=True)
+        return (metric + metric.T) / 2
+
+    def rise(self, column: int, value: float, start: Array) -> float:
+        """The rise of −2 ln L with one B held at a value, or NaN if MIGRAD fails."""
+        if self._shared:
+            self._shared.start_from(start)
+        x, free = start[self._kept], self._movable.copy()
+        index = self._pois[column]
+        x[index], free[index] = np.clip(value, self._lower[index], self._upper[index]), False
+        edm = max(_EDM_AT_ENDS, self._least_edm)
+        fit = self._migrad.minimize(x, free, self._lower, self._upper, edm)
+        return 2 * (fit.value - self._floor) if fit.valid else np.nan
+
+    def covariance(self, expected: Array) -> Array | None:
+        """The inverse of the profile's Hessian in B; None if MIGRAD cannot measure it.
+
+        A profile can bend within a small part of σ. So a result that is not the expected one
+        stands only once a smaller step has given the same.
+        """
+        if self._surface.gradient is None:
+            step = float(np.clip(np.sqrt(1e6 * self._least_edm), 0.04, 0.5))
+        else:
+            step = float(np.clip(np.sqrt(1e5 * self._least_edm), 0.01, 0.5))
+        before = closest = None
+        for smaller in range(_MOST_STEP_SIZES):
+            if (found := self._covariance(step / 5**smaller)) is None:
+                continue
+            if error_difference(expected, found) < _SETTLED:
+                return found
+            if error_difference(expected, found) <= CURVATURE_TOLERANCE:
+                closest = found
+            if before is not None and error_difference(before, found) < _SETTLED:
+                return found if closest is None else closest
+            before = found
+        return closest
+
+    def _covariance(self, step: float) -> Array | None:
+        """MIGRAD profiles θ on both sides of the best fit, along each principal axis of B.
+
+        The change in the profile's slope between the two sides is one column of its Hessian.
+        """
+        surface, x, pois = self._surface, self._x, self._pois
+        nuisances = self._varying.copy()
+        nuisances[pois] = False
+        basis = self._migrad.basis(self._varying)
+        valley = basis @ np.linalg.qr(basis[pois].T)[0]
+        # Beyond a bound of B the likelihood may end, as it does at the zero yield of an empty bin.
+        lower, upper = surface.lower.copy(), surface.upper.copy()
+        lower[pois], upper[pois] = self._lower[pois], self._upper[pois]
+        offset, step = clearance(replace(surface, lower=lower, upper=upper), x, valley, step)
+        # Only B is moved: finding where θ goes is left to MIGRAD.
+        axes = np.zeros_like(valley)
+        axes[pois] = valley[pois]
+
+        is_rough = offset.any() or surface.gradient is None or step > 0.02
+        edm, levels = max(min(1e-9, 1e-5 * step**2), self._least_edm), []
+        for width in (step, step / 2) if is_rough else (step,):
+            ends = []
+            for start in x + width * (axes @ offset + np.vstack([axes.T, -axes.T])):
+                fit = self._migrad.minimize(start, nuisances, surface.lower, surface.upper, edm)
+                if not fit.valid:
+                    return None
+                ends.append(fit.x)
+            ups, downs = np.split(np.array(ends), 2)
+            tangents = (ups - downs) / (2 * width)
+            change = [
+                self._slopes(up, tangents, width) - self._slopes(down, tangents, width)
+                for up, down in zip(ups, downs, strict=True)
+            ]
+            levels.append(np.array(change) / (2 * width))
+        hessian = extrapolated(levels, bool(offset.any()))
+        try:
+            root = np.linalg.solve(np.linalg.cholesky((hessian + hessian.T) / 2), axes[pois].T)
+        except np.linalg.LinAlgError:
+            return None
+        return root.T @ root if np.isfinite(root).all() else None
+
+    def _slopes(self, x: Array, tangents: Array, width: float) -> Array:
+        """The profile's slopes at x. Along the valley, what MIGRAD left unconverged drops out."""
+        surface = self._surface
+        if surface.gradient is not None:
+            return tangents @ surface.gradient(x)
+        sides = x + np.array([0.5, -0.5])[:, None, None] * width * tangents
+        sides = sides.clip(surface.lower, surface.upper)
+        up, down = (np.array([surface.value(point) for point in side]) for side in sides)
+        return (up - down) / width
+
+
+class SharedSurface:
+    """`surface` over the parameters `kept`. Each evaluation starts where the last one ended.
+
+    MIGRAD keeps a dense matrix over its parameters, so its cost grows with their cube. Given the
+    shared parameters, those of each bin have a small problem of their own, which is solved here.
+    The Hessian under test only guides the steps: the gradient alone says when they are done.
+    """
+
+    def __init__(self, whole: Surface, expansion: Expansion, kept: Array) -> None:
+        assert whole.gradient is not None
+        value, gradient, self._kept = whole.value, whole.gradient, kept
+        inside, minimum = expansion.roles.movable.copy(), expansion.minimum
+        inside[kept] = False
+        self._objective = PlainObjective(value, gradient, minimum.sizes)
+        self._settings = replace(minimum.settings, fixed=~inside)
+        self._guess = Preconditioner(replace(minimum, point=None), inside)
+        self.start_from(expansion.roles.x)
+        self.surface = Surface(
+            lambda shared: value(self._solved(shared)),
+            lambda shared: gradient(self._solved(shared))[kept],
+            whole.lower[kept],
+            whole.upper[kept],
+        )
+
+    def start_from(self, x: Array) -> None:
+        """Take the per-bin parameters of x as the next start."""
+        self._x, self._is_solved = x.copy(), False
+
+    def _solved(self, shared: Array) -> Array:
+        if not (self._is_solved and np.array_equal(self._x[self._kept], shared)):
+            settings = self._settings.fixing(self._kept, shared, self._x)
+            end = descend_alone(self._objective, settings, self._guess, _SOLVED)
+            if not np.isfinite(end.value):
+                return end.x
+            self._x, self._is_solved = end.x, True
+        return self._x

@@ -1,0 +1,1 @@
+"""Covariances: profiling, regularisation, breakdown and combination."""

@@ -1,1 +1,0 @@
-"""Covariances: joint form, profiling, breakdown, stability and combination."""

@@ -1,1 +1,0 @@
-"""Eigenvalues, square roots and bounded minima, on plain arrays."""

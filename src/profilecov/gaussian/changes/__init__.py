@@ -1,1 +1,0 @@
-"""New covariances from old ones: selecting, renaming, propagating and adding."""

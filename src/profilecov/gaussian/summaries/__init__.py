@@ -1,1 +1,0 @@
-"""What is said about a covariance: its fit, check, sources and tables."""

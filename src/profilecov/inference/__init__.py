@@ -1,1 +1,0 @@
-"""From a likelihood to covariances, profiles, surrogates, limits and impacts."""

@@ -1,5 +1,0 @@
-"""Building a `Surrogate` from exact points of a profile likelihood."""
-
-from profilecov.inference.surrogates.building import surrogate
-
-__all__ = ["surrogate"]

@@ -1,0 +1,1 @@
+"""Compiled and black-box likelihoods, and their covariances, yields and many fits."""

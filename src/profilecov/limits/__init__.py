@@ -1,0 +1,1 @@
+"""Hypothesis tests, upper limits and significances."""

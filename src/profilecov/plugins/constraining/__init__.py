@@ -1,1 +1,0 @@
-"""The parts of `constrain`: matching names, the new terms, and the pyhf model that has them."""

@@ -1,1 +1,0 @@
-"""Our iminuit costs, and the rules for adding them."""

@@ -1,0 +1,1 @@
+"""The exact profile likelihood: scans, intervals, contours and impacts."""

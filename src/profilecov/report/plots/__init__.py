@@ -1,1 +1,0 @@
-"""The plots. They draw finished results, and compute none."""
