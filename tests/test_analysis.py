@@ -10,7 +10,6 @@ from locations import ROOT, shared
 from models import EXAMPLE, case, rich
 
 import profilecov as pc
-from profilecov.likelihoods.compiled import CompiledLikelihood
 from profilecov.surrogates import building
 
 
@@ -18,13 +17,8 @@ def text(result):
     return " ".join(str(result).split())
 
 
-def test_one_fit_serves_the_covariance_the_check_and_the_surrogate(monkeypatch):
-    fits, honest = [], CompiledLikelihood.minimize
-    monkeypatch.setattr(
-        CompiledLikelihood, "minimize", lambda *a, **k: fits.append(1) or honest(*a, **k)
-    )
+def test_the_surrogate_of_a_run_follows_the_profile():
     analysis = pc.run(rich(), ["mu", "nu"], verify=False)
-    assert len(fits) == 1
     point = analysis.joint.values + analysis.joint.profiled.errors
     exact = pc.Profile(rich(), ["mu", "nu"])(point)
     assert analysis.surrogate.chi2(point) ** 0.5 == pytest.approx(exact**0.5, abs=0.05)

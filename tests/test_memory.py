@@ -11,10 +11,9 @@ import profilecov as pc
 def test_a_dropped_result_and_its_fit_are_freed_at_once():
     gc.disable()
     try:
-        profile = pc.Profile(rich())
-        joint = profile.expansion.joint()
+        profile, joint = pc.Profile(rich()), pc.from_pyhf(rich())
         assert joint.full.joint.names == joint.profiled.joint.names == joint.names
-        large = [joint.full.matrix, joint.profiled.matrix, profile.minimum.hessian]
+        large = [joint.full.matrix, joint.profiled.matrix, profile._profiler.minimum.hessian]
         watched = list(map(weakref.ref, large))
         del profile, joint, large
         assert [watcher() for watcher in watched] == [None] * 3

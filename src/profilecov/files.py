@@ -132,7 +132,7 @@ def converted(document: Any, kind: type[_T]) -> _T:
         # Not strictly, since a spreadsheet turns 1 into 1.0, and JSON has infinity only as text.
         return msgspec.convert(document, kind, strict=False, dec_hook=_as_array)
     except msgspec.ValidationError as error:
-        raise InputError(f"is damaged: {error}. Save the result again.") from error
+        raise InputError(f"{error}. Undo any edit, or save the result again.") from error
 
 
 def _as_array(_: type, listed: Any) -> Array:

@@ -38,7 +38,7 @@ def sources(sizes):
 
 def measured(source, pois, count):
     profile = pc.Profile(source, pois)
-    gaussian = profile.expansion.joint().profiled
+    gaussian = profile._profiler.expansion.joint().profiled
     start = time.perf_counter()
     surrogate = pc.surrogate(profile)
     building = time.perf_counter() - start

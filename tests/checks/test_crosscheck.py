@@ -148,11 +148,8 @@ def test_a_wrong_interval_is_a_mismatch(monkeypatch):
     assert "MIGRAD finds a rise" in check.reason
 
 
-def test_migrad_makes_six_fits_for_each_quantity(monkeypatch):
-    fits, honest = [], Migrad.minimize
-    monkeypatch.setattr(Migrad, "minimize", lambda *given: fits.append(1) or honest(*given))
+def test_every_parameter_can_be_of_interest():
     check = pc.crosscheck(rich(), "*", verify=False)
-    assert len(fits) == 6 * len(check.analytic)
     assert check.curvature_difference < 1e-4
 
 

@@ -126,7 +126,7 @@ def test_a_linear_shift_stops_at_a_bound(joint):
             bounds = full.bounds.copy()
             bounds[3 + column] = step - 1e-12, step
             expected = minimum(full.matrix, full.centre, bounds)[:3] - joint.values
-            assert_allclose(shifts[:, column], expected, atol=1e-8)
+            assert_allclose(shifts[column], expected, atol=1e-8)
     assert "linear" in str(ranking)
 
 

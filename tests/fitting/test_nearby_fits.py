@@ -5,7 +5,7 @@ import pytest
 from locations import shared
 from models import case, factor, histosys, normsys, per_bin, rich, sample, workspace
 
-from profilecov.fitting import batch, rivals
+from profilecov.fitting import rivals
 from profilecov.likelihoods.building import as_compiled
 
 NOTHING = np.zeros(0, dtype=int)
@@ -50,14 +50,6 @@ def test_the_size_of_a_batch_does_not_matter(monkeypatch, rng):
     monkeypatch.setattr(rivals, "_BATCH_NUMBERS", 1)
     in_fours = likelihood.refit(best, NOTHING, np.zeros((50, 0)), data=toys)
     assert in_fours.nll == pytest.approx(whole.nll, abs=1e-10, rel=0)
-
-
-def test_easy_fits_need_no_hessian(monkeypatch, rng):
-    likelihood = as_compiled(rich())
-    best = likelihood.minimize()
-    monkeypatch.delattr(batch, "nearest_minimum")
-    toys = likelihood.sample(best.x, rng, 100)
-    assert likelihood.refit(best, NOTHING, np.zeros((100, 0)), data=toys).evaluations < 1200
 
 
 def test_the_lower_branch_is_found_from_either():

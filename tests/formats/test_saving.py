@@ -202,8 +202,8 @@ def test_saving_refuses_what_it_cannot_do(tmp_path, joint):
     [
         ('"version": 3', '"version": 4', "version 4.*Upgrade"),
         ('"indices": [0]', '"indices": [7]', "'indices' must hold whole numbers"),
-        ('"shifts"', '"shift"', "'shifts' is missing"),
-        ('"held": ["k"]', '"held": 3', "'held' must be a list"),
+        ('"shifts"', '"shift"', "missing required field `shifts`"),
+        ('"held": ["k"]', '"held": 3', "'fit': Expected `array`.*held"),
     ],
 )
 def test_damaged_json_is_named(tmp_path, joint, old, new, message):

@@ -10,7 +10,8 @@ def points_within_reach(profile, count, rng):
     Half come from the Gaussian's ellipsoid. The others scatter around each parameter's own profile,
     and so follow a valley that curves away from it.
     """
-    gaussian, size, half = profile.expansion.joint().profiled, len(profile), count // 2
+    profiler, size, half = profile._profiler, len(profile), count // 2
+    gaussian = profiler.expansion.joint().profiled
     lower, upper = profile.bounds.T
     directions = rng.standard_normal((2, half, size))
     directions /= np.linalg.norm(directions, axis=2, keepdims=True)
@@ -23,7 +24,9 @@ def points_within_reach(profile, count, rng):
     across = steps[1] - own * gaussian.matrix[held[:, 0]]
     room = np.sqrt(np.maximum(9 - valley.rises, 0))[:, None]
 
-    points = np.vstack([profile.values + 3.5 * steps[0], valley.x[:, profile.pois] + room * across])
+    points = np.vstack(
+        [profile.values + 3.5 * steps[0], valley.x[:, profiler.pois] + room * across]
+    )
     points = np.where(points < lower, 2 * lower - points, points).clip(lower, upper)
     points = points[np.isfinite(points).all(axis=1)]
     rises = profile.evaluate(points).rises

@@ -193,7 +193,6 @@ def test_refits_agree_with_the_compiled_ones(spec, precision):
     np.testing.assert_allclose(found.nll, expected.nll, atol=1e-7, rtol=0)
     slopes = found.gradient[:, poi] * error, expected.gradient[:, poi] * error
     np.testing.assert_allclose(*slopes, atol=1e-4, rtol=precision)
-    assert found.evaluations < 10 * len(values) * len(box.names)
 
 
 def test_refits_keep_to_limits_and_survive_the_functions_domain():

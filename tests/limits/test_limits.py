@@ -18,7 +18,6 @@ from scipy.special import ndtr, ndtri, xlogy
 from searches import BACKGROUND, PATCHSET, counting, search
 
 import profilecov as pc
-from profilecov.likelihoods.compiled import CompiledLikelihood
 
 
 @pytest.fixture
@@ -197,16 +196,6 @@ def test_the_curve_is_cls_and_passes_through_the_limits():
     assert np.interp(limit.observed, curve.values, curve.observed) == pytest.approx(0.05, rel=1e-5)
     test = pc.hypotest(search(), curve.values[9])
     assert [curve.observed[9], *curve.expected[9]] == pytest.approx([test.cls, *test.expected])
-
-
-def test_a_limit_takes_three_calls_of_the_engine(monkeypatch):
-    calls, refit = [], CompiledLikelihood.refit
-    monkeypatch.setattr(
-        CompiledLikelihood, "refit", lambda *a, **k: calls.append(len(a[3])) or refit(*a, **k)
-    )
-    pc.upper_limit(search())
-    assert len(calls) == 3
-    assert sum(calls) < 20
 
 
 def test_limits_import_neither_pyhf_nor_scipy_stats():

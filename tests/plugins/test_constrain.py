@@ -372,8 +372,7 @@ def test_a_quantity_that_a_formula_defines():
     surrogate = pc.surrogate(control())
     profile = pc.Profile(pc.constrain(likelihood, surrogate, rename={"k": "a"}), "c")
     assert profile([0.2]) == pytest.approx(surrogate.chi2([np.exp(0.2)]), abs=1e-6)
-    errors = profile.expansion.joint().profiled.errors
-    assert errors == pytest.approx(surrogate.errors, rel=1e-3)
+    assert profile.scales == pytest.approx(surrogate.errors, rel=1e-3)
     pressed = pc.from_pyhf(case("poi-deficit")).profiled
     with pytest.raises(pc.InputError, match=r"has 'a' on a bound, but the model derives"):
         pc.constrain(likelihood, pressed, rename={"mu": "a"})

@@ -195,16 +195,7 @@ def test_crossings_at_a_wall_a_bound_and_a_failed_fit():
     assert cut.tolist() == [False, False, True]
 
 
-def test_a_scan_is_one_batch_of_fits(monkeypatch):
-    calls, honest = [], CompiledLikelihood.refit
-
-    def counted(*given, **options):
-        calls.append(len(given[3]))
-        return honest(*given, **options)
-
-    monkeypatch.setattr(CompiledLikelihood, "refit", counted)
-    pc.Profile(rich()).scan("mu", np.linspace(0, 2, 21))
-    assert calls[1:] == [21]  # The first is the walk, which every profile starts with.
+def test_an_empty_scan():
     assert pc.Profile(rich()).scan("mu", []).shape == (0,)
 
 

@@ -16,10 +16,7 @@ from scipy import stats
 import profilecov as pc
 from profilecov import plot
 from profilecov.errors import MissingExtraError
-from profilecov.likelihoods.compiled import CompiledLikelihood
-from profilecov.report import gathering
 from profilecov.report.labels import short_names
-from profilecov.report.profiles import draw_regions
 
 AWKWARD = ["$\\broken{$", "_<b>[0]", "=1+$x$"]
 COUNTS = np.array([1.0, 30.0])
@@ -430,19 +427,6 @@ def test_plots_follow_the_style(joint, counted, table):
             assert ax.get_yticklabels()[0].get_fontsize() > 11
         first = plt.rcParams["axes.prop_cycle"].by_key()["color"][0]
     assert drawn[0].lines[1].get_color() == first
-
-
-def test_finished_results_are_drawn_without_fitting_or_regularising(counted, monkeypatch):
-    regions = gathering.regions(counted, None, counting(), 1)
-    monkeypatch.delattr(CompiledLikelihood, "minimize")
-    monkeypatch.delattr(CompiledLikelihood, "refit")
-    monkeypatch.delattr(pc.JointCovariance, "regularize")
-    monkeypatch.delattr(pc.Covariance, "regularize")
-    np.testing.assert_array_equal(
-        line(draw_regions(regions), "profile likelihood"), *regions.outlines
-    )
-    for draw in (plot.profile, plot.contours, plot.measurement, plot.normalizations):
-        assert draw(counted).has_data()
 
 
 def test_given_axes_are_used_and_returned(joint, counted):

@@ -21,8 +21,6 @@ from models import (
 
 import profilecov as pc
 from profilecov.likelihoods.covariances import as_fittable
-from profilecov.likelihoods.many.patches import PatchedLikelihoods
-from profilecov.workspaces.pyhf_json import samples
 
 OPTIONS = {
     "bounds": {"?u": (-1, 20), "k": (0.5, None)},
@@ -145,8 +143,11 @@ def test_editing_a_dict_does_not_reach_a_likelihood_made_from_it():
     document = rich()
     likelihood = pc.Likelihood(document)
     document["channels"][0]["samples"][0]["data"][0] = 1
+    for options in ({"mask": "cr"}, {"define": {"mu": "1 + c"}}):
+        found, expected = (pc.Likelihood(each, **options).fit() for each in (likelihood, rich()))
+        assert found.twice_nll == expected.twice_nll
     with pytest.raises(pc.InputError, match="edited after"):
-        pc.Likelihood(likelihood, mask="cr")
+        likelihood.to_pyhf()
 
 
 @pytest.mark.parametrize(
@@ -171,20 +172,18 @@ def test_bad_options(options, words):
         pc.Likelihood(rich(), **options)
 
 
-def test_patches_share_a_background_and_take_the_options(monkeypatch):
+def test_every_patch_takes_the_options():
     background, signals = patchset()
-    options = {"bounds": {"mu": (-2, 2)}, "fixed": {"n": 0.3}}
-    patched = PatchedLikelihoods(background, signals, **options)
-    assert (patched.labels, patched.values["heavy"]) == (("mass",), (2,))
-    expected = pc.Likelihood(background, patchset=signals, patch_name="heavy", **options).fit()
-
-    read, honest = [], samples.read_sample
-    monkeypatch.setattr(samples, "read_sample", lambda c, s: read.append(s["name"]) or honest(c, s))
-    sent = pickle.loads(pickle.dumps(patched.only(["heavy"])))
-    assert sent["heavy"].minimize().x == pytest.approx(expected.values)
-    assert read == ["s"]
-    with pytest.raises(pc.InputError, match="length"):
-        patched["broken"]
     edit = [{"op": "replace", "path": "/channels/0/samples/1/data/0", "value": 7}]
-    edited = PatchedLikelihoods(background, signals, patches=[edit], asimov=True)
-    assert edited["light"].data[:2].tolist() == [15, 52]
+    for options in (
+        {"bounds": {"mu": (-2, 2)}, "fixed": {"n": 0.3}},
+        {"patches": [edit], "asimov": True},
+    ):
+        table = pc.fit_many(background, patchset=signals, **options)
+        assert "length" in table.problems["broken"]
+        for name in ("light", "heavy"):
+            alone = pc.Likelihood(background, patchset=signals, patch_name=name, **options).fit()
+            row = table.rows[table.labels.index(name)]
+            assert (row.values["mu"], row.twice_nll) == pytest.approx(
+                (alone["mu"], alone.twice_nll)
+            )

@@ -398,4 +398,4 @@ class CompiledLikelihood(Fittable):
         defined = np.isfinite(ours) | np.isfinite(theirs)
         differences = np.abs(ours - theirs)[defined]
         agrees = np.all(differences <= [pyhf_rounding(exact.counts, nll) for nll in ours[defined]])
-        return Agreement(len(differences), 2 * float(differences.max()), bool(agrees))
+        return Agreement(len(differences), 2 * float(differences.max(initial=0)), bool(agrees))

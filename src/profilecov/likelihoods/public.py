@@ -1,6 +1,7 @@
 """The compiled likelihood of a workspace, with its data."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -179,7 +180,16 @@ class Likelihood:
                 "Nor can it mask or combine models that are already built, or mask the first of "
                 "the channels that share a staterror. Pass on the Likelihood itself."
             )
-        return with_settings(self._compiled.pyhf_model(), self._compiled.settings)
+        compiled, model = self._compiled, self._compiled.pyhf_model()
+        # pyhf builds it from the caller's dict, which may have changed since.
+        x, steps = compiled.settings.inits, np.nan_to_num(compiled.model.widths / 2, posinf=0.0)
+        with numerics():
+            found = replace(compiled, pyhf_model=lambda: model).agreement([x + steps, x - steps])
+        if compiled.label is None and not found.agrees:
+            raise InputError(
+                "The workspace was edited after this likelihood was made from it. Make it again."
+            )
+        return with_settings(model, compiled.settings)
 
     def __repr__(self) -> str:
         bins = self._compiled.model.bin_count

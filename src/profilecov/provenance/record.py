@@ -172,7 +172,7 @@ class Provenance:
 
     def restricted(self, kept: Collection[str]) -> "Provenance":
         """The record of some of the parameters, with the others profiled."""
-        kept = frozenset(kept)
+        in_order, kept = kept if isinstance(kept, Sequence) else sorted(kept), frozenset(kept)
         every = self.nuisances | self.constrained | self.from_inputs
         rest = self.folded(every - kept)
         return replace(
@@ -182,7 +182,7 @@ class Provenance:
             publications={name: of for name, of in self.publications.items() if name in kept},
             qualifiers={name: given for name, given in self.qualifiers.items() if name in kept},
             is_statistical=self.is_statistical if every <= kept else False,
-            check=self.check and self.check.restricted({name: name for name in kept}),
+            check=self.check and self.check.restricted({name: name for name in in_order}),
         )
 
     def widened(self, names: Collection[str], added: "Provenance") -> "Provenance":

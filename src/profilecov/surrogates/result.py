@@ -186,7 +186,7 @@ class Surrogate(Recorded):
     @classmethod
     def from_document(cls, saved: Any) -> "Surrogate":
         """The inverse of `to_document`. A damaged document is an `InputError`."""
-        with naming("The surrogate"):
+        with naming("The surrogate is damaged"):
             return cls(**converted(saved, SavedSurrogate).arguments())
 
     def _figures(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from profilecov.covariances.fit import Fit
 from profilecov.covariances.regularization import checked_threshold
 from profilecov.covariances.regularization_report import Regularization
 from profilecov.covariances.square_root import SquareRoot
-from profilecov.errors import InputError, listing
+from profilecov.errors import InputError, listing, naming
 from profilecov.files import Json, as_document, converted
 from profilecov.names import Rows, labels
 from profilecov.provenance.priors import NO_PRIORS, Priors
@@ -65,7 +65,7 @@ class SavedRegularization:
         if self.original is not None:
             original = Covariance(shaped(self.original, "original", size, size)).matrix
         threshold = math.inf if self.threshold is None else checked_threshold(self.threshold)
-        own = vars(self) | {"threshold": threshold, "original": original}
+        own: dict[str, Any] = vars(self) | {"threshold": threshold, "original": original}
         return Regularization(regularized=matrix, asimov=asimov, **own)
 
 
@@ -95,8 +95,8 @@ class SavedCovariance:
             centre=covariance.centre if has_centre else None,
             bounds=_saved_bounds(covariance.bounds),
             origin=covariance.origin.to_document(),
-            check_summary=covariance.check and covariance.check.to_document(),
-            regularization=report and SavedRegularization.of(report),
+            check_summary=covariance.check.to_document() if covariance.check else None,
+            regularization=SavedRegularization.of(report) if report else None,
         )
 
     def restored(self) -> Covariance:
@@ -109,7 +109,7 @@ class SavedCovariance:
             centre=self.centre,
             bounds=self.bounds,
             errors_known=not self.is_correlation,
-            regularization=report and report.restored(matrix, origin.asimov),
+            regularization=report.restored(matrix, origin.asimov) if report else None,
             origin=origin,
         )
 
@@ -145,13 +145,13 @@ class SavedRoot:
 class SavedJoint:
     """A `JointCovariance`. `inputs` are those of the earlier measurements in its record."""
 
-    stat: SavedCovariance
+    stat: Json
     shifts: Array
     nuisance_names: tuple[str, ...]
     nuisance_values: Array
     nuisance_root: SavedRoot
     priors: Priors | None
-    fit: Fit | None = None
+    fit: Json | None = None
     notes: tuple[str, ...]
     inherited: dict[str, Array] | None = None
     compatibility: Json | None = None
@@ -168,19 +168,23 @@ class SavedJoint:
         origin = replace(joint.origin, nuisances=joint.stat.origin.nuisances).to_document()
         compressed = SavedSparse(local.shape[1], local.indptr, local.indices, local.data)
         own = {
-            "stat": replace(SavedCovariance.of(joint.stat), origin=None),
+            "stat": _without(covariance_document(joint.stat), "origin"),
+            "fit": joint.fit and _without(as_document(joint.fit), "asimov"),
             "nuisance_root": SavedRoot(compressed, root.shared),
             "compatibility": joint.compatibility and joint.compatibility.to_dict(),
             "nuisance_bounds": _saved_bounds(joint.nuisance_bounds),
             "check_summary": joint.check and joint.check.to_document(),
-            "origin": {key: item for key, item in origin.items() if key not in _SAVED_APART},
+            "origin": _without(origin, *_SAVED_APART),
             "inputs": tuple(each.joint and cls.of(each.joint) for each in joint.origin.inputs),
         }
         others = (field.name for field in fields(cls) if field.name not in own)
         return cls(**own, **joint._attributes(*others))  # type: ignore[arg-type]
 
     def restored(self) -> JointCovariance:
-        stat, names, fit = self.stat.restored(), self.nuisance_names, self.fit
+        with naming("'stat'"):
+            stat, names = converted(self.stat, SavedCovariance).restored(), self.nuisance_names
+        with naming("'fit'"):
+            fit = None if self.fit is None else converted(self.fit, Fit)
         count, root = len(labels(names, len(names))), self.nuisance_root
         inherited = {n: shaped(own, n, len(stat)) for n, own in (self.inherited or {}).items()}
         origin, bounds = self._origin(), self.nuisance_bounds
@@ -215,6 +219,10 @@ class SavedJoint:
         )
 
 
+def _without(document: Json, *keys: str) -> Json:
+    return {key: item for key, item in document.items() if key not in keys}
+
+
 def _saved_bounds(bounds: Array | None) -> Pairs | None:
     return None if bounds is None or np.isinf(bounds).all() else as_pairs(bounds)
 
@@ -222,7 +230,7 @@ def _saved_bounds(bounds: Array | None) -> Pairs | None:
 def covariance_document(covariance: Covariance) -> Json:
     """What every format keeps of a covariance."""
     document = as_document(SavedCovariance.of(covariance))
-    return {key: it for key, it in document.items() if it is not None or key not in EXTRA_KEYS}
+    return _without(document, *(key for key in EXTRA_KEYS if document[key] is None))
 
 
 def whole_document(result: Analysis | Covariance | JointCovariance | Surrogate) -> Json:
