@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from profilecov.checks.crosscheck import CheckOptions, check_profile
+from profilecov.checks.crosscheck import DEFAULT_TOLERANCE, CheckOptions, check_profile
 from profilecov.checks.verdict import CrossCheck, errors_table, verdict_table
 from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.covariances.regularization import checked_threshold
@@ -21,7 +21,7 @@ from profilecov.surrogates import building
 from profilecov.surrogates.result import Surrogate
 from profilecov.workspaces.documents import is_path
 
-# In σ, as much as the Gaussian may be off.
+# In σ. A surrogate that is further off than a Gaussian may be is not recommended in its place.
 _USABLE = 0.1
 _NOT_ASKED = "it was not asked for"
 _SHAPING_OPTIONS = ("bounds", "inits", "fixed", "mask", "define", "asimov")
@@ -117,7 +117,7 @@ def run(
     verify: bool = True,
     hesse: bool = False,
     engine: str = "compiled",
-    tolerance: float = 0.1,
+    tolerance: float = DEFAULT_TOLERANCE,
     progress: bool | None = None,
     **options: Any,
 ) -> Analysis:
@@ -138,6 +138,14 @@ def run(
     -------
     Analysis
         The joint covariance, the regularised covariance, the cross-check and the surrogate.
+
+    Examples
+    --------
+    >>> analysis = pc.run("examples/workspace.json", "mu_bin1")
+    >>> analysis.covariance.errors.round(3)
+    array([0.057])
+    >>> analysis.check.verdict
+    'non-gaussian'
     """
     threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
     checking = CheckOptions(verify, hesse, engine, tolerance, progress=progress)

@@ -16,7 +16,7 @@ EPSILON = 2e-16
 # Stands in for zero in a divisor. Its inverse, and so the root of its inverse, is still a float.
 NOT_ZERO = 1e-300
 # The asymmetry, as a difference of correlations, that six printed digits can leave.
-_ASYMMETRY = 1e-5
+ASYMMETRY = 1e-5
 
 
 def read_only(array: Array) -> Array:
@@ -87,7 +87,7 @@ def symmetric(square: Array, names: Sequence[str]) -> Array:
         return square
     scales = np.maximum(np.outer(np.sqrt(variances), np.sqrt(variances)), np.abs(square))
     asymmetry = np.abs(square - square.T) / np.where(scales > 0, scales, np.inf)
-    if asymmetry.max() > _ASYMMETRY:
+    if asymmetry.max() > ASYMMETRY:
         row, column = sorted(np.unravel_index(asymmetry.argmax(), asymmetry.shape))
         raise InputError(
             f"The covariance is not symmetric: entry ('{names[row]}', '{names[column]}') is "

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rich.console import Console
 
+# A table and its notes then fit the 24 lines of a plain terminal, whose width is the next.
 MOST_ROWS = 20
+# Also that of a notebook's output, and of what is pasted into an email.
 WIDTH = 80
 
 

@@ -10,6 +10,10 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# In characters. A list of names should leave room for the rest of its message.
+_LONGEST_LISTING = 130
+# In bytes. Asking the system takes longer than the work on arrays that any machine can hold.
+_ALWAYS_FREE = 2e8
 
 
 class ProfileCovError(Exception):
@@ -55,7 +59,7 @@ class MissingExtraError(ProfileCovError, ImportError):
 def listing(names: Iterable[str], most: int = 6) -> str:
     """Quote the first few names, and count the rest."""
     names = list(names)
-    while most > 1 and sum(len(str(name)) for name in names[:most]) > 130:
+    while most > 1 and sum(len(str(name)) for name in names[:most]) > _LONGEST_LISTING:
         most -= 1
     shown = ", ".join(f"'{name}'" for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
@@ -113,7 +117,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 def require_memory(floats: float, purpose: str, remedy: str) -> None:
     """Refuse, before allocating, work whose arrays hold more floats than memory does."""
     needed = 8 * floats
-    if needed < 2e8:
+    if needed < _ALWAYS_FREE:
         return
     import psutil
 

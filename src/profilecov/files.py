@@ -27,9 +27,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
 
 STANDARD_INPUT = "-"
+# Parsed JSON takes some ten times its size in memory. The limit also stops a gzip bomb.
 MOST_BYTES = 1024**3
 MOST_DEPTH = 200  # The JSON parser's own limit; YAML is held to the same.
 TOO_DEEP = f"is nested deeper than the limit of {MOST_DEPTH} levels."
+# Small beside that limit, which is checked after each.
 _CHUNK = 16 * 1024**2
 # What a spreadsheet would run, or turn into a date or a number, and what our reader would drop.
 _UNSAFE = re.compile(r"[=+\-–—@#'\s].*|.*\s||(?!(?:0|[1-9]\d*)$)[\d.][\d\s.,eE+\-/:%]*", re.DOTALL)

@@ -1,5 +1,6 @@
 """Holds the analytic covariance against the exact profile, and both against MIGRAD and pyhf."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -32,6 +33,10 @@ ENGINES = ("compiled", "pyhf")
 _FITS_FOR_EACH = 6
 # A likelihood that differs from pyhf's does so at any point where its parameters have moved.
 _MOST_POINTS = 8
+# In σ. An interval's end then moves by a tenth of the error, below the digit that papers quote.
+DEFAULT_TOLERANCE = 0.1
+# In σ. The likelihood has fallen by a factor of 1e87 there, and a wider scan would only take time.
+_WIDEST_SPAN = 20
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,14 @@ class CheckOptions:
     verify: bool = True
     hesse: bool = False
     engine: str = "compiled"
-    tolerance: float = 0.1
+    tolerance: float = DEFAULT_TOLERANCE
     span: float = 2.0
     progress: bool | None = None
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
             raise InputError(f"There is no engine '{self.engine}'. Choose 'compiled' or 'pyhf'.")
-        limits = ((self.tolerance, 1e300), (self.span, 20))
+        limits = ((self.tolerance, sys.float_info.max), (self.span, _WIDEST_SPAN))
         if not all(isinstance(given, Real) and 0 < given <= most for given, most in limits):
             raise InputError("The tolerance must be positive, and the span between 0 and 20.")
 
@@ -61,7 +66,7 @@ def crosscheck(
     verify: bool = True,
     hesse: bool = False,
     engine: str = "compiled",
-    tolerance: float = 0.1,
+    tolerance: float = DEFAULT_TOLERANCE,
     span: float = 2.0,
     progress: bool | None = None,
     **options: Any,
@@ -87,6 +92,14 @@ def crosscheck(
         Out to how many σ the result keeps a scan of each profile.
     progress
         Show a progress bar on a terminal; by default for the slow engines only.
+
+    Examples
+    --------
+    >>> check = pc.crosscheck("examples/workspace.json", "mu_bin1")
+    >>> check.curvature_difference < 0.001
+    True
+    >>> np.round(check.intervals["mu_bin1"], 2)
+    array([0.95, 1.06])
     """
     checking = CheckOptions(verify, hesse, engine, tolerance, span, progress)
     return check_profile(Profiler.of_fit(as_fittable(source, **options), pois), checking)

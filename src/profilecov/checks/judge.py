@@ -1,4 +1,9 @@
-"""What MIGRAD says of a profile: its curvature at the best fit, and its rise at given points."""
+"""Numeric profiling by MIGRAD: the curvature of a profile at the best fit, and its rise elsewhere.
+
+MIGRAD is Minuit's variable-metric method (James and Roos, Comput. Phys. Commun. 10 (1975) 343).
+Central differences of the profile's slope give its Hessian, H_ij = [∂_j q(+h_i) − ∂_j q(−h_i)] / 4h.
+It takes only starts and the lengths of steps from the fit under test.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,23 +11,43 @@ from functools import partial
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.checks.migrad import Migrad
 from profilecov.errors import require_memory
 from profilecov.fitting.batch import descend_alone
+from profilecov.fitting.objective import NOISE_MARGIN
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.surface import PlainObjective, Surface
 from profilecov.likelihoods.blackbox.differences import clearance, extrapolated, rounding_noise
 from profilecov.likelihoods.expansion import Expansion
 
-# With more free parameters than this, MIGRAD is given only those that are shared between bins.
+# MIGRAD's time grows with the cube of its parameters. With more free ones than this, it is given
+# only those that are shared between bins.
 MOST_FOR_MIGRAD = 600
+# Errors are quoted to two digits, so a difference of 1% between MIGRAD's and ours would show.
 CURVATURE_TOLERANCE = 0.01
+# Two estimates that agree this well cannot differ in their verdict by much.
 _SETTLED = CURVATURE_TOLERANCE / 5
+# Each step is a fifth of the last, so that the last is near the rounding of the function.
 _MOST_STEP_SIZES = 4
+# The rise at an end is then good to a ten-thousandth of what would be a mismatch.
 _EDM_AT_ENDS = 1e-6
 # The squared distance in σ that may be left of the per-bin parameters. MIGRAD is asked for 1e-9.
 _SOLVED = 1e-14
+# A scale this large comes from a curvature of zero.
+_NO_SCALE = 1e100
+# Where the Hessian under test has 1, differences of the gradient cannot tell less from zero.
+_NO_CURVATURE = 1e-9
+# In σ, the step that differences a gradient. One with per-bin parameters solved inside is less
+# exact, and needs the longer.
+_METRIC_STEP_IF_SOLVED, _METRIC_STEP = 1e-3, 1e-5
+# The square of a step for the curvature, over the noise, and the least step in σ. These leave the
+# errors good to a tenth of the tolerance where only values are known.
+_NOISE_RATIO_OF_VALUES, _LEAST_STEP_OF_VALUES = 1e6, 0.04
+# The same with a gradient, which is differenced once less.
+_NOISE_RATIO, _LEAST_STEP = 1e5, 0.01
+# What MIGRAD may leave of a fit beside the minimum: at most this, and this share of the rise.
+_EDM, _EDM_SHARE = 1e-9, 1e-5
 
 
 def error_difference(one: Array, other: Array) -> float:
@@ -57,19 +82,19 @@ class Judge:
         self._varying, self._movable = roles.varying[kept], roles.movable[kept]
         self._lower, self._upper = settings.lower[kept], settings.upper[kept]
 
-        sizes = np.abs(expansion.hessian.diagonal()[kept]).clip(1e-300) ** -0.5
+        sizes = np.abs(expansion.hessian.diagonal()[kept]).clip(NOT_ZERO) ** -0.5
         scales = np.where(self._movable, np.minimum(sizes, self._upper - self._lower), 0.0)
-        scales[scales > 1e100] = 1.0
+        scales[scales > _NO_SCALE] = 1.0
         if surface.gradient is None:
             # Minuit then measures its own curvatures, so these only set the axes.
             metric = expansion.hessian.dense()
         else:
             one_by_one = partial(np.apply_along_axis, surface.gradient, 1)
             metric = self._measured(surface.gradients or one_by_one, scales)
-        flat = np.flatnonzero(self._movable & (np.abs(np.diag(metric)) * scales**2 < 1e-9))
+        flat = np.flatnonzero(self._movable & (np.abs(np.diag(metric)) * scales**2 < _NO_CURVATURE))
         metric[flat, flat] = scales[flat] ** -2.0
         self._migrad = Migrad(surface, metric, on_fit)
-        self._least_edm = 30 * rounding_noise(surface, self._x, scales)
+        self._least_edm = NOISE_MARGIN * rounding_noise(surface, self._x, scales)
         self._floor = surface.value(self._x)
 
     def _for_migrad(self, whole: Surface) -> Surface:
@@ -85,7 +110,11 @@ class Judge:
     def _measured(self, gradients: Callable[[Array], Array], scales: Array) -> Array:
         """Differences of the gradient: with the Hessian under test, MIGRAD might stop early."""
         x, moving = self._x, np.flatnonzero(self._movable)
-        steps = (1e-3 if self._shared else 1e-5) * scales * np.where(x < 0, -1, 1)
+        steps = (
+            (_METRIC_STEP_IF_SOLVED if self._shared else _METRIC_STEP)
+            * scales
+            * np.where(x < 0, -1, 1)
+        )
         steps[(x + steps > self._upper) | (x + steps < self._lower)] *= -1
         points = np.vstack([x, x + np.diag(steps)[moving]])
         found, metric = gradients(points), np.zeros((len(x), len(x)))
@@ -110,9 +139,13 @@ class Judge:
         stands only once a smaller step has given the same.
         """
         if self._surface.gradient is None:
-            step = float(np.clip(np.sqrt(1e6 * self._least_edm), 0.04, 0.5))
+            step = float(
+                np.clip(
+                    np.sqrt(_NOISE_RATIO_OF_VALUES * self._least_edm), _LEAST_STEP_OF_VALUES, 0.5
+                )
+            )
         else:
-            step = float(np.clip(np.sqrt(1e5 * self._least_edm), 0.01, 0.5))
+            step = float(np.clip(np.sqrt(_NOISE_RATIO * self._least_edm), _LEAST_STEP, 0.5))
         before = closest = None
         for smaller in range(_MOST_STEP_SIZES):
             if (found := self._covariance(step / 5**smaller)) is None:
@@ -144,8 +177,8 @@ class Judge:
         axes = np.zeros_like(valley)
         axes[pois] = valley[pois]
 
-        is_rough = offset.any() or surface.gradient is None or step > 0.02
-        edm, levels = max(min(1e-9, 1e-5 * step**2), self._least_edm), []
+        is_rough = offset.any() or surface.gradient is None or step > 2 * _LEAST_STEP
+        edm, levels = max(min(_EDM, _EDM_SHARE * step**2), self._least_edm), []
         for width in (step, step / 2) if is_rough else (step,):
             ends = []
             for start in x + width * (axes @ offset + np.vstack([axes.T, -axes.T])):

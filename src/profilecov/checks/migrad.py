@@ -7,14 +7,25 @@ import numpy as np
 from iminuit import Minuit
 from scipy.linalg import lapack
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.fitting.surface import Surface
 from profilecov.likelihoods.blackbox.differences import whitening
 from profilecov.likelihoods.iminuit_private import InnerMinuit
 from profilecov.likelihoods.minuit import FAR_UP, finite
 
+# Each round holds or frees parameters at their bounds. More than these go in circles.
 _MOST_ROUNDS = 12
+# Each failure loosens the goal tenfold, and a looser one would confirm nothing.
 _MOST_FAILURES = 3
+# An eigenvalue of the unit-diagonal metric that has lost most of its digits to rounding.
+_SINGULAR = 1e-12
+# In σ: far enough from a bound to rise above rounding, and near enough to see only the slope.
+_INWARD_STEP = 1e-3
+# Minuit stops at an EDM of this times its tolerance and its errordef.
+_EDM_PER_TOLERANCE = 0.002
+# In good coordinates a fit takes some ten steps, and without a gradient each costs calls for every
+# parameter. A fit that needs these is lost.
+_MOST_CALLS, _MOST_CALLS_FOR_EACH = 500, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +47,7 @@ class Migrad:
 
     def __init__(self, surface: Surface, metric: Array, on_fit: Callable[[], None]) -> None:
         self.surface, self._on_fit = surface, on_fit
-        self._scales = np.abs(np.diag(metric)).clip(1e-300) ** -0.5
+        self._scales = np.abs(np.diag(metric)).clip(NOT_ZERO) ** -0.5
         self._metric = metric * np.outer(self._scales, self._scales)
         self._latest: tuple[Array, Array] | None = None
 
@@ -45,8 +56,8 @@ class Migrad:
         if self._latest is None or not np.array_equal(moving, self._latest[0]):
             scaled = self._metric[moving][:, moving]
             root, failed = lapack.dpotrf(scaled)
-            if failed or not np.diag(root).min() > 1e-6:
-                unit = whitening(scaled, floor=1e-12)
+            if failed or not np.diag(root).min() > _SINGULAR**0.5:
+                unit = whitening(scaled, floor=_SINGULAR)
             else:
                 unit = lapack.dtrtri(root)[0]
             basis = np.zeros((len(moving), len(unit)))
@@ -84,7 +95,10 @@ class Migrad:
         pressing = among & ((x <= lower) | (x >= upper))
         here = self.surface.value(x) if pressing.any() else 0.0
         for index in np.flatnonzero(pressing):
-            inside, step = x.copy(), min(1e-3 * self._scales[index], upper[index] - lower[index])
+            inside, step = (
+                x.copy(),
+                min(_INWARD_STEP * self._scales[index], upper[index] - lower[index]),
+            )
             inside[index] += step if x[index] <= lower[index] else -step
             pressing[index] = self.surface.value(inside) >= here
         return pressing
@@ -118,8 +132,8 @@ class Migrad:
                 g2=(lambda u: np.ones(count)) if trust_metric else None,
             )
         minuit.errordef, minuit.strategy, minuit.errors = Minuit.LIKELIHOOD, 0, 1.0
-        minuit.tol = edm / (0.002 * Minuit.LIKELIHOOD)
-        calls = 500 if gradient is not None else 200 * (count + 5)
+        minuit.tol = edm / (_EDM_PER_TOLERANCE * Minuit.LIKELIHOOD)
+        calls = _MOST_CALLS if gradient is not None else _MOST_CALLS_FOR_EACH * (count + 5)
         minuit.migrad(ncall=calls, iterate=1, use_simplex=False)
         x = start + basis @ np.array(minuit.values)
         return x, bool(minuit.valid and minuit.fval < FAR_UP)

@@ -5,8 +5,12 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 from profilecov.arrays import Array
+from profilecov.covariances.bounds import NNLS_STEPS
 from profilecov.covariances.covariance import Covariance
 from profilecov.profiles.crossings import find_crossings, room_within
+
+# In σ. A point on a bound may be computed this far beyond it.
+_BEYOND_BOUND = 1e-12
 
 
 class Parabola:
@@ -52,7 +56,7 @@ class Parabola:
         beyond = np.hstack([self.bounds[:, 0] - points, points - self.bounds[:, 1]])
         beyond = (beyond / np.tile(self.errors, 2)).reshape(len(z), 2, -1)
         beyond[np.arange(len(z)), :, columns] = -np.inf
-        for row in np.flatnonzero((beyond > 1e-12).any(axis=(1, 2))):
+        for row in np.flatnonzero((beyond > _BEYOND_BOUND).any(axis=(1, 2))):
             z[row] += self._way_back(axes[row], beyond[row].ravel())
         return self.rises(z), 2 * ((z + self.pull) * self.whitening.T[columns]).sum(axis=1)
 
@@ -63,7 +67,7 @@ class Parabola:
         normals -= np.outer(normals @ axis, axis)
         system = np.vstack([normals.T, beyond[finite] / beyond.max()])
         target = np.eye(1, len(system), len(axis))[0]
-        residual = system @ nnls(system, target, maxiter=50 * len(system))[0] - target
+        residual = system @ nnls(system, target, maxiter=NNLS_STEPS * len(system))[0] - target
         return -residual[:-1] / residual[-1] * beyond.max()
 
     def intervals(self, sigma: float) -> Array:

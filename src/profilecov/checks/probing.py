@@ -1,7 +1,7 @@
 """How far the profile lies from the Gaussian, in the direction where that is worst.
 
 The measure is the gap |√q − √q_G| in σ, on shells where the Gaussian's rise q_G is constant. Many
-directions are tried, and the worst few then climb along their shell by the exact slopes.
+directions are tried, and the worst few then climb along their shell, by projected gradient ascent.
 """
 
 from collections.abc import Mapping
@@ -9,17 +9,32 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.checks.parabola import Parabola
+from profilecov.profiles.curve import OVERSHOOT
 from profilecov.profiles.profiler import Profiler
 
+# In σ: the 68% and 95% intervals are what a covariance is used for.
 JUDGED_SHELLS = (1.0, 2.0)
+# In σ. The reach ends where the default verdict would, and no claim needs more than 5σ.
 REACH_GAP, LONGEST_REACH = 0.1, 5.0
+# A few besides the axes, for a fault that no axis shows. The climb does the rest.
 _RANDOM_DIRECTIONS = 8
+# Each direction costs a fit on every shell. Beyond these, one shell picks the worst half.
 _MOST_DIRECTIONS = 40
+# The gap has a peak on each side of each bent axis, so the worst few are followed.
 _CLIMBERS = 4
+# A step turns by up to a radian, so that these can cross the whole shell.
 _MOST_CLIMBS = 10
+# Points on the way to a failing shell. Between them the gap is nearly a parabola.
 _RUNGS = 6
+# The cosine of 18°. Directions closer than that climb to the same peak.
+_SAME_DIRECTION = 0.95
+# A gap or a rise that is as good as zero, but safe to divide by. Its inverse is as good as endless.
+_NEGLIGIBLE = 1e-6
+# A climb ends when a step promises less than this share of the gap, plus so many σ. The verdict
+# prints two decimals.
+_WORTH_A_STEP, _LEAST_GAIN = 0.02, 2e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +77,9 @@ class _Probes:
     def worst_apart(self, radius: float, count: int) -> list[int]:
         """The rows with the largest gaps on one shell, no two in nearly one direction."""
         rows: list[int] = []
-        units = self.z / np.linalg.norm(self.z, axis=1, keepdims=True).clip(1e-300)
+        units = self.z / np.linalg.norm(self.z, axis=1, keepdims=True).clip(NOT_ZERO)
         for row in np.argsort(-self.gaps):
-            if self.radii[row] == radius and np.all(units[rows] @ units[row] < 0.95):
+            if self.radii[row] == radius and np.all(units[rows] @ units[row] < _SAME_DIRECTION):
                 rows.append(row)
             if len(rows) == count:
                 break
@@ -91,7 +106,9 @@ class Probing:
         shell = JUDGED_SHELLS[-1]
         while (gap := probes.gaps.max()) <= REACH_GAP and shell < LONGEST_REACH:
             # Aim a little beyond the reach, as the gap grows about as the square of the distance.
-            shell = min(1.15 * shell * (REACH_GAP / max(gap, 1e-6)) ** 0.5, LONGEST_REACH)
+            shell = min(
+                OVERSHOOT * shell * (REACH_GAP / max(gap, _NEGLIGIBLE)) ** 0.5, LONGEST_REACH
+            )
             probes += self._search((shell,), directions)
         self.reach = self._reach(probes)
 
@@ -128,9 +145,9 @@ class Probing:
         (exact, slopes), z = self._exact(points), parabola.whitened(points)
         gaussian = parabola.rises(z)
         signed = np.sqrt(exact.clip(0)) - np.sqrt(gaussian.clip(0))
-        slopes = slopes @ parabola.root / (2 * np.sqrt(exact.clip(1e-6)))[:, None]
+        slopes = slopes @ parabola.root / (2 * np.sqrt(exact.clip(_NEGLIGIBLE)))[:, None]
         normals = z + parabola.pull
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(NOT_ZERO)
         uphill = np.sign(signed)[:, None] * (slopes - normals * (slopes * normals).sum(1)[:, None])
         uphill[~np.isfinite(uphill).all(axis=1)] = 0.0
         gaps = np.where(np.isnan(signed), 0.0, np.abs(signed))
@@ -154,7 +171,9 @@ class Probing:
         for _ in range(_MOST_CLIMBS):
             steepness = np.linalg.norm(climbers.uphill, axis=1)
             strides = angles * np.linalg.norm(climbers.z, axis=1)
-            going = np.flatnonzero(steepness * strides > 0.02 * climbers.gaps + 2e-4)
+            going = np.flatnonzero(
+                steepness * strides > _WORTH_A_STEP * climbers.gaps + _LEAST_GAIN
+            )
             if not len(going):
                 break
             climbers, angles = climbers[going], angles[going]
@@ -184,7 +203,7 @@ class Probing:
             if (beyond := np.flatnonzero(gaps > REACH_GAP)).size:
                 # The gap grows about as the square of the distance.
                 pair = slice(beyond[0], beyond[0] + 2)
-                roots = np.sqrt(np.array([0.0, *gaps.clip(max=1e6)])[pair])
+                roots = np.sqrt(np.array([0.0, *gaps.clip(max=1 / _NEGLIGIBLE)])[pair])
                 reach = min(
                     reach, float(np.interp(REACH_GAP**0.5, roots, np.array([0.0, *rungs])[pair]))
                 )

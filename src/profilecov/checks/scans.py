@@ -14,6 +14,7 @@ from profilecov.profiles.profiler import Profiler
 from profilecov.profiles.walk import around, extended
 from profilecov.results import Result
 
+# The walk has fitted most of these already, and a cubic through them is smooth enough to draw.
 _STEPS_PER_SIGMA = 2
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.checks.judge import CURVATURE_TOLERANCE, error_difference
 from profilecov.checks.probing import LONGEST_REACH, REACH_GAP, Deviation
 from profilecov.checks.scans import Scan
@@ -26,7 +26,8 @@ from profilecov.provenance.verdict import (
 )
 from profilecov.results import Result
 
-# How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's.
+# How far, in σ, MIGRAD's rise at the end of an interval may lie from the profile's. That is a fifth
+# of the default tolerance, and far more than either fit leaves unconverged.
 END_TOLERANCE = 0.02
 _INSTEAD = "In fits, use {}, not the covariance."
 _ADVICE = {
@@ -37,6 +38,7 @@ _ADVICE = {
     "unconfirmed": "This says nothing against the covariance, but it lacks a second opinion.",
     "mismatch": "Do not use these errors; a check with the pyhf engine shows which side is off.",
 }
+# A difference of 5% changes the second digit of an error, which is the last that is quoted.
 HESSE_TOLERANCE = 0.05
 
 
@@ -353,7 +355,7 @@ def _hesse_notes(check: CrossCheck) -> list[str]:
     ratios = check.hesse_errors / check.analytic.errors
     if np.isnan(ratios).any():
         return ["HESSE failed."]
-    worst = int(np.abs(np.log(ratios.clip(1e-300))).argmax())
+    worst = int(np.abs(np.log(ratios.clip(NOT_ZERO))).argmax())
     if abs(ratios[worst] - 1) <= HESSE_TOLERANCE:
         return [f"HESSE agrees within {HESSE_TOLERANCE:.0%}."]
     name = check.joint.names[worst]

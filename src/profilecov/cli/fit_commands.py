@@ -13,6 +13,7 @@ from profilecov.cli import jobs, model, options, outputs
 from profilecov.errors import InputError, import_extra
 
 _TABLE_SUFFIXES = (".json", ".csv")
+# Each point is a fit, so more is surely a slip of the keyboard.
 _MOST_SCAN_POINTS = 100_000
 _table_output = click.option("-o", "--output", metavar="FILE", help="Save as .json or .csv.")
 _checking = options.bundle(

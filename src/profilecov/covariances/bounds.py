@@ -16,8 +16,11 @@ from profilecov.names import positions
 
 Pairs: TypeAlias = list[tuple[float | None, float | None]]
 
-# A slope, times the quantity's error, that is only what a fit or rounding leaves.
+# A slope, times the quantity's error, that is only what a fit or rounding leaves. It would move the
+# centre by a millionth of a σ.
 NO_SLOPE = 1e-6
+# For each constraint. SciPy allows 3, which nearly parallel constraints can use up.
+NNLS_STEPS = 50
 
 
 def unbounded(count: int) -> Array:
@@ -102,7 +105,9 @@ def bounded_minimum(matrix: Array, centre: Array, bounds: Array) -> tuple[Array,
     normals = signs[:, None] * np.linalg.cholesky(correlation_of(matrix))[rows]
     system = np.vstack([normals.T, excess / scale])
     target = np.append(np.zeros(len(centre)), 1.0)
-    active = nnls(system / np.linalg.norm(system, axis=0), target, maxiter=30 * len(rows))[0] > 0
+    active = (
+        nnls(system / np.linalg.norm(system, axis=0), target, maxiter=NNLS_STEPS * len(rows))[0] > 0
+    )
     rows, ends = rows[active], bounds[rows, sides][active]
     slope = np.zeros(len(centre))
     slope[rows] = np.linalg.solve(matrix[np.ix_(rows, rows)], ends - centre[rows])

@@ -1,4 +1,9 @@
-"""Where the uncertainty comes from: additive components, and the effect of freezing a group."""
+"""Where the uncertainty comes from: additive components, and the effect of freezing a group.
+
+With the Hessian H = H_data + Σ_j P_j, the covariance is C = C H_data C + Σ_j C P_j C. Each term is
+the spread that one set of measurements causes. This is the method of shifted observables of Pinto
+et al., arXiv:2307.04007.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +25,7 @@ from profilecov.results import Result
 Groups: TypeAlias = Mapping[str, str | Iterable[str]]
 
 STAT, UNRESOLVED, OTHER = "stat", "unresolved", "other"
+# Long names fold rather than leave fewer quantities than these in a table.
 _LEAST_COLUMNS = 5
 _REMAINDER_NOTES = {
     STAT: "Here stat is the spread from the data, unconstrained parameters included; it is not the "

@@ -1,4 +1,9 @@
-"""`combine`: the sum of measurements, with each shared prior counted once."""
+"""`combine`: the product of Gaussian likelihoods, with each shared prior counted once.
+
+The Hessians add, H = Σ_k (H_k − P_k) + P, for the priors P_k of each and P of all. The values are
+the generalised least-squares estimate, which without bounds is also known as BLUE (Valassi, Nucl.
+Instrum. Meth. A 500 (2003) 391).
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -17,6 +22,7 @@ from profilecov.covariances.quadratics import (
     minimized,
     prior_term,
 )
+from profilecov.covariances.spectrum import ZERO_EIGENVALUE
 from profilecov.errors import InputError, checking_options, listing, naming, require_memory
 from profilecov.names import positions
 from profilecov.provenance.merging import Part, merged
@@ -28,7 +34,8 @@ _REMEDY = (
     "Combine the measurements as they were fitted, or as .json files, and change or export the "
     "result afterwards. If they are different things, list them in separate."
 )
-# A difference in θ whose variance is below this share of the prior's tests nothing but curvature.
+# A difference in θ whose variance is below this share of the prior's tests nothing but curvature:
+# neither measurement has learnt more about θ than the Gaussian approximation is off.
 _INFORMATIVE = 0.01
 
 
@@ -56,6 +63,14 @@ def combine(
         that are the same although their tables are from different submissions.
     separate
         Names or patterns of further parameters to keep apart.
+
+    Examples
+    --------
+    >>> first = pc.Covariance([[9]], [10], ["mass"])
+    >>> second = pc.Covariance([[16]], [15], ["mass"])
+    >>> both = pc.combine([first, second])
+    >>> both.values.round(3), both.errors.round(3)
+    (array([11.8]), array([2.4]))
     """
     given = [joints] if isinstance(joints, Covariance | JointCovariance) else list(joints)
     if not given:
@@ -223,7 +238,7 @@ def compatibility(
     differences, spread = differences / errors, spread / np.outer(errors, errors)
 
     # First the freely measured quantities, then what the constrained ones add to them.
-    for chosen, floor in ((is_free, 1e-13), (~is_free, _INFORMATIVE)):
+    for chosen, floor in ((is_free, ZERO_EIGENVALUE), (~is_free, _INFORMATIVE)):
         variances, directions = np.linalg.eigh(spread[np.ix_(chosen, chosen)])
         axes = directions[:, variances > floor] / np.sqrt(variances[variances > floor])
         pulls, explained = differences[chosen] @ axes, spread[:, chosen] @ axes

@@ -227,6 +227,12 @@ class Gaussian(Recorded):
         max_variance_change
             In place of a threshold: take the strongest single pass that raises no variance by
             more than this fraction.
+
+        Examples
+        --------
+        >>> covariance = pc.Covariance([[1, 0.99], [0.99, 1]])
+        >>> round(covariance.stability, 2), round(covariance.regularize(4).stability, 2)
+        (10.0, 4.05)
         """
         return self._regularized(threshold, repeat, blocks, max_variance_change)
 

@@ -1,4 +1,7 @@
-"""Gaussians as terms of −ln L, and the minimum of their sum."""
+"""Generalised least squares: Gaussians as terms of −ln L, and the minimum of their sum.
+
+For terms with Hessians H_k and centres c_k, it lies at (Σ H_k)⁻¹ Σ H_k c_k.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Pulls, constraints and impacts of the nuisance parameters."""
+"""Pulls, constraints and linear impacts of the nuisance parameters.
+
+The impact of θ on B is cov(B, θ) / σ(θ): the Gaussian's conditional mean with θ one error up.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +16,12 @@ from profilecov.display import Table, rounded
 from profilecov.names import positions
 from profilecov.results import Result
 
+# More quantities do not fit the terminal beside a long name.
 _MOST_COLUMNS = 3
+# The share of each variance that keeps a matrix invertible when one source explains all of it.
+_KEPT_VARIANCE = 1e-12
+# Shifts are printed to three digits, so a bound that changes less needs no note.
+_SAME_SHIFT = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +71,7 @@ class Ranking(Result):
         # A B that stops no longer pulls the others along, so find the bounded minimum at that θ.
         for column in stopped:
             matrix = measured.matrix - np.outer(self.impacts[:, column], self.impacts[:, column])
-            matrix += 1e-12 * np.diag(np.diag(measured.matrix))
+            matrix += _KEPT_VARIANCE * np.diag(np.diag(measured.matrix))
             centre = shifts[:, column] - matrix @ measured.slope
             shifts[:, column] = bounded_minimum(matrix, centre, np.column_stack([lower, upper]))[0]
         return shifts.T
@@ -142,7 +150,7 @@ class Ranking(Result):
             "An impact is the shift when that parameter moves up by its post-fit error, estimated "
             "linearly from the covariance. Refits, which `impacts` makes, can differ."
         ]
-        if not np.allclose(self.up.T, self.impacts, rtol=1e-6, atol=0):
+        if not np.allclose(self.up.T, self.impacts, rtol=_SAME_SHIFT, atol=0):
             notes.append("Shifts stop at bounds. The order is that of the shifts without bounds.")
         if len(shown) < len(errors):
             notes.append(

@@ -1,4 +1,4 @@
-"""Regularising: lifting the small eigenvalues of a correlation matrix to a floor of 1/z².
+"""Regularising by eigenvalue clipping: λ → max(λ, 1/z²) in the correlation matrix.
 
 The method is that of Kassabov, Nocera and Wilson, arXiv:2207.00690. Scaling by the systematic
 errors alone, where `scales` gives them, is our extension.
@@ -24,13 +24,18 @@ from profilecov.covariances.spectrum import (
 from profilecov.errors import InputError, listing
 from profilecov.names import Blocks, Rows, block_rows, labels
 
-# An eigenvalue within this fraction of the floor is on it, so Z = z counts as stable.
+# An eigenvalue within this fraction of the floor is on it, so Z = z counts as stable. It is far
+# above the error of an eigenvalue near the floor.
 SLACK = 1e-9
 # The strongest threshold that a cap selects: at 1, even uncorrelated errors would grow.
 _STRONGEST = 1.01
+# Passes converge ever more slowly as z nears 1, and such a threshold is better refused.
 _MOST_PASSES = 5000
-# The most negative eigenvalue, in units of the systematic errors, that is put down to them.
+# The most negative eigenvalue that is put down to rounded entries, for each point of its mode: some
+# three times what correlations with two decimals give.
 _REPAIRABLE = 0.025
+# The share of a cap below which an earlier pass has used it up, but for its own rounding.
+_SPENT = 1e-4
 
 
 def checked_threshold(threshold: object) -> float:
@@ -76,10 +81,9 @@ def _require_rounding(eigenvalues: Array, vectors: Array, names: Sequence[str]) 
     """Refuse negative eigenvalues that rounding the entries cannot have caused.
 
     Independent errors of size δ in the entries move an eigenvalue by about δ√n if its mode
-    involves n points, and the 1-norm of the eigenvector measures √n. The limit is some three times
-    what correlations rounded to two decimals give.
+    involves n points, and the 1-norm of the eigenvector measures √n.
     """
-    limits = np.minimum(0.025 * np.abs(vectors).sum(axis=0), 0.5)
+    limits = np.minimum(_REPAIRABLE * np.abs(vectors).sum(axis=0), 0.5)
     for mode in np.flatnonzero(eigenvalues < -limits)[:1]:
         points = [names[row] for row in leading_rows(vectors[:, mode])]
         raise InputError(
@@ -213,7 +217,7 @@ def _threshold_within(
         )
     floor, caps = _STRONGEST**-2, (cap - spent) / (1 + spent)
     for rows in blocks or (tuple(range(len(matrix))),):
-        if caps[list(rows)].min() < 1e-4 * cap:
+        if caps[list(rows)].min() < _SPENT * cap:
             return None
         block, own = matrix[np.ix_(rows, rows)], None if scales is None else scales[list(rows)]
         eigenvalues, vectors = unstable_modes(block, _STRONGEST, own)

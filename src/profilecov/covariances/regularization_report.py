@@ -17,6 +17,7 @@ from profilecov.errors import InputError
 from profilecov.names import Rows, labels
 from profilecov.results import Result
 
+# The choice of Kassabov, Nocera and Wilson for the NNPDF4.0 data, arXiv:2207.00690.
 DEFAULT_THRESHOLD = 4.0
 
 

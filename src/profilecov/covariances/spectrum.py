@@ -1,6 +1,8 @@
-"""What the eigenvalues of a correlation matrix say: its rank, its stability and its roots.
+"""The eigenvalues λ of a correlation matrix: its rank, its stability, its roots and its low modes.
 
-Everything is judged at unit diagonal, so that the units of the quantities do not matter.
+The stability number is Z = 1/√λ_min (Kassabov, Nocera and Wilson, arXiv:2207.00690). Everything is
+judged at unit diagonal, so that the units of the quantities do not matter. A few low modes of a
+large matrix come from the shift-and-invert Lanczos method.
 """
 
 import math
@@ -17,10 +19,19 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
 
-# Below this size, or above this share of low modes, the full decomposition is quicker.
+# Below this size, or above the next share of low modes, the full decomposition is quicker.
 _SMALLEST_ITERATIVE = 600
+# Lanczos iteration keeps twice as many vectors as it seeks modes, and its cost grows as their
+# square.
 _LARGEST_SHARE = 1 / 40
+# With a shift and an inverse it needs a few. LAPACK takes over from one that needs more.
 _MOST_RESTARTS = 100
+# The rounding of a correlation matrix's entries leaves an eigenvalue of zero below this.
+ZERO_EIGENVALUE = 1e-13
+# An eigensolver's error grows with the size: by as much again for so many rows.
+_ROWS_PER_ROUNDING = 50
+# An eigenvalue this far above the noise has all the digits that are printed of Z.
+_FIVE_DIGITS = 1e5
 
 
 def require_variances(matrix: Array, names: Sequence[str], purpose: str) -> None:
@@ -45,7 +56,7 @@ def correlation_of(matrix: Array) -> Array:
 
 def zero_level(largest: float) -> float:
     """The size below which an eigenvalue is floating-point noise, given the largest one."""
-    return 1e-13 + 8 * math.ulp(1.0) * largest
+    return ZERO_EIGENVALUE + 8 * math.ulp(1.0) * largest
 
 
 def shifted(correlation: Array, shift: float | Array) -> Array:
@@ -71,14 +82,16 @@ class Spectrum:
     @classmethod
     def solved(cls, eigenvalues: Array) -> "Spectrum":
         """From a symmetric eigensolver, whose error grows with the size of the matrix."""
-        return cls(eigenvalues, zero_level(eigenvalues[-1]) * (1 + len(eigenvalues) / 50))
+        return cls(
+            eigenvalues, zero_level(eigenvalues[-1]) * (1 + len(eigenvalues) / _ROWS_PER_ROUNDING)
+        )
 
     @classmethod
     def of(cls, matrix: Array) -> "Spectrum":
         """The spectrum that belongs to a covariance matrix."""
         correlation = correlation_of(matrix)
         spectrum = cls.solved(np.linalg.eigvalsh(correlation))
-        if spectrum.smallest > 1e5 * spectrum.noise:
+        if spectrum.smallest > _FIVE_DIGITS * spectrum.noise:
             return spectrum
         factor = shifted_cholesky(correlation, 0.0)
         if factor is None:

@@ -1,4 +1,7 @@
-"""A covariance held as its square root, so that tens of thousands of parameters stay small."""
+"""A covariance in square-root form, K = R Rᵀ, so that tens of thousands of parameters stay small.
+
+R is sparse but for a few dense columns, so inverses follow from Woodbury's identity.
+"""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,9 @@
-"""Many descents in step with each other: BFGS within bounds, with a column for each fit.
+"""The BFGS quasi-Newton method within bounds, for many fits in step, with a column for each.
 
-Near a known minimum its inverse Hessian is a good first guess, so a fit takes a few values and
-gradients and no Hessian. No fit's arithmetic involves another's, so the batch does not matter.
+A step is s = −H⁻¹g, where H⁻¹ starts as the inverse Hessian of a known minimum and is updated to
+satisfy H⁻¹y = s for each step s and change y of the gradient. So a fit takes a few gradients and no
+Hessian. The updates are kept in the compact form of Byrd, Nocedal and Schnabel, Math. Program. 63
+(1994) 129. No fit's arithmetic involves another's, so the batch does not matter.
 """
 
 from collections.abc import Callable
@@ -10,20 +12,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.fitting.objective import Minima, Objective
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 
-# The squared distance to the minimum, in standard deviations. A rough fit only guides others.
+# The squared distance to the minimum, in standard deviations. A fit then lies within 1.4e-5σ, and
+# its −ln L within a hundred-thousandth of `LOWER`. A rough fit only guides others.
 CONVERGED, ROUGH = 2e-10, 1e-4
+# A fit that its first guess suits takes about ten. Newton's method is quicker for one that needs
+# more.
 _MOST_STEPS = 100
+# Steps that the history has room for at first: enough for most fits, and doubled for the rest.
 _FIRST_ROOM = 16
+# Copying a batch without its finished fits costs about as much as evaluating so many numbers.
 _WORTH_DROPPING = 5000
 # A descent this little above a known minimum, and close to it, is on its way there.
 _BACK = 0.05
+# A step that must be cut to this share shows that the guess at the Hessian is useless.
 _SHORTEST = 1e-3
+# A change of −ln L below this keeps few digits beside the terms that it is the sum of.
 _LOST_IN_ROUNDING = 1e-6
+# While this share of the fits is still running, dropping the others saves too little.
+_MOSTLY_RUNNING = 0.8
+# Armijo's condition: the share of the promised fall that a step must gain. It is lenient, since
+# even a poor step teaches BFGS the curvature.
+_ARMIJO = 1e-3
+# A failed step is cut to the minimum of a parabola, but to no less than this: that can be far off.
+_LEAST_CUT = 0.2
 
 
 class Descent(NamedTuple):
@@ -74,7 +90,7 @@ class _History:
         self._steps[:, last], self._changes[:, last] = step.T, change.T
         products = self._steps[:, : last + 1] @ self._changes[:, last, :, None]
         self._curvatures[:, last] = curvature = products[:, last]
-        weight = np.where(usable[:, None] & (curvature > 1e-300), 1 / curvature, 0.0)
+        weight = np.where(usable[:, None] & (curvature > NOT_ZERO), 1 / curvature, 0.0)
         self._inverse[:, :last, last] = (
             -weight * (self._inverse[:, :last, :last] @ products[:, :last])[:, :, 0]
         )
@@ -143,7 +159,10 @@ def descend_together(
         if not (left := np.count_nonzero(running)):
             break
         # Dropping the fits that have ended pays only where they are a fair share of much work.
-        if left < 0.8 * len(running) and (len(running) - left) * objective.size > _WORTH_DROPPING:
+        if (
+            left < _MOSTLY_RUNNING * len(running)
+            and (len(running) - left) * objective.size > _WORTH_DROPPING
+        ):
             kept = np.flatnonzero(running)
             objective, settings = objective.of_fits(kept), settings.of_fits(kept)
             history.keep(kept)
@@ -172,7 +191,7 @@ def descend_together(
         # Where rounding hides the rise, the slopes at both ends tell it.
         is_tiny = np.abs(slopes) + np.abs(rises) < _LOST_IN_ROUNDING
         rises = np.where(is_tiny, slopes + _dot(change, step) / 2, rises)
-        taken = inside & (slopes < 0) & (rises < 1e-3 * slopes)
+        taken = inside & (slopes < 0) & (rises < _ARMIJO * slopes)
         if np.count_nonzero(taken | ~running) == len(taken):
             x, values, gradients, lengths[:] = trial, points.values, points.gradients, 1.0
             scales = guess.scales(points)
@@ -180,7 +199,7 @@ def descend_together(
             x, values = np.where(taken, trial, x), np.where(taken, points.values, values)
             gradients = np.where(taken, points.gradients, gradients)
             scales = np.where(taken, guess.scales(points), scales)
-            shorter = np.fmin(np.fmax(slopes / (2 * (slopes - rises)), 0.2), 0.5)
+            shorter = np.fmin(np.fmax(slopes / (2 * (slopes - rises)), _LEAST_CUT), 0.5)
             lengths = np.where(taken, 1.0, lengths * shorter)
             step, change = np.where(inside, step, 0.0), np.where(inside, change, 0.0)
         history.add(step, np.where(held, 0.0, change), taken)

@@ -1,4 +1,9 @@
-"""From the Hessian at a minimum to its inverse: what stays in it, and when there is none."""
+"""The covariance as the inverse of the observed information: C = H⁻¹, for the Hessian H of −ln L.
+
+This is the usual asymptotic estimate, as in the statistics chapter of the Review of Particle
+Physics. It holds only for parameters that vary freely at a regular minimum, so this file also
+decides which those are, and says why there is no covariance.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +14,28 @@ from scipy import sparse
 from profilecov.arrays import Array
 from profilecov.errors import FitError, listing, require_memory
 from profilecov.fitting.hessian import Factorization, Hessian
-from profilecov.fitting.newton import softest_direction
+from profilecov.fitting.newton import MOST_HALVINGS, softest_direction
 from profilecov.fitting.objective import Minimum, Objective
 
-# In units of a parameter's error with all others frozen.
+# In units of a parameter's error with all others frozen: about as near as a batched fit converges.
 _ON_BOUND = 1e-5
+# In the inverse of those units, well above the slope that Newton's method leaves.
 _SLOPED = 1e-6
+# A factor at zero is taken at `TINY`, 6e-61, which leaves derivatives below this in place of zeros.
 _NOTHING = 1e-45
-# H_ii C_ii is about the inverse of the lowest eigenvalue of the unit-diagonal Hessian.
+# H_ii C_ii is about the inverse of the lowest eigenvalue of the unit-diagonal Hessian. Beyond this,
+# rounding leaves a variance fewer than four digits.
 _FLAT = 1e12
+# Beyond this, the gradient that a fit leaves could account for all the curvature.
 _SUSPECT = 1e6
+# In sizes of the parameter. A fit that a kink holds ends at `TINY`, and no other comes this near.
 _ON_KINK = 1e-7
+# One more step changes a real variance by next to nothing, and that of x⁴ by a factor of two.
+_SAME_VARIANCE = 1e-2
+# Shifts of the unit-diagonal Hessian: about its rounding, and more than a flat direction needs.
+_FIRST_SHIFT, _DOWNWARDS = 1e-11, 1e-5
+# A parameter with a smaller share in a direction is no remedy for it.
+_WORTH_NAMING = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +144,9 @@ def invert_at(objective: Objective, minimum: Minimum, roles: Roles) -> InverseHe
         assert known is not None
         closer = point.moved(point.x - known.solve(point.gradient))
         again = invert(closer.hessian(), closer.gradient, roles, names)
-        if not (stays := np.isclose(again.variances, inverse.variances, rtol=1e-2, atol=0)).all():
+        if not (
+            stays := np.isclose(again.variances, inverse.variances, rtol=_SAME_VARIANCE, atol=0)
+        ).all():
             raise _flat(listing(np.array(names)[~stays]))
     return inverse
 
@@ -153,14 +171,14 @@ def _flat(along: str) -> FitError:
 def _no_covariance(hessian: Hessian, roles: Roles, names: Sequence[str]) -> FitError:
     metric = np.abs(hessian.diagonal())
     metric[metric <= _NOTHING] = 1.0
-    for shift in 1e-11 * 4.0 ** np.arange(60):
+    for shift in _FIRST_SHIFT * 4.0 ** np.arange(MOST_HALVINGS):
         if (factorization := hessian.factorize(roles.varying, shift * metric)) is not None:
             break
     else:
         return FitError("The Hessian at the best fit is not finite. Check the parameters' bounds.")
     direction = softest_direction(factorization, metric) * np.sqrt(metric)
     along = direction_names(direction, names)
-    if shift < 1e-5:
+    if shift < _DOWNWARDS:
         return _flat(along)
     return FitError(
         f"The likelihood curves downwards along {along}, as it can at a bound, so there is no "
@@ -171,4 +189,4 @@ def _no_covariance(hessian: Hessian, roles: Roles, names: Sequence[str]) -> FitE
 def direction_names(direction: Array, names: Sequence[str]) -> str:
     """The parameters that make up a direction given in comparable units, largest first."""
     share = np.abs(direction) / np.abs(direction).max()
-    return listing(names[index] for index in np.argsort(-share) if share[index] > 0.02)
+    return listing(names[index] for index in np.argsort(-share) if share[index] > _WORTH_NAMING)

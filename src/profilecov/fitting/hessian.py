@@ -1,8 +1,9 @@
-"""A Hessian whose local parameters couple only within their bin, and its factorisation.
+"""Block Cholesky factorisation of a Hessian whose local parameters couple only within their bin.
 
     H = [[D, C], [Cᵀ, A]],   D block-diagonal
 
-Eliminating D leaves the Schur complement A − CᵀD⁻¹C, so the cost is linear in bins.
+Eliminating D leaves the Schur complement A − CᵀD⁻¹C, so the cost is linear in bins. See Boyd and
+Vandenberghe, Convex Optimization, appendix C.4.
 """
 
 from dataclasses import dataclass

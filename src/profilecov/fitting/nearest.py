@@ -1,4 +1,8 @@
-"""The minimum that a start leads to, or that each of many does, across any kinks."""
+"""The minimum that a start leads to, or that each of many does, across any kinks.
+
+A kink along one parameter is an active constraint: the fit stays on one side of it, and crosses if
+the slope on the far side leads down. That is the active-set method.
+"""
 
 from dataclasses import replace
 
@@ -14,8 +18,16 @@ from profilecov.fitting.preconditioner import NUDGE, Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 
+# Each crossing leads further down, and crosses all kinks that pay. More than these go in circles.
 _MOST_CROSSINGS = 100
+# A restart rescales the parameters. A fit that still gains after these has no minimum to find.
 _MOST_RESTARTS = 10
+# The slope beyond a kink, per unit of the parameter, that is more than a converged fit leaves.
+_LEADS_DOWN = 1e-7
+# On a kink each step gains little, so SLSQP must go on far below what counts as lower.
+_KINK_TOLERANCE, _KINK_STEPS = 1e-7 * LOWER, 300
+# A restart that gains this little could not change which minimum is the lowest.
+_NO_GAIN = 1e-3 * LOWER
 
 
 def nearest_minimum(
@@ -109,7 +121,7 @@ def _across_kinks(objective: Objective, settings: Settings, guide: Factorization
         x, evaluations = minimum.x, evaluations + minimum.evaluations
         on_kink = kinked & (np.abs(x) <= TINY)
         far_slope = minimum.point.moved(np.where(on_kink, -x, x)).gradient
-        crossing = on_kink & (side * far_slope * objective.units > 1e-7)
+        crossing = on_kink & (side * far_slope * objective.units > _LEADS_DOWN)
         if not crossing.any():
             return replace(minimum, evaluations=evaluations)
         side[crossing] *= -1
@@ -124,6 +136,7 @@ def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
 
     Newton's method cannot follow such a kink, but a quasi-Newton method learns it as a steep
     curvature (Lewis and Overton, Math. Program. 141, 135). SciPy's SLSQP is one that keeps bounds.
+    Our batched BFGS will not do: it gives up where a step must be cut short, as on a kink each must.
     """
     from scipy.optimize import Bounds, minimize
 
@@ -144,11 +157,11 @@ def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
         rooms = Bounds(
             *((end - start.x)[free] / scales for end in (settings.lower, settings.upper))
         )
-        options = {"ftol": 1e-7 * LOWER, "maxiter": 300}
+        options = {"ftol": _KINK_TOLERANCE, "maxiter": _KINK_STEPS}
         found = minimize(cost, 0 * scales, jac=True, method="SLSQP", bounds=rooms, options=options)
         point = min(start, objective.at(moved(found.x)), key=lambda each: each.value)
         evaluations += found.nfev
-        if start.value - point.value < 1e-3 * LOWER:
+        if start.value - point.value < _NO_GAIN:
             break
     else:
         return None

@@ -1,4 +1,9 @@
-"""Damped Newton descent within bounds: the careful fitter."""
+"""Newton's method with Hessian modification and a line search, projected onto the bounds.
+
+A step solves (H + λM) s = −g over the parameters that no bound holds, for a diagonal metric M and
+the least λ that makes the matrix positive definite. It is shortened until Armijo's condition holds.
+See Nocedal and Wright, Numerical Optimization, sections 3.1 and 3.4.
+"""
 
 from collections.abc import Iterator
 
@@ -10,16 +15,38 @@ from profilecov.fitting.hessian import Factorization, Hessian
 from profilecov.fitting.objective import Minimum, Objective, Point
 from profilecov.fitting.settings import Settings
 
+# Far more than the few dozen of a hard fit. It is there so that no fit loops for ever.
 MOST_STEPS = 400
 # Limits on the Newton decrement gᵀH⁻¹g, the squared distance to the minimum in standard deviations.
+# This one is as near as floats come, and quadratic convergence makes it cost one step.
 _CONVERGED = 1e-15
+# With very many events rounding stops a fit earlier. Within 1e-4σ that changes no result.
 _LOST_IN_ROUNDING = 1e-8
+# Within a fifth of a σ the Hessian hardly changes, so its factorisation serves again.
 _NEARLY_QUADRATIC = 0.05
 # An old factorisation serves for this many steps, while each cuts the decrement by this factor.
 _MOST_FOLLOWED, _PAYING = 8, 10.0
 # A descent is caught on a kink once so many steps have each gained less than this share of what
 # the Hessian promised. On a smooth function a step gains half.
 _MOST_CRAWLS, _CRAWL = 3, 1e-3
+# Damping this many times a prior's curvature means that the exact Hessian is no guide.
+_HEAVY_DAMPING = 10
+# A float has 53 bits, so nothing is left of a number that has been halved this often.
+MOST_HALVINGS = 60
+# Armijo's condition: the share of the promised fall that a step must gain. A parabola gives half.
+_ARMIJO = 0.1
+# A step that fails even at this share is most likely spoilt by a bound, so it goes straight there.
+_SHORT_STEP = 0.01
+# The relative rounding of −ln L, as a sum of some thousand terms.
+_ROUNDING = 1e-13
+# Newton's method cuts the decrement by orders of magnitude, until rounding stops it.
+_STALLED = 0.9
+# Damping falls eightfold with each step that needs it. This much keeps a flat direction finite.
+_LEAST_DAMPING = 1e-9
+# Far below any curvature that data give, and far above the `TINY` that stands in for zero.
+_NO_CURVATURE = 1e-40
+# The direction is only tried or named, and this many settle it unless the next is as soft.
+_INVERSE_ITERATIONS = 60
 
 
 class Escape(Exception):
@@ -51,7 +78,7 @@ class Newton:
                 point = self._follow(point, guide)
             # Far from the minimum, or where much damping is needed, inexact steps go further.
             is_far = (iteration == 0 and guide is None) or (
-                damper.amount > 10 and iteration % 2 == 0
+                damper.amount > _HEAVY_DAMPING and iteration % 2 == 0
             )
             hessian = point.hessian(exact=not is_far)
             factorization, step = damper.step(point, hessian)
@@ -141,13 +168,15 @@ class Newton:
         room = (ahead - x) / np.where(step, step, np.nan)
         first_bound = np.fmin.reduce(room, initial=np.inf)
         length, bend = 1.0, None
-        for attempt in range(60):
+        for attempt in range(MOST_HALVINGS):
             moved = x + length * step
             if length == first_bound:
                 moved = np.where(room == first_bound, ahead, moved)
             trial = self._trial(point, moved)
             expected = float(point.gradient @ (trial.x - x))
-            enough = point.value + 0.1 * expected + _rounding(point) if expected < 0 else -np.inf
+            enough = (
+                point.value + _ARMIJO * expected + _rounding(point) if expected < 0 else -np.inf
+            )
             if trial.value <= enough:
                 return trial
             if bend := bend if attempt else point.bending(step):
@@ -157,7 +186,7 @@ class Newton:
             shorter = length / 2
             # Landing on the first bound lets the next step hold that parameter and go on.
             length = first_bound if shorter < first_bound < length else shorter
-            if length < 0.01 and first_bound < length:
+            if length < _SHORT_STEP and first_bound < length:
                 length = first_bound
             if -expected < _rounding(point) and expected < 0:
                 break
@@ -177,7 +206,7 @@ class Newton:
 
 
 def _rounding(point: Point) -> float:
-    return 1e-13 * (1 + abs(point.value))
+    return _ROUNDING * (1 + abs(point.value))
 
 
 def _failure(reason: str, objective: Objective, point: Point, step: Array) -> FitError:
@@ -205,7 +234,7 @@ class _Damper:
     def stalls(self, decrement: float) -> bool:
         """Whether the decrement has stopped falling since this was last asked."""
         previous, self._last_decrement = self._last_decrement, decrement
-        return decrement > 0.9 * previous
+        return decrement > _STALLED * previous
 
     def step(self, point: Point, hessian: Hessian) -> tuple[Factorization, Array]:
         """The Newton step, holding the parameters that it would push through their bound."""
@@ -219,14 +248,14 @@ class _Damper:
             free = free & ~blocked
 
     def _factorize(self, hessian: Hessian, free: Array, x: Array) -> Factorization:
-        amount, self.amount = max(self.amount / 8, 1e-9) if self.amount else 0.25, 0.0
+        amount, self.amount = max(self.amount / 8, _LEAST_DAMPING) if self.amount else 0.25, 0.0
         sizes = np.where(self._unconstrained, np.maximum(np.abs(x), self._least), self._widths)
         self.metric = 1 / (sizes * sizes)
         # Beside a factor at zero, another has a curvature of TINY², which must not pass for one.
-        is_curved = not np.count_nonzero(free & ~(hessian.diagonal() > 1e-40 * self.metric))
+        is_curved = not np.count_nonzero(free & ~(hessian.diagonal() > _NO_CURVATURE * self.metric))
         if is_curved and (factorization := hessian.factorize(free)) is not None:
             return factorization
-        for _ in range(60):
+        for _ in range(MOST_HALVINGS):
             if (factorization := hessian.factorize(free, amount * self.metric)) is not None:
                 self.amount = amount
                 return factorization
@@ -237,7 +266,7 @@ class _Damper:
 def softest_direction(factorization: Factorization, metric: Array) -> Array:
     """The v with the lowest vᵀHv at vᵀ diag(metric) v = 1, by inverse iteration."""
     direction = np.random.default_rng(0).uniform(0.5, 1.5, len(metric)) / np.sqrt(metric)
-    for _ in range(60):
+    for _ in range(_INVERSE_ITERATIONS):
         direction = factorization.solve(metric * direction)
         direction /= np.sqrt(direction**2 @ metric)
     return direction

@@ -19,6 +19,12 @@ TINY = 2.0**-200
 # One fit is lower than another if its −ln L is lower by this. That is above what any of our fits
 # leaves unconverged, and moves a result at 1σ by only 1e-5σ.
 LOWER = 1e-5
+# A difference counts if it is this many times the scatter of a function's values, which is itself
+# only estimated from a few.
+NOISE_MARGIN = 30
+# Where between two minima to look for a ridge. In the middle a symmetric function could have a
+# third one, which the golden section avoids.
+OFF_MIDDLE = 0.382
 
 
 class Moves(NamedTuple):
@@ -41,7 +47,7 @@ class Moves(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else parts[0]
 
 
-# The allowance of a move that is followed however high it leads.
+# The allowance of a move that is followed however high it leads: no −ln L rises by so much.
 ALWAYS = 1e12
 NO_MOVES = Moves(*(np.zeros(0, dtype=kind) for kind in (int, int, float, float, bool)))
 
@@ -271,7 +277,7 @@ class Minimum:
     @property
     def tolerance(self) -> float:
         """By how much another fit must be lower to count as lower."""
-        return LOWER + 30 * self.noise
+        return LOWER + NOISE_MARGIN * self.noise
 
     def as_row(self) -> Minima:
         """This minimum as the one row of many."""

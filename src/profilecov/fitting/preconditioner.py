@@ -1,4 +1,8 @@
-"""The inverse Hessian of a known minimum, as a first guess at that of each fit near it."""
+"""The inverse Hessian C of a known minimum, as the preconditioner of each fit near it.
+
+It is the first H⁻¹ of BFGS (Nocedal and Wright, Numerical Optimization, section 6.1). It also predicts
+how the other parameters follow a move d of those in a set A: by C_·A (C_AA)⁻¹ d.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,8 +16,17 @@ from profilecov.fitting.objective import Minimum, Points
 
 # In errors, a move that is too small to matter, and large enough for a fit to notice a saddle.
 NUDGE = 1e-3
+# The whole matrix of so many parameters takes 4 MB. A larger one leaves the cache, and is no
+# quicker.
 _LARGEST_DENSE = 700
+# In the sizes on which the model bends, so that no second minimum fits in between.
 _CLOSE = 0.1
+# In the model's own scales. It keeps the first step along a flat direction finite.
+_LEAST_CURVATURE = 1e-6
+# The overhead of one solve, counted in columns.
+_COLUMNS_PER_CALL = 20
+# No estimate of the diagonal may lengthen a step more than a hundredfold.
+_MOST_SOFTENING = 1e-2
 
 
 class Preconditioner:
@@ -40,7 +53,7 @@ class Preconditioner:
 
     @cached_property
     def _diagonal(self) -> Array:
-        return np.abs(self.near.hessian.diagonal()) + 1e-6 * self._metric
+        return np.abs(self.near.hessian.diagonal()) + _LEAST_CURVATURE * self._metric
 
     @cached_property
     def nudge(self) -> Array:
@@ -54,7 +67,9 @@ class Preconditioner:
         if near.factorization is not None and np.array_equal(near.factorization.free, free):
             return near.factorization
         for shift in self._shifts():
-            if (found := near.hessian.factorize(free, shift + 1e-6 * metric)) is not None:
+            if (
+                found := near.hessian.factorize(free, shift + _LEAST_CURVATURE * metric)
+            ) is not None:
                 return found
         found = Hessian.from_dense(np.diag(metric)).factorize(free)
         assert found is not None
@@ -80,7 +95,7 @@ class Preconditioner:
 
     def _is_dense(self, columns: int) -> bool:
         """Whether enough has been asked of C for the whole matrix to pay."""
-        self._columns_solved += columns + 20
+        self._columns_solved += columns + _COLUMNS_PER_CALL
         return len(self.free) <= min(self._columns_solved, _LARGEST_DENSE)
 
     def times(self, vectors: Array) -> Array:
@@ -136,4 +151,4 @@ class Preconditioner:
         if own is None or (there := self._own_curvatures) is None:
             return np.ones((1, len(points.values)))
         diagonal = self._diagonal[:, None]
-        return np.sqrt(diagonal / np.maximum(diagonal - there + own, 1e-2 * diagonal))
+        return np.sqrt(diagonal / np.maximum(diagonal - there + own, _MOST_SOFTENING * diagonal))

@@ -11,6 +11,7 @@ from profilecov.fitting.objective import ALWAYS, Minimum, Moves, Objective, Poin
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 
+# For each fit, the most promising ones. Each costs a whole descent.
 _MOST_STARTS = 10
 # With up to this many parameters, more fits in a call add little to its time, and so a search
 # can be wider.
@@ -25,11 +26,13 @@ _HOPELESS = 6.0
 _HOPEFUL, _HOPEFUL_IF_SMALL = 0.3, 1.0
 # Batches of about this many numbers are long enough to vectorise, and still fit the cache.
 _BATCH_NUMBERS = 400_000
+# More fits than these gain no more from vectorising, and all wait for the slowest.
+_LARGEST_BATCH = 2048
 
 
 def batches(objective: Objective, count: int) -> list[Array]:
     """`count` fits, in runs that are evaluated together."""
-    size = min(max(_BATCH_NUMBERS // objective.size, 4), 2048)
+    size = min(max(_BATCH_NUMBERS // objective.size, 4), _LARGEST_BATCH)
     return (
         np.array_split(np.arange(count), -(-count // size)) if count > size else [np.arange(count)]
     )

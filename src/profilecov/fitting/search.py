@@ -1,4 +1,8 @@
-"""The lowest minimum that can be found: of one fit, or of many near a known minimum."""
+"""Multistart: the lowest minimum that can be found, of one fit or of many near a known minimum.
+
+After a descent, `rivals` proposes further starts. A fit moves to any minimum whose −ln L is lower
+by `LOWER`, and the search is repeated from there.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +19,7 @@ from profilecov.fitting.rivals import SMALL, batches, rival_starts, suspect_move
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
 
+# Each move to a lower minimum flips a parameter or two. The limit bounds the time of a fit.
 _MOST_MOVES = 6
 # In −ln L, about what the second minimum of one one-sided systematic can gain over its first.
 _CLOSE = 0.5

@@ -25,6 +25,7 @@ Paths: TypeAlias = PathLike | Sequence[PathLike]
 Numbers: TypeAlias = Paths | ArrayLike | Mapping[str, float]
 T = TypeVar("T")
 
+# More than any file raises. It ends a chain in which each trial answer leads to a new question.
 _MOST_QUESTIONS = 30
 
 
@@ -86,6 +87,12 @@ def load(
     kind
         What a matrix is: "covariance", "correlation", "relative" (a covariance divided by the
         values) or "inverse" (of a covariance).
+
+    Examples
+    --------
+    >>> _ = Path("matrix.csv").write_text("name,a,b\\na,4,3\\nb,3,9")
+    >>> pc.load("matrix.csv", values={"a": 10, "b": 20}).errors
+    array([2., 3.])
     """
     options = LoadOptions(
         table=_words(table),

@@ -28,6 +28,8 @@ _TOTAL = re.compile(rf"\btot(al)?\W*(unc|err|cor|cov|$)|{STAT_AND_SYS.pattern}",
 _NEGATION = re.compile(r"exclud|except|without|\bnot?\b|\bnon\W", re.IGNORECASE)
 _UNIT_DIAGONAL = 2e-3  # A correlation computed from rounded numbers can be 0.999.
 _OTHER_ERROR = np.log(2)  # Rounding to one digit stays within this factor.
+# Errors that a table prints to one digit can be off by this share.
+_ROUGHLY = 0.2
 
 
 def aligned(matrix: Matrix, measurement: Measurement) -> Matrix:
@@ -242,7 +244,7 @@ def _errors_of_covariance(
             f"{found} Name in `errors` those that the matrix holds.", errors=proposal
         ).unless(np.median(off(best)) <= SAME_ERROR, [*choices[0], "*"])
     relative = own * np.abs(measurement.values)
-    if not options.kind and min(off(labels, relative).max() for labels in choices) <= 0.2:
+    if not options.kind and min(off(labels, relative).max() for labels in choices) <= _ROUGHLY:
         raise Question(
             f"{found} If it is divided by the values, say so with `kind`.", kind="relative"
         )

@@ -17,6 +17,7 @@ from profilecov.names import positions
 
 _TEXTS = ("observable", "observable_units", "quantity", "units", "description", "comment")
 _KEYWORDS = ("reactions", "observables", "cmenergies", "phrases")
+# HEPData's limit.
 _LONGEST_KEYWORD = 128
 
 

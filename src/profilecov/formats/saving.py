@@ -47,6 +47,12 @@ def save(
     presentation
         For HEPData, the bins, units, scale and descriptions: a `Presentation`, a dict of its
         attributes, or the path of a YAML file with them.
+
+    Examples
+    --------
+    >>> pc.save(pc.Covariance([[4]], [10], ["mass"]), "mass.json")
+    >>> pc.load("mass.json").errors
+    array([2.])
     """
     if not isinstance(result, Result):
         raise InputError(

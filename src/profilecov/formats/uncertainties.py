@@ -29,6 +29,10 @@ STAT_AND_SYS = re.compile(r"stat\w*\W*(\+|⊕|oplus|and)\W*sys\w*", re.IGNORECAS
 _UNCORRELATED = re.compile(r"un[\W_]?cor|no[nt][\W_]*cor|,\s*unc$", re.IGNORECASE)
 _PARTLY = re.compile(r"part(ial)?ly|partial|semi|de\W?cor", re.IGNORECASE)
 _SOUNDS_STATISTICAL = re.compile(r"stat(?!e(?!rr)|i[co]|u(?!nc))", re.IGNORECASE)
+# Parts may fall this short of their total through rounding, and sources too small to list.
+_NEARLY_ALL = 0.85
+# Errors that are printed to two digits add up to their total within this share.
+_SAME_TOTAL = 0.05
 
 
 def words_of(label: str) -> set[str]:
@@ -88,7 +92,9 @@ def _blanks(options: LoadOptions) -> dict[str, tuple[str, ...]]:
 
 def _covers(measurement: Measurement, parts: Sequence[str], total: str) -> bool:
     """Whether some errors add up to another, apart from the few small ones that tables omit."""
-    return bool(np.median(measurement.quadrature(parts) >= 0.85 * measurement.quadrature([total])))
+    return bool(
+        np.median(measurement.quadrature(parts) >= _NEARLY_ALL * measurement.quadrature([total]))
+    )
 
 
 def _is_broken_down(measurement: Measurement, label: str) -> bool:
@@ -102,7 +108,9 @@ def _is_broken_down(measurement: Measurement, label: str) -> bool:
     parts = [other for other in measurement.errors if other != label and not is_statistical(other)]
     size = measurement.quadrature([label])
     return len(size) > 1 and any(
-        len(each) > 1 and size.any() and np.allclose(measurement.quadrature(each), size, 0.05, 0)
+        len(each) > 1
+        and size.any()
+        and np.allclose(measurement.quadrature(each), size, _SAME_TOTAL, 0)
         for each in (parts, [part for part in parts if "lumi" not in part.lower()])
     )
 

@@ -15,6 +15,7 @@ from profilecov.histfactory.derived import Link
 from profilecov.histfactory.model import Model
 from profilecov.histfactory.rates import Yields
 
+# Three to a decade, over any unit from an attobarn to the Planck mass in GeV.
 _MAGNITUDES = np.geomspace(1e-24, 1e24, 145)
 # A yield is absurd at this many times the data. Interference can cancel less than that.
 _ABSURD = 100.0
@@ -22,6 +23,11 @@ _ABSURD = 100.0
 _LEVELLED = 0.1
 # In widths of its prior, the values that a constrained parameter can take.
 _WITHIN_PRIOR = np.linspace(-5, 5, 21)
+# In units of a coefficient: near enough to count as the same place, and far enough from the
+# infinite slope of a root at zero.
+BESIDE = 0.03
+# In σ. A path this short is the rounding of formulas that do not move.
+_NO_PATH = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +74,7 @@ class Coefficients:
         """Roughly Σ w (∂y/∂c)² over the formulas y, by searched coefficient and point."""
         x, count = quantities[link.inputs], len(self.searched)
         # Outwards, and far enough that a root at zero gives a slope that a step can use.
-        steps = 0.03 * (
+        steps = BESIDE * (
             quantities[self.searched]
             + np.copysign(self.units[self.searched, None], quantities[self.searched])
         )
@@ -110,7 +116,7 @@ def _scales(link: Link, x: Array, row: int, weights: Array, ceiling: float) -> t
     sigmas = _along(link, x, row, np.append(_MAGNITUDES, -_MAGNITUDES)) * weights[:, None]
     steps = np.diff(sigmas.clip(-ceiling, ceiling).reshape(len(weights), 2, -1))
     path = np.cumsum(np.sqrt(np.nansum(steps**2, axis=0)).max(axis=0))
-    if not path[-1] > 1e-9:
+    if not path[-1] > _NO_PATH:
         return 1.0, np.inf
     first, last = min(1.0, path[-1] / 2), path[-1] - min(_LEVELLED, path[-1] / 4)
     return _MAGNITUDES[np.argmax(path >= first)], _MAGNITUDES[np.argmax(path >= last) + 1]

@@ -1,4 +1,4 @@
-"""The lowest and the highest value that a formula takes within the bounds of its inputs."""
+"""The range of a formula within the bounds of its inputs, by a grid search and Newton's method."""
 
 from functools import partial
 
@@ -14,6 +14,7 @@ from profilecov.histfactory.derived import Link
 # In units of an input, the sizes that are tried. A formula has no end where the further ones,
 # which are as good as zero and infinity, take it further than the others do.
 _SIZES, _FURTHER = np.geomspace(1e-12, 1e12, 25), np.array([0.0, 1e-24, 1e24])
+# Besides the axes, for a formula that grows only where several inputs do.
 _DIRECTIONS = 16
 # In errors of the quantity: a change that counts as none, and a distance that counts as endless.
 _UNCHANGED, _ENDLESS = 1e-3, 1e9

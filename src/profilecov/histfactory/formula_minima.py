@@ -7,6 +7,8 @@ profiled out in the Gauss-Newton approximation, it is
 
 for the coefficients c. Evaluating Q takes only the formulas, so it is minimised from many starts at
 once, by the Levenberg-Marquardt method. Its distinct minima are the starts of exact fits.
+That method is used here alone: it needs no first guess at the Hessian, which the batched minimiser
+does, and thousands of starts far apart have none in common.
 """
 
 from dataclasses import dataclass
@@ -16,16 +18,18 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.fitting.hessian import Factorization, Hessian
-from profilecov.fitting.objective import LOWER
+from profilecov.fitting.objective import LOWER, OFF_MIDDLE
 from profilecov.fitting.settings import Settings, of_fits
-from profilecov.histfactory.coefficients import Coefficients
+from profilecov.histfactory.coefficients import BESIDE, Coefficients
 from profilecov.histfactory.derived import Link, Ties
 from profilecov.histfactory.model import Model
 
+# From far out a step about halves the distance, so these cover many orders of magnitude.
 _MOST_STEPS = 40
 # How many evaluations of all formulas one step may take for each fit. It bounds the starts only
 # beyond about six coefficients.
 _WORK, _WORK_FOR_EVERY = 600, 12_000
+# How many minima of Q get an exact fit. Three quadratic formulas have eight solutions.
 _MOST_FOUND, _MOST_FOR_EVERY = 4, 16
 # How far above the lowest Q a minimum can be, and yet be the lowest of the exact likelihood. The
 # second figure is a share of Q, for the quadratic gets worse away from the data.
@@ -37,10 +41,26 @@ _MARGIN_FOR_EVERY, _MISMATCH_FOR_EVERY = 25.0, 2.0
 _UNCONVERGED = 1e-3
 # In units of a coefficient. Q's own minimum lies nearer than this to that of the likelihood.
 _ELSEWHERE = 0.2
-# In units too, where the two starts beside zero lie.
-_INSIDE = 0.03
 # Memory stays in the cache if about this many points are evaluated together.
 _POINTS_AT_ONCE = 20_000
+# The damping at first, as a share of Q, and what remains of it where Q is zero.
+_FIRST_DAMPING, _LEAST_DAMPING = 0.01, 1e-12
+# Its factor after a step that gains, and after one that does not. Failing costs a whole step, so it
+# rises faster than it falls.
+_EASED, _STIFFENED = 0.4, 6.0
+# The relative step of a forward difference: near the root of the rounding, where its error is
+# least.
+_DIFFERENCE = 1e-7
+# A share of the trace that keeps the normal equations from being singular.
+_ROUNDING = 1e-14
+# Starts go a little beyond the reach, and each coefficient's distance scatters, lest all be large
+# or small together. Both are shares of the way from unit to reach, in the logarithm.
+_BEYOND_REACH, _SCATTER = 1.1, 0.15
+# The share of its diagonal that makes a singular Hessian invertible, and ten times that, below
+# which an eigenvalue is only this shift.
+_SHIFT, _CANCELLED = 1e-8, 1e-7
+# For a parameter with no curvature at all. Its square is still a float.
+_LEAST_SHIFT = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,20 +122,22 @@ class _LeastSquares:
     def descend(self, c: Array, fits: Array) -> tuple[Array, Array]:
         """Where each point ends, and Q there. The damping is in proportion to Q (Fan and Yuan)."""
         c, residuals = c.copy(), self.at(c, fits)
-        heights, damping = _half_squares(residuals), np.full(len(fits), 0.01)
+        heights, damping = _half_squares(residuals), np.full(len(fits), _FIRST_DAMPING)
         going = np.flatnonzero(np.isfinite(heights))
         lowest = np.full(fits.max() + 1, np.inf)
         for steps_left in range(_MOST_STEPS, 0, -1):
             if not len(going):
                 break
             here, own, before = c[:, going], fits[going], heights[going]
-            trial = self._step(here, own, residuals[:, going], damping[going] * before + 1e-12)
+            trial = self._step(
+                here, own, residuals[:, going], damping[going] * before + _LEAST_DAMPING
+            )
             there = self.at(trial, own)
             gains = before - (after := _half_squares(there))
             kept = going[taken := gains > 0]
             c[:, kept], residuals[:, kept] = trial[:, taken], there[:, taken]
             heights[kept] = after[taken]
-            damping[going] *= np.where(taken, 0.4, 6.0)
+            damping[going] *= np.where(taken, _EASED, _STIFFENED)
             np.minimum.at(lowest, own, heights[going])
             # A descent is given up if, at its present pace, it would end too high to matter.
             is_slow = taken & (after - steps_left * gains > _worth_a_fit(lowest[own], every=True))
@@ -125,16 +147,16 @@ class _LeastSquares:
     def _step(self, c: Array, fits: Array, residuals: Array, damping: Array) -> Array:
         count, lower, upper = len(c), self.lower.take(fits, 1), self.upper.take(fits, 1)
         sizes = (np.abs(c) + self.units) * np.where(upper - c < c - lower, -1.0, 1.0)
-        beside = c[:, None] + 1e-7 * sizes[:, None] * np.eye(count)[:, :, None]
+        beside = c[:, None] + _DIFFERENCE * sizes[:, None] * np.eye(count)[:, :, None]
         beside = self.at(beside.reshape(count, -1), np.tile(fits, count))
-        jacobians = (beside.reshape(len(beside), count, -1) - residuals[:, None]).T / 1e-7
+        jacobians = (beside.reshape(len(beside), count, -1) - residuals[:, None]).T / _DIFFERENCE
         jacobians[~np.isfinite(jacobians)] = 0.0
         slopes = (jacobians @ residuals.T[:, :, None])[:, :, 0].T
         uphill = slopes * sizes
         free = ~((c <= lower) & (uphill >= 0) | (c >= upper) & (uphill <= 0))
         jacobians *= free.T[:, :, None]
         normal = jacobians @ jacobians.swapaxes(1, 2)
-        normal += (damping + 1e-14 * normal.trace(0, 1, 2))[:, None, None] * np.eye(count)
+        normal += (damping + _ROUNDING * normal.trace(0, 1, 2))[:, None, None] * np.eye(count)
         steps = np.linalg.solve(normal, (slopes * free).T[:, :, None])[:, :, 0].T
         return (c - steps * sizes).clip(lower, upper)
 
@@ -156,8 +178,8 @@ def _draws(count: int, starts: int) -> tuple[Array, Array]:
     directions = rng.normal(size=(count, starts // 2))
     directions /= np.abs(directions).max(axis=0)
     # Most lie far out, since a descent finds its way in more surely than out.
-    shares = 1.1 * np.sqrt((np.arange(starts // 2) + 0.5) / (starts // 2))
-    shares = shares + 0.15 * rng.normal(size=directions.shape) * (count > 1)
+    shares = _BEYOND_REACH * np.sqrt((np.arange(starts // 2) + 0.5) / (starts // 2))
+    shares = shares + _SCATTER * rng.normal(size=directions.shape) * (count > 1)
     return np.hstack([directions, -directions]), np.tile(shares, 2)
 
 
@@ -194,7 +216,7 @@ def formula_starts(
     following[searched] = False
     if ties is not None:
         following[ties.parameters] = False
-    shift = 1e-8 * hessian.diagonal() + 1e-100
+    shift = _SHIFT * hessian.diagonal() + _LEAST_SHIFT
     factorization = hessian.factorize(following, shift)
     if factorization is None:
         return quantities[:count, :0], rows[:0]
@@ -259,7 +281,7 @@ def _root(profiled: Array, frozen: Array) -> tuple[Array, Array]:
     units = np.sqrt(np.where(frozen.diagonal() > 0, frozen.diagonal(), 1.0))
     eigenvalues, vectors = np.linalg.eigh(profiled / np.outer(units, units))
     # What the other parameters can cancel whole is left at the size of their shift.
-    roots, vectors = np.sqrt(eigenvalues[kept := eigenvalues > 1e-7, None]), vectors.T[kept]
+    roots, vectors = np.sqrt(eigenvalues[kept := eigenvalues > _CANCELLED, None]), vectors.T[kept]
     return roots * vectors * units, vectors / roots / units
 
 
@@ -271,7 +293,7 @@ def _spread(coefficients: Coefficients, searched: Array, free: int, every: bool)
     units, reaches = coefficients.units[searched, None], coefficients.reaches[searched, None]
     ratios = np.where(np.isinf(reaches), 10.0, reaches / units)
     # A formula may also turn before it has moved the yields by a whole σ.
-    return np.hstack([directions * units * ratios**shares, units * [_INSIDE, -_INSIDE]])
+    return np.hstack([directions * units * ratios**shares, units * [BESIDE, -BESIDE]])
 
 
 def _distinct_minima(
@@ -309,8 +331,7 @@ def _distinct_minima(
         rows, columns = np.nonzero(left)
         ends, others = c[:, rows, picks[rows]], c[:, rows, columns]
         lower, higher = np.sort([heights[rows, picks[rows]], heights[rows, columns]], axis=0)
-        # Not the middle, where a symmetric formula could have a third minimum.
-        between = quadratic.heights(0.618 * ends + 0.382 * others, fits[rows])
+        between = quadratic.heights((1 - OFF_MIDDLE) * ends + OFF_MIDDLE * others, fits[rows])
         slack = _UNCONVERGED * (1 + lower)
         left[rows, columns] = ~(higher - lower < slack) | (between > higher + LOWER * (1 + lower))
         if not (wanted := left.any(axis=1)).any():

@@ -32,6 +32,9 @@ _ALMOST_EMPTY = KNEE
 # The weights take some ten fits. This leaves room for them to start again, as they do when a
 # further bin needs a barrier.
 _MOST_ROUNDS = 100
+# A yield this many times its count is stopped too abruptly for Newton's steps to see it coming. The
+# weight, and what it may push a yield below zero, are kept as far below their scales.
+_FAR_APART = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +74,7 @@ def _above_zero(objective: Nll, descend: Callable[[Nll, Array], Minimum], x: Arr
     almost_empty = counts < _ALMOST_EMPTY
     guarded = almost_empty & (counts > 0)
     if guarded.any():
-        # A tiny count stops a much larger yield too abruptly for Newton steps to see it coming.
-        guarded &= np.abs(objective.at(x).rates) > 100 * counts
+        guarded &= np.abs(objective.at(x).rates) > _FAR_APART * counts
     previous_rates = np.zeros(counts.shape)
     point: Any
     for _ in range(_MOST_ROUNDS + len(counts)):
@@ -85,12 +87,12 @@ def _above_zero(objective: Nll, descend: Callable[[Nll, Array], Minimum], x: Arr
         except Escape as escape:
             x, point = escape.point.x, escape.escaped
             guarded = guarded | point.sinking()
-            weight = max(_FIRST_WEIGHT, min(escape.point.value, counts.sum()) / 100)
+            weight = max(_FIRST_WEIGHT, min(escape.point.value, counts.sum()) / _FAR_APART)
             continue
         x, point = minimum.x, minimum.point
         # On the parabola below its knee, a term is not the true one.
         sizes = np.minimum(objective.model.rate_sizes, 1.0)
-        untrue = point.below_knee & ~(barred & (point.rates > -1e-2 * weight * sizes))
+        untrue = point.below_knee & ~(barred & (point.rates > -1 / _FAR_APART * weight * sizes))
         if untrue.any():
             if knee < _LEAST_KNEE:
                 raise _impossible(objective, point.rates, int(untrue.argmax()))

@@ -1,4 +1,9 @@
-"""pyhf's interpolation codes, with their first two derivatives. The last axis counts fits."""
+"""HistFactory's interpolation codes as pyhf has them, with their first two derivatives.
+
+Codes 0 and 1 are piecewise linear and exponential in α, and code 2 is a parabola within ±1. Codes
+4p and 4 replace the kink of codes 0 and 1 by a polynomial of degree six within ±1. See Cranmer et
+al., CERN-OPEN-2012-016, section 4.1. The last axis counts fits.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

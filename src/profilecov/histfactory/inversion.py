@@ -14,7 +14,14 @@ import numpy as np
 from profilecov.arrays import Array
 from profilecov.histfactory.description import Description, Functions, Parameter
 
+# Newton's method needs about five, and the rest leave room for halved steps.
 _MOST_STEPS = 40
+# Relative misses: the rounding of a float, and what a formula with cancellations can still reach.
+_EXACT, _SOLVED = 1e-15, 1e-12
+# Where a quantity is zero, this share of its error takes the place of its size.
+_ERROR_SHARE = 1e-2
+# A solution on a bound may be computed this far beyond it.
+_WITHIN_BOUND = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +98,10 @@ class InverseFunctions:
         sizes = (
             np.abs(wanted)
             + np.abs(self.functions.values(self.anchor[:, None])[self.outputs])
-            + 1e-2 * self.errors
+            + _ERROR_SHARE * self.errors
         )
         for _ in range(_MOST_STEPS):
-            if not np.any(np.abs(misses) > 1e-15 * sizes):
+            if not np.any(np.abs(misses) > _EXACT * sizes):
                 break
             trial = original.copy()
             trial[self.solved] -= lengths * _solved(
@@ -102,13 +109,15 @@ class InverseFunctions:
             )
             left = self.functions.values(trial)[self.outputs] - wanted
             helps = np.abs(left / sizes).sum(axis=0) < np.abs(misses / sizes).sum(axis=0)
-            if not helps.any() and np.all(np.abs(misses) < 1e-12 * sizes):
+            if not helps.any() and np.all(np.abs(misses) < _SOLVED * sizes):
                 break
             original, misses = np.where(helps, trial, original), np.where(helps, left, misses)
             lengths = np.where(helps, 1.0, lengths / 2)
         found = original[self.solved]
-        is_within = np.abs(found - found.clip(self.lower, self.upper)) <= 1e-9 * (1 + np.abs(found))
-        is_found = np.all(is_within & (np.abs(misses) < 1e-12 * sizes), axis=0)
+        is_within = np.abs(found - found.clip(self.lower, self.upper)) <= _WITHIN_BOUND * (
+            1 + np.abs(found)
+        )
+        is_found = np.all(is_within & (np.abs(misses) < _SOLVED * sizes), axis=0)
         return np.where(is_found, original, np.nan)
 
     def values(self, x: Array) -> Array:

@@ -21,6 +21,8 @@ from profilecov.histfactory.rates import Rates, Yields
 
 # Asimov data made at a yield pressed against zero can lie this far below it.
 _ROUNDED_TO_ZERO = 1e-9
+# A factor at zero is taken at `TINY`, which leaves Asimov counts below this in place of zeros.
+_NO_COUNT = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,5 +196,5 @@ class Model:
                 f"{str(data[wrong][0]).replace('nan', 'NaN')}. Data must be finite, and counts "
                 "cannot be negative."
             )
-        data[is_count & (data < 1e-30)] = 0.0
+        data[is_count & (data < _NO_COUNT)] = 0.0
         return data

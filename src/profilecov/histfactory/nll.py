@@ -1,6 +1,9 @@
-"""The negative log-likelihood of a compiled model on given data, with its derivatives.
+"""The HistFactory negative log-likelihood on given data, with its derivatives.
 
-It is written once, for many fits: the last axis of every array counts them.
+    −ln L = Σ_bins (ν − n ln ν + ln n!) + the normal and Poisson constraint terms
+
+See Cranmer et al., CERN-OPEN-2012-016. It is written once, for many fits: the last axis of every
+array counts them.
 """
 
 from collections.abc import Callable
@@ -33,6 +36,10 @@ _BESIDE_FOR_SIGN, _BESIDE_FOR_HESSIAN = 1e-10, 0.1
 _MOST_RESCALED = 6
 
 _Self = TypeVar("_Self", bound="Nll")
+# A step may shrink a rate by this factor into the knee. One that does more has jumped the barrier.
+_PLUNGE = 100
+# The share of a step over which the yields' slope is differenced. It only corrects a trial step.
+_TANGENT_STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -371,7 +378,7 @@ class NllPoint(NllPoints, Point):
         """
         trial, unguarded = NllPoint(self.objective, x), self.objective.unguarded
         if trial.any_below_knee:
-            plunged = trial.below_knee & ~self.below_knee & (trial.rates < self.rates / 100)
+            plunged = trial.below_knee & ~self.below_knee & (trial.rates < self.rates / _PLUNGE)
             if np.any(plunged if unguarded is None else plunged & ~unguarded):
                 trial.value = np.inf
         return trial
@@ -388,8 +395,8 @@ class NllPoint(NllPoints, Point):
         """Jᵀ diag(n/ν²) Δν, for the Δν by which the yields leave their tangents along the step."""
         model = self.objective.model
         slopes = (
-            NllPoint(self.objective, self.x + 1e-6 * step).yields.total - self.yields.total
-        ) / 1e-6
+            NllPoint(self.objective, self.x + _TANGENT_STEP * step).yields.total - self.yields.total
+        ) / _TANGENT_STEP
 
         def bend(trial: Point, length: float) -> Array:
             assert isinstance(trial, NllPoint)

@@ -28,7 +28,8 @@ from profilecov.histfactory.interpolation import (
 )
 from profilecov.histfactory.linear_map import LinearMap, sparse_map, summing
 
-_NO_YIELD = 1e-40
+# A factor at zero is taken at `TINY`, 6e-61, which leaves yields and slopes below this.
+NO_YIELD = 1e-40
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +173,7 @@ class Yields:
             total = rates.sum_by_bin @ self._cells
         else:
             total = self._floored(chosen_cells)
-        total[np.abs(total) < _NO_YIELD] = 0.0
+        total[np.abs(total) < NO_YIELD] = 0.0
         self.total: Array = total
 
     def _floored(self, chosen_cells: Array | None) -> Array:

@@ -1,8 +1,8 @@
-"""Where else a minimum may lie. One-sided systematics give several.
+"""Where else a minimum may lie, from a convexity bound. One-sided systematics give several.
 
-Replace each bin's term by its tangent at the minimum, and the likelihood becomes a lower bound
-that is nearly a sum of one curve for each α. If every curve is lowest where its α now is, no
-better minimum exists. Where one comes close to it elsewhere, that place is suspect.
+Each bin's term is convex in its yield. Replace it by its tangent at the minimum, and the likelihood
+becomes a lower bound that is nearly a sum of one curve for each α. If every curve is lowest where
+its α now is, no better minimum exists. Where one comes close elsewhere, that place is suspect.
 """
 
 from collections.abc import Iterator
@@ -18,9 +18,11 @@ from profilecov.histfactory.model import Model
 from profilecov.histfactory.nll import NllPoints
 from profilecov.histfactory.rates import Yields
 
+# For each fit, the α whose bound is lowest. Each costs several evaluations of the likelihood.
 _MOST_SUSPECTS = 12
 # An α is suspect where the lower bound keeps less than this share of a unit prior's rise.
 _SUSPECT = 0.2
+# In prior widths. A point of the grid that is nearer is the minimum itself.
 _ELSEWHERE = 0.25
 # The data care about a factor at zero if they change its prior's slope by more than this share.
 _FEW_EVENTS, _PULLED = 1.0, 0.05

@@ -1,4 +1,7 @@
-"""Bin yields as the measured quantities."""
+"""Bin yields ν as the measured quantities, by linear error propagation.
+
+Their covariance is Δ K Δᵀ, with Δ = ∂ν/∂θ and the covariance K of θ before or after a fit.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +20,7 @@ from profilecov.fitting.objective import TINY
 from profilecov.fitting.threads import numerics
 from profilecov.histfactory.description import Channel, Sample
 from profilecov.histfactory.model import Model
+from profilecov.histfactory.rates import NO_YIELD
 from profilecov.likelihoods.building import as_compiled, with_model_options
 from profilecov.likelihoods.compiled import CompiledLikelihood
 from profilecov.likelihoods.expansion import Expansion, chosen, describe_priors
@@ -27,6 +31,8 @@ from profilecov.workspaces.options import asks_for_asimov
 _Linearized: TypeAlias = Callable[[Array, Array], tuple[Covariance, Array]]
 # Stands in where no channel is left to fit: nothing depends on it.
 _NO_CHANNEL = Channel("none", [Sample("none", [1.0])], [1.0])
+# A relative step that lifts a slope well above rounding, and stays where formulas are defined.
+_ASIDE = 1e-3
 
 
 @with_model_options
@@ -57,6 +63,13 @@ def from_pyhf_bins(
     counting_noise
         Put the yields on the diagonal of `stat`, which is otherwise zero. Pre-fit, that gives the
         covariance for a χ² of the data.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> bins = pc.from_pyhf_bins(model, samples="background")
+    >>> bins.values.round(3), bins.errors.round(3)
+    (array([50.]), array([5.]))
     """
     is_model = hasattr(source, "logpdf") and not postfit
     has_data = options.get("data") is not None or asks_for_asimov(options.get("asimov"))
@@ -81,7 +94,7 @@ def from_pyhf_bins(
                 shifts = (
                     shifts + model.linearized(np.where(on_kink, -TINY, x), bins, cells)[1]
                 ) / 2
-            shifts[np.abs(shifts) < 1e-40] = 0.0
+            shifts[np.abs(shifts) < NO_YIELD] = 0.0
             return _counting(yields, names, counting_noise), shifts[:, varying]
 
         if postfit:
@@ -144,7 +157,7 @@ def _counting(yields: Array, names: tuple[str, ...], noise: bool) -> Covariance:
 def _generic_point(likelihood: CompiledLikelihood) -> Array:
     """A point near the start, where no slope vanishes by accident, as that of c² does at zero."""
     settings = likelihood.settings
-    x, inward = settings.inits, np.where(settings.inits < settings.upper, 1e-3, -1e-3)
+    x, inward = settings.inits, np.where(settings.inits < settings.upper, _ASIDE, -_ASIDE)
     step = inward * np.random.default_rng(0).uniform(0.5, 1, len(x)) * np.where(x, np.abs(x), 1)
     return settings.pinned().clip(x + step)
 
@@ -152,7 +165,7 @@ def _generic_point(likelihood: CompiledLikelihood) -> Array:
 def _moving(likelihood: CompiledLikelihood, bins: Array, cells: Array | None) -> Array:
     """Which parameters the chosen yields depend on."""
     slopes = likelihood.model.linearized(_generic_point(likelihood), bins, cells)[1]
-    return np.count_nonzero(~(np.abs(slopes) < 1e-40), axis=0) > 0
+    return np.count_nonzero(~(np.abs(slopes) < NO_YIELD), axis=0) > 0
 
 
 def _held(likelihood: CompiledLikelihood) -> Array:

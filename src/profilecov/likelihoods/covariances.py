@@ -1,4 +1,4 @@
-"""Joint covariances from pyhf models and iminuit fits."""
+"""`from_pyhf` and `from_minuit`: from any source to a likelihood, and to its joint covariance."""
 
 import sys
 from collections.abc import Mapping
@@ -69,6 +69,12 @@ def from_pyhf(source: Any, pois: Patterns | None = None, **options: Any) -> Join
     **options
         Those of `Likelihood`: data, measurement, patches, patchset, patch_name, asimov, bounds,
         inits, fixed, mask and define.
+
+    Examples
+    --------
+    >>> joint = pc.from_pyhf("examples/workspace.json", ["mu_bin1", "mu_bin2"])
+    >>> joint.values.round(3), joint.errors.round(3)
+    (array([1.004, 1.004]), array([0.057, 0.057]))
     """
     return joint_of(as_fittable(source, **options), pois)
 
@@ -93,6 +99,13 @@ def from_minuit(
         `NormalConstraint` terms. Only `breakdown`, pulls and `combine` need to know.
     **options
         bounds, inits and fixed, as for `Likelihood`, in place of the `Minuit`'s own.
+
+    Examples
+    --------
+    >>> minuit = Minuit(lambda a, b: (a + b - 3) ** 2 + b**2, a=0, b=0)
+    >>> joint = pc.from_minuit(minuit, "a", priors={"b": (0, 1)})
+    >>> joint.stat.errors.round(3), joint.errors.round(3)
+    (array([1.]), array([1.414]))
     """
     from profilecov.likelihoods.blackbox.minuit_cost import minuit_black_box, require_consistent
 

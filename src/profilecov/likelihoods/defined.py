@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import linalg
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.covariances.covariance import JointCovariance
 from profilecov.errors import FitError, InputError, listing, naming
 from profilecov.fitting.curvature import roles_at
@@ -34,6 +34,10 @@ _TIE_WIDTH = 0.02
 _SHORT_OF_TURN = 1e-8
 
 _Fittable = TypeVar("_Fittable", bound=Fittable)
+# A linear error of this many times what one step does means a flat direction, and no scale.
+_MOST_STEPPED = 1e3
+# Another parameter is replaced only if the formula depends on it a thousand times more.
+_UNNATURAL = 1e-3
 
 
 class DependentQuantitiesError(InputError):
@@ -75,7 +79,7 @@ def _errors(likelihood: CompiledLikelihood, link: Link, outputs: Array, best: Mi
             "are fixed or its formula is flat, so it has no error. Measure something else."
         )
     # Along a flat direction the linear error is merely large.
-    return linear.clip(stepped, 1e3 * stepped)
+    return linear.clip(stepped, _MOST_STEPPED * stepped)
 
 
 def _tied(plain: CompiledLikelihood, link: Link, outputs: Array, best: Minimum) -> TiedLikelihood:
@@ -133,8 +137,8 @@ def _with_chart(
     # A parameter without a prior, and clear of its bounds, is the natural one to replace.
     available = ~np.isin(plain.names, wanted)[link.inputs]
     is_natural = np.isinf(plain.model.widths) & ~roles_at(best, ()).at_bound
-    scaled = shifts / np.linalg.norm(shifts, axis=1, keepdims=True).clip(1e-300) * available
-    merits = np.where(is_natural, 1.0, 1e-3)[link.inputs]
+    scaled = shifts / np.linalg.norm(shifts, axis=1, keepdims=True).clip(NOT_ZERO) * available
+    merits = np.where(is_natural, 1.0, _UNNATURAL)[link.inputs]
     solved = linalg.qr(scaled * merits, pivoting=True, mode="r")[1][: len(outputs)]
     if len(solved) < len(outputs) or linalg.svdvals(scaled[:, solved])[-1] < _DEPENDENT:
         raise DependentQuantitiesError(

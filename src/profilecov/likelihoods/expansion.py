@@ -1,4 +1,9 @@
-"""A minimum with its Hessian, whatever found it, and the joint covariance that follows."""
+"""The quadratic approximation at a minimum, and the joint covariance that follows from it.
+
+    C_B = (H_BB)⁻¹,   Δ = −C_B H_Bθ,   K = (H⁻¹)_θθ
+
+docs/method.md derives these from the Hessian H of −ln L, whatever found it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -19,7 +19,10 @@ from profilecov.likelihoods.iminuit_private import terms_of
 
 # Stands in for NaN and infinity, from which Minuit does not recover.
 FAR_UP = 1e30
+# In errors. See `minuit_limits`.
 _FAR = 1e3
+# Minuit needs a finite first step, even along a parameter that nothing depends on.
+_NO_CURVATURE = 1e-12
 
 
 def finite(value: float) -> float:
@@ -75,7 +78,7 @@ def seeded_minuit(likelihood: Fittable, minimum: Minimum, *, as_pyhf: bool = Fal
     count = int(listed.sum())
     require_memory(6 * count**2, f"Minuit on {count} parameters", "Use ProfiledCost instead.")
     with numerics():
-        errors = np.abs(minimum.hessian.diagonal()).clip(1e-12) ** -0.5
+        errors = np.abs(minimum.hessian.diagonal()).clip(_NO_CURVATURE) ** -0.5
         try:
             inverse = likelihood.expand([], minimum).inverse
         except FitError:

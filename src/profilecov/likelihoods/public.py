@@ -55,6 +55,16 @@ class Likelihood:
     define
         Formulas by the normfactor that each replaces, as in `{"mu": "1 + 0.5*c + 0.1*c**2"}`. A
         new name in a formula is a free parameter, unbounded and starting at 0.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> likelihood = pc.Likelihood(model, data=data)
+    >>> likelihood.names
+    ('mu', 'uncorr_bkguncrt[0]')
+    >>> round(likelihood.fit()["mu"], 3)
+    1.2
     """
 
     __slots__ = ("_compiled",)

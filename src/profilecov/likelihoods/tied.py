@@ -28,6 +28,11 @@ _STIFFER, _MOST_ROUNDS = 100.0, 8
 _CLOSED, _ON_BOUND = 1e-4, 1e-7
 # In −2 ln L. If a gap costs this much and the search still keeps it, no solution is of interest.
 _OUT_OF_REACH = 1e4
+# The shares of its gap that a round leaves where it gains nothing, and where the formula turns. A
+# regular round leaves 4e-4.
+_STALLED, _SLOW = 0.9, 0.05
+# A gap that costs this little in −2 ln L could not change which minimum is the lowest.
+_NO_COST = LOWER / 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -127,12 +132,15 @@ class TiedLikelihood(CompiledLikelihood):
             nll[rows] = found.nll + (stiffness * stretches * (gaps - stretches / 2)).sum(axis=0)
             x[rows], gradient[rows] = found.x, found.gradient
             before, left[rows] = left[rows], np.abs(gaps / errors).max(axis=0, initial=0)
-            costs, is_stalled[rows] = (stiffness * gaps**2).sum(axis=0), left[rows] > 0.9 * before
+            costs, is_stalled[rows] = (
+                (stiffness * gaps**2).sum(axis=0),
+                left[rows] > _STALLED * before,
+            )
             is_stuck = is_stiffer[rows] & is_stalled[rows] & (costs > _OUT_OF_REACH)
-            is_stiffer[rows] = left[rows] > 0.05 * before
+            is_stiffer[rows] = left[rows] > _SLOW * before
             factors = np.where(is_stiffer[rows], _STIFFER, 1.0)
             ties.stiffness[:, rows], ties.shifts[:, rows] = stiffness * factors, stretches / factors
-            rows = rows[(costs > LOWER / 100) & ~is_stuck]
+            rows = rows[(costs > _NO_COST) & ~is_stuck]
             if not len(rows):
                 break
             starts = x[rows]

@@ -1,4 +1,8 @@
-"""CLs and the ranges that it allows, from the asymptotic formulas with as few fits as possible."""
+"""CLs and the ranges that it allows, from the asymptotic formulas with as few fits as possible.
+
+CLs = CLs+b / CLb (Read, J. Phys. G 28 (2002) 2693). By `formulas`, both tails follow from the test
+statistic on the observed data and on the Asimov data. A limit is where CLs falls to its level.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -26,7 +30,14 @@ Allowed = list[tuple[Interval, ...]]
 
 # In errors. A signal may be in any unit, and where it hardly matters its error is not known.
 _FARTHEST_OF_PLAIN = 1e9
+# Each is two fits, and ln CLs is smooth enough between them to be drawn.
 _CURVE_POINTS = 31
+# The relative step for the slope of the formulas, which only steers the search.
+_DIFFERENCE = 1e-6
+# Rough fits bracket a Gaussian's limit by these factors. Poisson tails put the true one higher.
+_BELOW, _ABOVE = 0.9, 1.4
+# The guide goes this factor beyond those fits, in steps of some 2%. It takes no fits.
+_GUIDE_RANGE, _GUIDE_POINTS = 30, 400
 
 
 class Asymptotics:
@@ -97,7 +108,7 @@ class Asymptotics:
         """
         (q, slope), (q_asimov, asimov_slope) = found = self._statistics(values, curves)
         with np.errstate(all="ignore"):
-            step = 1e-6 * (q + q_asimov) / (np.abs(slope) + np.abs(asimov_slope))
+            step = _DIFFERENCE * (q + q_asimov) / (np.abs(slope) + np.abs(asimov_slope))
             steps = np.where(np.isfinite(step), step, 0.0) * [[0.0], [1.0]]
             beside = np.abs(q + steps * slope), np.abs(q_asimov + steps * asimov_slope)
             here, there = formulas.equivalent_rise(formulas.log_cls(*beside, self._tilde))
@@ -169,13 +180,19 @@ class Asymptotics:
         """Both tested rises along μ, from rough fits around the limits of a Gaussian."""
         observed, side = self._guides[0], self.fits.side
         roots, start = np.sqrt(formulas.expected_rises(level)), max(side * observed.centre, 0.0)
-        spread = np.geomspace(0.9 * roots[0], 1.4 * roots[-1], 5) * observed.scale
+        spread = np.geomspace(_BELOW * roots[0], _ABOVE * roots[-1], 5) * observed.scale
         excess = side * observed.centre / observed.scale - observed.pull
         limit = formulas.gaussian_limit(excess, level) * observed.scale
-        around = start + (limit - start) * np.array([0.9, 1.4])
+        around = start + (limit - start) * np.array([_BELOW, _ABOVE])
         spread = np.append(spread, around[: 2 * (limit > spread[-1])])
         self._fit(*((side * v).clip(*observed.bounds) for v in (around, spread)), rough=True)
-        values = side * np.append(0.0, np.geomspace(spread[0] / 30, spread[-1] * 30, 400))[::side]
+        values = (
+            side
+            * np.append(
+                0.0,
+                np.geomspace(spread[0] / _GUIDE_RANGE, spread[-1] * _GUIDE_RANGE, _GUIDE_POINTS),
+            )[::side]
+        )
         return [(values, rises) for rises, _ in self._tested(values, self._guides)]
 
     def _walk(self) -> None:

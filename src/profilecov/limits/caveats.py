@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.errors import FitError, listing
 from profilecov.intervals import Interval
 from profilecov.limits.signal import SignalFits
@@ -116,7 +116,7 @@ def on_few_events(fits: SignalFits, x: Array, value: float) -> list[str]:
     if fits.likelihood.untied is not fits.likelihood:  # A formula moves only with its parameters.
         points = list(fits.hypotheses(fits.null, value)[0])
     background, total = map(fits.likelihood.yields, points)
-    weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + 1e-300)
+    weights = (total - background) ** 2 / (np.abs(total) + np.abs(background) + NOT_ZERO)
     if not weights @ background < _FEW_EVENTS * weights.sum():
         return []
     typical = weights @ background / weights.sum()

@@ -1,4 +1,8 @@
-"""The asymptotic formulas of Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727."""
+"""The asymptotic formulas of Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727, section 3.
+
+With q on the data and q_A on the background's Asimov data, CLs+b = Φ(−√q) and CLb = Φ(√q_A − √q).
+For q̃ above q_A, (q − q_A) / 2√q_A takes the place of √q − √q_A.
+"""
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp

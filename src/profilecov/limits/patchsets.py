@@ -171,6 +171,12 @@ def upper_limits(
         As for `fit_many`.
     poi, value, level, test_stat, toys, seed
         As for `hypotest` and `upper_limit`.
+
+    Examples
+    --------
+    >>> table = pc.upper_limits("examples/background.json", "examples/patchset.json")
+    >>> table
+    <LimitTable of 20 patches, 9 excluded>
     """
     value, plan = testing.checked_value(value), testing.toy_plan(toys, seed, executor, False)
     level, test_stat = testing.checked_level(level, plan), testing.checked_statistic(test_stat)

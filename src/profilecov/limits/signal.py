@@ -1,4 +1,8 @@
-"""The fits on which every test of a signal strength rests."""
+"""The fits behind the profile likelihood ratio q(μ) = −2 ln [L(μ, θ̂(μ)) / L(μ̂, θ̂)].
+
+The test statistics q̃, q and q₀ differ in the range of μ̂, and in the side on which they are zero.
+They are those of Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727, section 2.
+"""
 
 import math
 from collections.abc import Sequence

@@ -57,6 +57,13 @@ def hypotest(
         a seed a fresh one is drawn, and kept in the result.
     executor, progress
         Where to fit the toys, as for `fit_many`, and whether to show a progress bar.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> round(pc.hypotest(model, 3, data=data).cls, 3)
+    0.036
     """
     value, plan = checked_value(value), toy_plan(toys, seed, executor, progress)
     fits = _fits(_likelihood(source, plan, options), poi, checked_statistic(test_stat), value)
@@ -112,6 +119,14 @@ def upper_limit(
         The CLs at the limit: 0.05 gives a limit at 95% confidence level.
     source, poi, test_stat, toys, seed, executor, progress, **options
         As for `hypotest`. The toys are thrown at each of about ten signal strengths.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> limit = pc.upper_limit(model, data=data)
+    >>> round(limit.observed, 2), limit.expected.round(2)
+    (2.84, array([0.97, 1.31, 1.84, 2.61, 3.58]))
     """
     plan = toy_plan(toys, seed, executor, progress)
     level = checked_level(level, plan)
@@ -181,6 +196,13 @@ def significance(
         formula, a negative one asks about an excess on the negative side.
     source, poi, toys, seed, executor, progress, **options
         As for `hypotest`.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> round(pc.significance(model, data=data).observed, 2)
+    1.32
     """
     value, plan = checked_value(value), toy_plan(toys, seed, executor, progress)
     fits = _fits(_likelihood(source, plan, options), poi, "q0", value)

@@ -1,4 +1,9 @@
-"""The distributions of a test statistic from toys."""
+"""CLs from pseudo-experiments, and the ranges that it allows.
+
+The toys are a parametric bootstrap: they are thrown at the conditional fits of the observed data,
+auxiliary data included, as in the LHC's procedure for the Higgs search (ATL-PHYS-PUB-2011-011).
+Each tail probability is the share of toys with q ≥ q_observed.
+"""
 
 import math
 from collections.abc import Callable

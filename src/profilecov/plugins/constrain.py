@@ -66,6 +66,15 @@ def constrain(
         labels of someone else's table.
     separate
         Names or patterns of nuisance parameters that are not the model's, despite their names.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> earlier = pc.Covariance([[0.25]], [1.0], ["mu"])
+    >>> constrained = pc.constrain(pc.Likelihood(model, data=data), earlier)
+    >>> pc.from_pyhf(constrained).errors.round(2)
+    array([0.44])
     """
     if not isinstance(covariance, Covariance | JointCovariance | Surrogate):
         raise InputError("constrain takes a Covariance(matrix, values, names) or a Surrogate.")

@@ -35,6 +35,8 @@ _REMEDY = (
 # In σ: how far the measurement's own pull carries a minimum into the wall at its bound.
 # In a steeper wall the curvature is so large that MINOS does not find its way out.
 _WALL_DEPTH = 5e-4
+# In 1/σ, the most slope that a converged fit leaves. A larger one presses on a bound.
+_UNCONVERGED = 1e-4
 
 
 class RecordedCost(Summand):
@@ -105,6 +107,13 @@ class Constraint(RecordedCost):
         The covariance or surrogate, under the names of the fit.
     model
         The function, or None.
+
+    Examples
+    --------
+    >>> measured = pc.Covariance([[9, 0], [0, 16]], [10, 15], ["first", "second"])
+    >>> minuit = Minuit(pc.Constraint(measured, model=lambda mean: mean), mean=0).migrad()
+    >>> round(minuit.values["mean"], 2), round(minuit.errors["mean"], 2)
+    (11.8, 2.4)
     """
 
     @checking_options
@@ -282,6 +291,15 @@ class ProfiledCost(RecordedCost):
     `source`, `pois` and `options` are as for `Profile`, and the
     source may be one. `separate` lists nuisance parameters that are not those of the same name in
     other terms of a sum.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> cost = pc.ProfiledCost(model, data=data)
+    >>> minuit = Minuit(cost, **cost.best_fit).migrad()
+    >>> round(minuit.values["mu"], 2)
+    1.2
     """
 
     @with_model_options
@@ -297,7 +315,7 @@ class ProfiledCost(RecordedCost):
         self._profile = profile = profiler_of(source, pois, **options)
         self._latest = profile.values, 0.0, 2 * profile.minimum.gradient[profile.pois]
         self._valley = _valley(profile)
-        self._unconverged = 1e-4 * np.sqrt(np.abs(profile.minimum.hessian.diagonal()))
+        self._unconverged = _UNCONVERGED * np.sqrt(np.abs(profile.minimum.hessian.diagonal()))
         names = renamed(profile.names, rename or {})
         self.best_fit = dict(zip(names, profile.values.tolist(), strict=True))
         limits = map(tuple, minuit_limits(profile.bounds, profile.values, profile.scales).tolist())

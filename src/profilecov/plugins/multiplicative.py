@@ -18,13 +18,18 @@ from profilecov.covariances.covariance import Covariance
 from profilecov.errors import FitError, InputError, listing
 from profilecov.likelihoods.iminuit_private import InnerMinuit, MinuitCall, minuit_call
 
+# Half steps close a gap of 1σ to the limit below in some twenty rounds, unless they never do.
 _MOST_ROUNDS = 60
+# Each full step shrinks the gap by about the relative error. One that needs more is swinging.
 _UNDAMPED_ROUNDS = 8
-# In units of each quantity's error.
+# In units of each quantity's error: far below what MIGRAD's default tolerance leaves of a fit.
 _SETTLED = 1e-5
 
 # While fits are being repeated: the latest prediction of each covariance that takes part.
 _predictions: ContextVar[dict["ScaledCovariance", Array] | None] = ContextVar("t0", default=None)
+
+# Minuit's tolerance at which a fit is about as near to its minimum as that.
+_TOLERANCE = 1e-6
 
 
 class ScaledCovariance:
@@ -116,6 +121,6 @@ def _iterate(minuit: Minuit) -> list[ScaledCovariance]:
 
 def _refit(minuit: Minuit, start: Array) -> Array:
     copy = InnerMinuit(minuit.fcn.__call__, start, name=minuit.parameters)
-    copy.errordef, copy.tol = minuit.errordef, 1e-6
+    copy.errordef, copy.tol = minuit.errordef, _TOLERANCE
     copy.limits, copy.fixed, copy.errors = minuit.limits[:], minuit.fixed[:], minuit.errors[:]
     return np.array(copy.migrad(iterate=2).values)

@@ -22,7 +22,9 @@ from profilecov.plugins.parameter_errors import parameter_errors
 from profilecov.workspaces.built_model import compile_built
 from profilecov.workspaces.pyhf_internals import as_array
 
+# One hypothesis test makes five fits, whose Hessians can be large.
 _MOST_MINIMA = 6
+# A limit's scan makes some hundred fits, and their points are small.
 _MOST_POINTS = 256
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ _FLAGS = ("return_uncertainties", "return_correlations", "return_fitted_val", "r
 _SHARED_OPTIONS = {"do_grad", "do_stitch", "maxiter", "tolerance"}
 _SCIPY_OPTIONS = {"verbose", "method", "solver_options"}
 _MINUIT_OPTIONS = {"strategy"}
+# A loop over patches makes a new model each time, whose fits are of no further use.
 _MOST_MODELS = 8
 
 
@@ -142,6 +145,14 @@ class Optimizer:
         The optimizer for what is not provably pyhf's own likelihood: by default pyhf's SciPy
         optimizer, or its Minuit one if errors are asked for. Each such model gets one
         `FallbackWarning` that says why.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> pyhf.set_backend("numpy", pc.Optimizer())
+    >>> pyhf.infer.mle.fit(data, model).round(2)
+    array([1.2, 1. ])
     """
 
     name = "profilecov"

@@ -8,6 +8,7 @@ import numpy as np
 from profilecov.arrays import Array
 from profilecov.errors import import_extra
 
+# More labels would overlap in a figure of the default size.
 _MOST_NAMES = 30
 # A name is neither mathtext nor TeX, whatever it holds.
 _LITERAL = {"parse_math": False, "usetex": False}

@@ -10,11 +10,21 @@ from profilecov.arrays import Array
 from profilecov.profiles.crossings import find_crossings, room_within
 from profilecov.profiles.minima import KnownMinima
 
+# The polygon of a circle then misses it by under 1%, so that most edges are divided only once.
 _RAYS = 24
+# A round halves an edge, or follows a bent region one edge further.
 _MOST_ROUNDS = 60
+# Each is several fits. An outline with more has no end, or is noise.
 _MOST_POINTS = 1000
-# An edge is straight enough when its middle moves by less than this share of the region's size.
+# An edge is straight enough when its middle moves by less than this share of the region's size,
+# which is about a pixel of a plot.
 _STRAIGHT = 3e-3
+# A region that bounds squeeze to less than this share of its Gaussian is drawn as a line.
+_THINNEST = 1e-3
+# In σ, what rounding leaves of a distance and of a direction after the change of coordinates.
+_TOUCHING, _PARALLEL = 1e-9, 1e-12
+# An edge that subtends this angle runs through the point.
+_HALF_TURN = np.pi - 1e-6
 
 
 class Plane:
@@ -49,7 +59,7 @@ class Plane:
             return points[:1]
         known = points[~np.isnan(lengths)]
         size = np.linalg.svd(known - known.mean(axis=0), compute_uv=False)[-1] / np.sqrt(_RAYS / 2)
-        tolerance = _STRAIGHT * np.clip(size, 1e-3 * np.sqrt(level), np.sqrt(level))
+        tolerance = _STRAIGHT * np.clip(size, _THINNEST * np.sqrt(level), np.sqrt(level))
         bent = np.ones(_RAYS, dtype=bool)
         for _ in range(_MOST_ROUNDS):
             edges = np.roll(points, -1, axis=0) - points
@@ -76,7 +86,7 @@ class Plane:
     def _on_bounds(self, points: Array) -> Array:
         """For each point, whether it lies on each of the four bounds."""
         gaps = np.abs((points @ self._root.T)[:, :, None] - self._bounds)
-        return (gaps < 1e-9 * np.abs(self._root).max(axis=1)[:, None]).reshape(len(points), -1)
+        return (gaps < _TOUCHING * np.abs(self._root).max(axis=1)[:, None]).reshape(len(points), -1)
 
     def _meet(
         self, origins: Array, directions: Array, level: float, start: float, least: Array
@@ -84,7 +94,7 @@ class Plane:
         """How far along each direction the level or a bound lies; NaN if neither is found."""
         places, steps = origins @ self._root.T, directions @ self._root.T
         # A direction along a bound must not count as leaving it by rounding.
-        steps[np.abs(steps) < 1e-12 * np.abs(self._root).max(axis=1)] = 0.0
+        steps[np.abs(steps) < _PARALLEL * np.abs(self._root).max(axis=1)] = 0.0
 
         def probe(rows: Array, positions: Array) -> tuple[Array, Array]:
             values = (places[rows] + positions[:, None] * steps[rows]).clip(*self._bounds.T)
@@ -100,7 +110,7 @@ def _holds(outline: Array, point: Array) -> bool:
     """Whether an outline winds around a point, or runs through it as it does on a bound."""
     spokes = (outline - point) @ np.array([1, 1j])
     spokes = spokes[~np.isnan(spokes)]
-    if np.any(np.abs(spokes) < 1e-9):
+    if np.any(np.abs(spokes) < _TOUCHING):
         return True
     turns = np.angle(np.roll(spokes, -1) / spokes)
-    return bool(abs(turns.sum()) > 1 or np.any(np.abs(turns) > np.pi - 1e-6))
+    return bool(abs(turns.sum()) > 1 or np.any(np.abs(turns) > _HALF_TURN))

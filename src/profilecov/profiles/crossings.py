@@ -1,10 +1,14 @@
-"""Where a rise reaches a level, along many lines at once."""
+"""Newton's method safeguarded by bisection: where a rise q reaches a level, along many lines.
+
+It solves √q(t) = √level, which is nearly straight in t. A step that would leave the bracket halves
+it instead, as in Press et al., Numerical Recipes, section 9.4.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import EPSILON, Array
 
 # Given some of the lines and a position on each, the rises there and their slopes along the lines.
 Probe = Callable[[Array, Array], tuple[Array, Array]]
@@ -17,6 +21,8 @@ _CLOSE = 1e-3
 _NARROW = 1e-6
 # In σ. A profile that is still low this far out has levelled off.
 FARTHEST = 1e4
+# As a share of the distance, ten times the step that a root which is straight would leave.
+_SHORT_STEP = 1e-2
 
 
 def find_crossings(
@@ -83,11 +89,11 @@ def find_crossings(
 
         found = np.abs(miss) < _CLOSE * np.sqrt(level)
         # Where the rise is nearly flat, that last step would be a leap.
-        is_short = np.abs(by_root - here) < 1e-2 * np.maximum(spans[rows], np.abs(here))
+        is_short = np.abs(by_root - here) < _SHORT_STEP * np.maximum(spans[rows], np.abs(here))
         polished = np.where(is_short, by_root.clip(low, high), here)
         stopped = below & (here >= room)
         distance = np.abs(low) if zeros is None else np.minimum(low, np.abs(low - zeros[rows]))
-        narrow = high - low < _NARROW * distance + 1e-15 * (1 + np.abs(low))
+        narrow = high - low < _NARROW * distance + 5 * EPSILON * (1 + np.abs(low))
         jump = narrow & sure_inside[rows] & sure_outside[rows]
         endless = below & (here > farthest) & np.isinf(room)
         positions[rows] = np.select(

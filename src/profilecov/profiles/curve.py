@@ -10,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.fitting.objective import Minimum
 from profilecov.profiles.crossings import FARTHEST
 
+# Straight lines between so many look smooth in a plot. They are interpolated, and take no fits.
 CURVE_POINTS = 200
 # Straight lines between so many points follow a stretch's cubic to better than it follows q.
 _SHARES = np.linspace(0, 1, 16, endpoint=False)
@@ -25,6 +26,24 @@ _SPACING, _LEAST = 1.4, 0.2
 _RIDGE = 0.005
 # Beyond this many σ, a stretch may be the rougher the further out it lies.
 _CORE = 3.0
+# Far fits are slow, so a step aims only this far past its goal: enough that one step is usually
+# all.
+OVERSHOOT = 1.15
+# In σ. Between points this near, the fits' own error would decide the slope.
+_SAME_VALUE = 1e-6
+# An end's slope is limited to this many times its neighbours', which keeps the cubic from swinging.
+_STEEPEST = 10
+# In σ: as good as zero, but safe to divide by.
+_NO_ROOT = 1e-9
+# Shares of the way left to a wall. The rise grows as the logarithm there, so they fall
+# geometrically.
+_TO_WALL = [0.3, 0.09, 0.027]
+# In σ: the root of a rise that is below what tells two minima apart.
+_AS_LOW = 1e-3
+# A new point keeps this far within its stretch, so that the stretch shrinks.
+_MARGINS = 0.05, 0.95
+# Over this factor in the value and this rise in σ, halving would take too many rounds.
+_WIDE, _STEEP = 30, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +89,7 @@ class Curve:
         values = np.unique(np.clip(values, *self.bounds))
         # Nearly equal values would give the cubic a wild slope.
         gaps = np.abs(values[:, None] - self.values).min(axis=1, initial=np.inf)
-        return values[gaps > 1e-6 * np.minimum(self.scale, np.abs(values))]
+        return values[gaps > _SAME_VALUE * np.minimum(self.scale, np.abs(values))]
 
     @cached_property
     def finite(self) -> "Curve":
@@ -79,7 +98,7 @@ class Curve:
         if len(known.values) < 2:
             return known
         chords, slopes = np.diff(known.rises) / np.diff(known.values), known.slopes.copy()
-        limits = 10 * (np.abs(chords[[0, -1]]) + np.abs(slopes[[1, -2]]))
+        limits = _STEEPEST * (np.abs(chords[[0, -1]]) + np.abs(slopes[[1, -2]]))
         slopes[[0, -1]] = slopes[[0, -1]].clip(-limits, limits)
         return replace(known, slopes=slopes)
 
@@ -93,7 +112,7 @@ class Curve:
         """√(q + p²) at each point, and its slope. At the best fit, that is the one upwards."""
         roots = np.sqrt(self.rises.clip(0) + self.pull**2)
         with np.errstate(invalid="ignore"):
-            slopes = self.slopes / (2 * roots.clip(1e-9))
+            slopes = self.slopes / (2 * roots.clip(_NO_ROOT))
         return roots, np.where(self.values == self.centre, 1 / self.scale, slopes)
 
     def __call__(self, values: Array) -> tuple[Array, Array]:
@@ -151,9 +170,7 @@ class Curve:
         for inner, outer in ((slice(-1), slice(1, None)), (slice(1, None), slice(-1)))[: 2 * walls]:
             is_wall = is_low[inner] & ~np.isfinite(self.rises[outer])
             gaps = (self.values[inner] - self.values[outer])[is_wall]
-            wanted.append(
-                (self.values[outer][is_wall] + np.outer([0.3, 0.09, 0.027], gaps)).ravel()
-            )
+            wanted.append((self.values[outer][is_wall] + np.outer(_TO_WALL, gaps)).ravel())
         return np.concatenate(wanted)
 
     def _outwards(self, far: float) -> Array:
@@ -165,11 +182,11 @@ class Curve:
             if not height < goal or distance > FARTHEST * self.scale:
                 continue
             slope = steepness[end] * (side if distance else 1) * self.scale
-            # Far fits are slow, so a step aims only just past the goal.
             step = min(
-                (1.15 * goal - height) / max(slope, 1e-9), 8 * distance / self.scale + 2 * goal
+                (OVERSHOOT * goal - height) / max(slope, _NO_ROOT),
+                8 * distance / self.scale + 2 * goal,
             )
-            count = int(np.ceil((1.15 - height / goal) * far / _SPACING))
+            count = int(np.ceil((OVERSHOOT - height / goal) * far / _SPACING))
             wanted += [
                 self.values[end] + side * self.scale * step * np.arange(1, count + 1) / count
             ]
@@ -183,10 +200,10 @@ class Curve:
         first, last = steepness[:-1] * widths, steepness[1:] * widths
         last[values[1:] == self.centre] *= -1
         # At another minimum that is as low as the best fit, the root has no one slope.
-        is_kink = (roots < 1e-3) & (values != self.centre)
+        is_kink = (roots < _AS_LOW) & (values != self.centre)
         first, last = np.where(is_kink[:-1], steps, first), np.where(is_kink[1:], steps, last)
         lower, higher = np.sort([sigmas[:-1], sigmas[1:]], axis=0)
-        in_sigmas = (np.hypot(higher, known.pull) + 1e-9) / (higher + 1e-9)
+        in_sigmas = (np.hypot(higher, known.pull) + _NO_ROOT) / (higher + _NO_ROOT)
         cubic = np.abs(first + last - 2 * steps) * in_sigmas
         size = np.abs([first, last, steps]).max(axis=0) * in_sigmas
         middle = np.minimum((lower + higher) / 2, lower + 2)
@@ -194,13 +211,13 @@ class Curve:
         with np.errstate(all="ignore"):
             # About halfway up the stretch; on a ridge, where the tangents meet.
             halfway = 0.5 + np.subtract(*np.nan_to_num(steps / [first, last]).clip(0, 3)) / 8
-            meeting = np.nan_to_num((steps - last) / (first - last)).clip(0.05, 0.95)
+            meeting = np.nan_to_num((steps - last) / (first - last)).clip(*_MARGINS)
             has_ridge = (first > 0) & (last < 0) & (higher < far)
             has_ridge &= (first * meeting - steps.clip(0)) * in_sigmas > _RIDGE
             wanted = values[:-1] + widths * np.where(has_ridge, meeting, halfway)
             # Over orders of magnitude, the middle is the geometric one.
             ratios = values[1:] / values[:-1]
-            is_wide = (ratios > 0) & (np.abs(np.log(ratios)) > np.log(30)) & (size > 100)
+            is_wide = (ratios > 0) & (np.abs(np.log(ratios)) > np.log(_WIDE)) & (size > _STEEP)
             wanted = np.where(is_wide, values[:-1] * np.sqrt(ratios), wanted)
         return wanted[is_rough & (lower < far) | has_ridge]
 
@@ -236,7 +253,7 @@ def _hermite(knots: Array, heights: Array, slopes: Array, values: Array) -> tupl
 
 def level_crossings(values: Array, rises: Array, level: float) -> Array:
     """Where closely spaced rises pass a level, with their roots joined by straight lines."""
-    misses = np.sqrt(rises.clip(0, 1e300)) - np.sqrt(level)
+    misses = np.sqrt(rises.clip(0, 1 / NOT_ZERO)) - np.sqrt(level)
     left = np.flatnonzero((misses[:-1] < 0) != (misses[1:] < 0))
     shares = misses[left] / (misses[left] - misses[left + 1])
     return values[left] + shares * (values[left + 1] - values[left])

@@ -1,4 +1,7 @@
-"""The ends of the stretches in which curves stay below given levels."""
+"""Likelihood-ratio intervals: the ends of the stretches in which q stays below given levels.
+
+By Wilks's theorem q ≤ n² is the interval at n σ. MINOS defines its errors in the same way.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +14,14 @@ from profilecov.profiles.crossings import FARTHEST, find_crossings
 from profilecov.profiles.curve import Curve, level_crossings
 from profilecov.profiles.walk import Fitter, extended
 
+# Each look fits where the cubic dips between two points. One settles it, unless it finds more.
 _MOST_LOOKS = 3
+# A unit of so many widths of a bracket still leaves a position in it thirteen digits.
+_MOST_WIDTHS = 1e3
+# The search ends within 0.2% of its level, so a fit further off has met a jump.
+_AT_LEVEL = 0.01
+# The share of a bracket by which rounding can put a crossing outside it.
+_ON_POINT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +85,7 @@ def find_ends(
     gradients: list[Array | None] = [None] * len(table)
     origins = np.array([sample.values[0] for sample in samples])
     # The σ of a best fit that has run off is so large that a bracket would be lost in rounding.
-    units = np.minimum(np.array([curve.scale for curve in curves])[columns], 1e3 * widths)
+    units = np.minimum(np.array([curve.scale for curve in curves])[columns], _MOST_WIDTHS * widths)
     lower, upper = np.array([curve.bounds for curve in curves])[columns].T
     walls = np.where(sides < 0, lower, upper)
     # An end that is a point on a bound needs no further fit.
@@ -107,7 +117,7 @@ def find_ends(
         cut[lines], walls[lines], origins[lines] + positions * (sides * units)[lines]
     )
     for row, sample in enumerate(samples):
-        is_level = not cut[row] and abs(sample.rises[0] / wanted[row] - 1) < 0.01
+        is_level = not cut[row] and abs(sample.rises[0] / wanted[row] - 1) < _AT_LEVEL
         rise = wanted[row] if is_level else sample.rises[0]
         end = End(float(values[row]), float(rise), bool(cut[row]), sample, gradients[row])
         ends[columns[row]][numbers[row]].append(end)
@@ -135,7 +145,7 @@ def _brackets(curve: Curve, level: float, guesses: Array) -> list[tuple[float, .
         side, inner = (1, left) if within[left] else (-1, left + 1)
         width, ahead = values[left + 1] - values[left], side * (guesses - values[inner])
         # A point that lies on the level has its crossing beside it, on either side.
-        slack = 1e-9 * min(width, curve.scale)
+        slack = _ON_POINT * min(width, curve.scale)
         ahead = ahead[(ahead > -slack) & (ahead < width + slack)].clip(0, width)
         otherwise = width / 2 if width < np.inf else max(curve.scale, np.ptp(curve.values))
         brackets.append((rows[inner - 1], side, width, ahead.min() if len(ahead) else otherwise))

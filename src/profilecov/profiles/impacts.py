@@ -1,4 +1,7 @@
-"""The impacts of nuisance parameters, by refits."""
+"""Impacts by refits: ΔB = B̂(θ̂ ± σ) − B̂, with one nuisance parameter θ held and the rest fitted.
+
+This is the ranking that ATLAS and CMS publish. σ is the post-fit error, or the prior's width.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +21,7 @@ from profilecov.profiles.minima import KnownMinima
 from profilecov.profiles.profiler import Profiler
 from profilecov.results import Result
 
+# Each fills a screen. The saved result has them all.
 _MOST_TABLES = 3
 # In σ: a fit ends as the Gaussian says within the first, and far off beyond the second.
 _GAUSSIAN, _FAR_OFF = 0.1, 0.3
@@ -144,6 +148,14 @@ def impacts(
         As for `from_pyhf`.
     prefit
         Also shift each by the width of its constraint, and not only by its post-fit error.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> found = pc.impacts(model, data=data)
+    >>> found.names, found.up.round(2)
+    (('uncorr_bkguncrt[0]',), array([[-0.5]]))
     """
     pois = pois if pois is None or isinstance(pois, str) else list(pois)
     profile = Profiler.of_fit(as_fittable(source, **options), pois)

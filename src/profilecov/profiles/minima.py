@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.errors import FitError, listing
-from profilecov.fitting.objective import Minima, Minimum
+from profilecov.fitting.objective import OFF_MIDDLE, Minima, Minimum
 from profilecov.fitting.threads import numerics
 from profilecov.intervals import Interval
 from profilecov.likelihoods.fittable import Fittable
@@ -20,10 +20,18 @@ _MOST_RIVALS = 16
 _HOPELESS = 50.0
 # Two values are one up to their sign if they differ by less than this share of the larger.
 _SAME_SIZE = 0.01
+# In −2 ln L. A minimum within 2σ can add a piece to the 95% interval.
 RIVAL_WITHIN = 4.0
+# More parameters would not leave a rival's sentence on two lines.
 _MOST_NAMED = 3
 # In σ, the least pull on a bound that counts. Without it a result would change by as little.
 _FELT = 0.02
+# A mirror image is a fit of its own in every parameter, and so gets this many times the slack.
+_IMAGE_SLACK = 10
+# In σ. A fit that presses on a bound ends on it, but for rounding.
+_ON_BOUND = 1e-6
+# A rise is printed with two decimals.
+_PRINTS_AS_ZERO = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +131,9 @@ class KnownMinima:
             return True
         value = self.fittable.surface().value
         with numerics():
-            # Not the middle, where a symmetric function could have a third minimum. Beyond a pole
-            # the likelihood is the same again, so the point nearest to zero is tried too.
+            # Beyond a pole the likelihood is the same again, so the point nearest zero is tried too.
             flips = x * other < 0
-            shares = [0.382, *(x / (x - other))[flips][:1]]
+            shares = [OFF_MIDDLE, *(x / (x - other))[flips][:1]]
             ridge = max(np.fmin(value(x + share * (other - x)), np.inf) for share in shares)
             return not ridge - max(value(x), value(other)) < self.best.tolerance
 
@@ -138,12 +145,14 @@ class KnownMinima:
         be a convention, which the signs of others make up for. That is the same fit too.
         """
         best, x = self.best, self.rivals.x
-        errors = np.abs(best.hessian.diagonal()).clip(1e-300) ** -0.5
+        errors = np.abs(best.hessian.diagonal()).clip(NOT_ZERO) ** -0.5
         slack = np.minimum(_SAME_SIZE * errors, best.sizes)
         is_mirror = (np.abs(x - best.x) < slack)[:, pois].all(axis=1)
         if self.fittable.has_sign_conventions:
-            is_image = np.isclose(np.abs(x), np.abs(best.x), _SAME_SIZE, 10 * slack).all(axis=1)
-            flipped = np.abs(x - best.x) > np.maximum(np.abs(best.x), 10 * slack)
+            is_image = np.isclose(np.abs(x), np.abs(best.x), _SAME_SIZE, _IMAGE_SLACK * slack).all(
+                axis=1
+            )
+            flipped = np.abs(x - best.x) > np.maximum(np.abs(best.x), _IMAGE_SLACK * slack)
             is_mirror |= is_image & np.delete(flipped, pois, 1).any(axis=1)
         is_equal = np.abs(self.rises) < 2 * best.tolerance
         self.rivals = self.rivals.rows(np.flatnonzero(~(is_mirror & is_equal)))
@@ -203,9 +212,12 @@ def pressures(
 
     With `changed`, only what it presses harder or less hard than at the best fit counts.
     """
-    settings, sharpness = best.settings, np.sqrt(np.abs(best.hessian.diagonal())).clip(1e-150)
+    settings, sharpness = (
+        best.settings,
+        np.sqrt(np.abs(best.hessian.diagonal())).clip(NOT_ZERO**0.5),
+    )
     gaps = np.where(gradient > 0, x - settings.lower, settings.upper - x)
-    pressing = ~settings.fixed & (gaps < 1e-6 * np.minimum(1 / sharpness, best.sizes))
+    pressing = ~settings.fixed & (gaps < _ON_BOUND * np.minimum(1 / sharpness, best.sizes))
     pressing[held] = False
     pulls = np.minimum(np.abs(gradient - changed * best.gradient), np.abs(gradient)) / sharpness
     return np.where(pressing & (pulls > _FELT), pulls, 0.0)
@@ -219,6 +231,6 @@ def interval_notes(pieces: Iterable[Interval], rivals: Sequence[Rival]) -> list[
     notes = [f"* This end is set by a bound of {listing(bounds)}."] if bounds else []
     for rival in rivals:
         height = f"{abs(rival.rise):.2f} {'lower' if rival.rise < 0 else 'higher'}"
-        height = "equally low" if abs(rival.rise) < 0.005 else height
+        height = "equally low" if abs(rival.rise) < _PRINTS_AS_ZERO else height
         notes.append(f"Another minimum is {height} in -2 ln L, at {rival}.")
     return notes

@@ -28,6 +28,8 @@ from profilecov.results import Result
 
 # A plotted curve is fitted at so many points, and reaches this many σ: a little beyond 95%.
 _PLOTTED_POINTS, _PLOTTED_SIGMAS = 41, 2.5
+# A change of the rise that shows in a plot whose axis goes to about 6.
+_VISIBLE = 0.1
 
 
 class Profile(Result):
@@ -41,6 +43,16 @@ class Profile(Result):
     ----------
     source, pois, **options
         As for `from_pyhf`. The source may also be an `iminuit.Minuit`, which is not changed.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> profile = pc.Profile(model, data=data)
+    >>> np.round(profile.interval("mu"), 2)
+    array([0.28, 2.15])
+    >>> round(profile(0), 2)
+    1.74
     """
 
     @with_model_options
@@ -175,7 +187,7 @@ class Profile(Result):
         ends = np.array([pieces[0].lower, pieces[-1].upper])
         # Without an end, it goes well past the last value at which anything happens.
         values, rises = walk.curves[column].finite.values, walk.curves[column].finite.rises
-        moving = values[np.abs(rises - np.where(values < 0, rises[0], rises[-1])) > 0.1]
+        moving = values[np.abs(rises - np.where(values < 0, rises[0], rises[-1])) > _VISIBLE]
         ends = np.where(np.isfinite(ends), ends, (moving if len(moving) else values)[[0, -1]] * 2)
         low, high = ends[0] if low is None else low, ends[1] if high is None else high
         wanted = [

@@ -1,4 +1,8 @@
-"""The walk along profiles: outwards until they are high, and wherever they are not yet smooth."""
+"""Numerical continuation of profiles: outwards until they are high, and where they are rough.
+
+Each conditional fit starts on the path through the known ones (the predictor), and the minimiser
+corrects it. See Allgower and Georg, Introduction to Numerical Continuation Methods.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +22,7 @@ Fitter: TypeAlias = Callable[[Array, Array], ProfilePoints]
 
 # Distances in σ: of the first batch of fits, and of those around a rival minimum.
 _NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 5.0])
+# Fewer, since a rival's stretches are short, and the walk divides them if it must.
 _NEAR_RIVAL = np.array([0.0, 1.0, 3.0])
 # The roots of the rises to which a profile is followed, and to which a black box is looked into.
 _FAR, _FAR_IN_BLACK_BOX = 4.0, 32.0
@@ -27,10 +32,16 @@ _ROUGHNESS = 0.5
 _MOST_ROUNDS = 12
 # A walk that finds new minima is made again, since they may lower its points.
 _MOST_PASSES = 3
+# From the lowest dips. Each is a whole fit, and a rough profile has a dip at every point.
 _MOST_DESCENTS = 12
 # A rival within 5σ gets points of its own.
 _WORTH_MAPPING = 25.0
+# In σ, factors of 1.5 apart. Each costs one call of the function.
 _UNFITTED = np.geomspace(5.0, FARTHEST, 20)
+# In σ. A rival this near along one parameter is covered by the same points.
+_SAME_PLACE = 0.1
+# In σ, from beyond the walk outwards, in factors of about two. Each costs two fits.
+_SCOUTED = np.geomspace(8, 1000, 9)
 
 
 def extended(curves: Sequence[Curve], wanted: Sequence[Array], fit: Fitter) -> list[Curve]:
@@ -115,7 +126,7 @@ class Walk:
             values = [around(curve, _NEAR)] if is_finite[0, index] else []
             places = [curve.centre]
             for place in x[is_finite[:, index], index]:
-                if np.abs(place - np.array(places)).min() > 0.1 * curve.scale:
+                if np.abs(place - np.array(places)).min() > _SAME_PLACE * curve.scale:
                     places.append(place)
                     values.append(around(curve, _NEAR_RIVAL, place))
             if not is_finite[:, index].all():
@@ -140,7 +151,7 @@ class Walk:
         def fit(columns: Array, values: Array) -> ProfilePoints:
             return self.known.evaluate(self.pois[columns, None], values[:, None], search=False)
 
-        for distance in np.geomspace(8, 1000, 9):
+        for distance in _SCOUTED:
             ends = [(around(curve, distance), curve.rises[[0, -1]]) for curve in curves]
             wanted = [values[rises < _FAR_IN_BLACK_BOX**2] for values, rises in ends]
             curves = extended(curves, wanted, fit)

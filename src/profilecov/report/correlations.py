@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 # In units of the font size: the room for a row's name, a cell's number and the colour bar.
 _LABEL_EMS, _NUMBER_EMS, _COLOUR_BAR_EMS = 1.15, 2.7, 3.6
+# More labels would overlap along the axis.
 _MOST_TICKS = 8
 # Modes with next to no systematic error would stretch the scale without limit.
 _HIGHEST = 100.0

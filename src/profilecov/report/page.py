@@ -41,6 +41,7 @@ from profilecov.results import headed
 from profilecov.stability.directions import unstable_directions
 from profilecov.stability.thresholds import DEFAULT_THRESHOLDS, scan_thresholds
 
+# The page is for reading, and the saved result has the rest. So these limit its rows and its plots.
 _MOST_QUANTITIES = 100
 _MOST_PROFILES = 6
 _MOST_RANKINGS = 3

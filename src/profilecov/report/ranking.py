@@ -27,6 +27,7 @@ from profilecov.report.style import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# As many rows as stay legible in one column of a paper.
 DEFAULT_TOP = 15
 
 

@@ -21,6 +21,9 @@ from profilecov.provenance.record import Provenance
 from profilecov.results import Result
 from profilecov.stability.arguments import Prediction, chi2_or_nan, predicted_values
 
+# A correlation that is only rounding. Those after a fit are far larger.
+_UNCORRELATED = 1e-10
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DecorrelationRanking(Result):
@@ -175,7 +178,7 @@ def _independent(joint: JointCovariance, systematics: Patterns) -> list[int]:
         raise InputError("No systematic is chosen. Give at least one name or pattern.")
     for column in chosen:
         row = root.rows(np.array([column])).mapped(np.ones((1, 1)))
-        linked = np.abs(root.covariance_with(row)[0]) > 1e-10 * errors[column] * errors
+        linked = np.abs(root.covariance_with(row)[0]) > _UNCORRELATED * errors[column] * errors
         linked[column] = False
         if linked.any():
             raise InputError(

@@ -21,6 +21,9 @@ from profilecov.stability.arguments import (
     scales_of,
 )
 
+# Far above the noise of any spectrum, so that a larger eigenvalue is surely positive.
+_NEAR_ZERO = 1e-6
+
 
 @dataclass(frozen=True, eq=False)
 class UnstableDirections(Result):
@@ -117,7 +120,7 @@ def unstable_directions(
     lengths = np.linalg.norm(vectors, axis=0)
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(len(eigenvalues))])
     # Only a mode near zero is worth the whole spectrum, which tells what counts as zero.
-    noise = Spectrum.of(original.matrix).noise if np.any(eigenvalues < 1e-6) else 0.0
+    noise = Spectrum.of(original.matrix).noise if np.any(eigenvalues < _NEAR_ZERO) else 0.0
     positive = np.where(eigenvalues > noise, eigenvalues, np.nan)
     chi2 = None
     if predicted is not None:

@@ -1,4 +1,7 @@
-"""What χ² does when its covariance is not the true one, and the assumption that risks least."""
+"""What χ² does when its covariance C̄ is not the true C, and the assumption that risks least.
+
+Its mean is then tr(C̄⁻¹C) in place of N. See Kassabov, Nocera and Wilson, arXiv:2207.00690.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from profilecov.arrays import Array, numbers, read_only
+from profilecov.arrays import ASYMMETRY, Array, numbers, read_only
 from profilecov.covariances.comparison import Comparison
 from profilecov.covariances.covariance import Covariance
 from profilecov.covariances.regularization import checked_root
@@ -22,7 +25,10 @@ from profilecov.stability.arguments import Subject, covariance_of
 
 Family: TypeAlias = Callable[[float], Subject | ArrayLike]
 
+# The range in tenths.
 _ROWS_SHOWN = 11
+# The share of a grid cell to which the best point is refined, beyond its printed digits.
+_REFINED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -188,7 +194,7 @@ def safest_correlation(
         )
     near = slice(max(best - 1, 0), best + 2)
     low, high = candidates[near][np.isfinite(risks[near])][[0, -1]]
-    options = {"xatol": 1e-6 * (candidates[1] - candidates[0])}
+    options = {"xatol": _REFINED * (candidates[1] - candidates[0])}
     refined = minimize_scalar(risk, bounds=(low, high), method="bounded", options=options)
     least, x = min((risks[best], candidates[best]), (refined.fun, refined.x))
     return SafestCorrelation(float(x), float(least), size, read_only(candidates), read_only(risks))
@@ -223,7 +229,11 @@ def _member(family: Family, x: float) -> Covariance:
             return covariance_of(member)
         root = checked_root(member)
         is_square = root.shape[0] == root.shape[1]
-        if is_square and np.triu(root, 1).any() and np.allclose(root, root.T, rtol=1e-5, atol=0):
+        if (
+            is_square
+            and np.triu(root, 1).any()
+            and np.allclose(root, root.T, rtol=ASYMMETRY, atol=0)
+        ):
             raise InputError(
                 "A symmetric array could be a covariance or its square root. Return "
                 "Covariance(array) or Covariance.from_root(array) to say which."

@@ -26,6 +26,7 @@ from profilecov.stability.arguments import (
     scales_of,
 )
 
+# Around the default, from one that hardly changes a matrix to one that weakens all correlations.
 DEFAULT_THRESHOLDS = (10.0, 7.0, 5.0, 4.0, 3.0, 2.0)
 
 

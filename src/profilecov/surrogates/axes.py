@@ -1,4 +1,4 @@
-"""Straightening each B by its own profile: u = ±√q, as a rising spline.
+"""Straightening each B by the signed root of its own profile, u = ±√q, as a rising spline.
 
 For a B that presses on a bound, q = (u + p)² − p², where p is the pull of its Gaussian there. The
 other B that press on theirs are held, since the profile would have a kink where they let go.
@@ -20,6 +20,14 @@ from profilecov.surrogates.straightening import STEEPEST_END, Spline, Splines
 
 # The least rise of u for each factor e in distance, which leaves a fit no plateau to stop on.
 _TILT = 0.02
+# In σ. A rise of 1e-4 is ten times what counts as lower, and a smaller one has few digits.
+_NEAREST = 0.01
+# In σ. Nearer points lie on the Gaussian, which the map follows anyway.
+_INFORMATIVE = 0.9
+# In σ, the rounding of a height that was not moved to make the spline rise.
+_UNCHANGED = 1e-9
+# A slope stays this far within its limit, so that the spline still rises after rounding.
+_SAFETY = 0.95
 
 
 class _Plan(NamedTuple):
@@ -51,12 +59,11 @@ class _Axes:
         walk = self._profile.walk.curves[column]
         on_bound, others = self._on_bounds(walk, column), np.arange(len(self._pressing)) != column
         distances = np.abs(walk.values - curve.centre) / curve.scale
-        # Nearer than this to the best fit, a rise is mostly rounding.
-        ours = distances > 0.01 * (np.hypot(1, curve.pull) - curve.pull)
+        ours = distances > _NEAREST * (np.hypot(1, curve.pull) - curve.pull)
         ours &= on_bound[:, self._pressing & others].all(axis=1)
         points, slopes = walk.x[:, self._profile.pois], np.outer(walk.slopes, ~others)
         found = Samples(points, np.maximum(walk.rises, 0.0), slopes)
-        self.samples += found.rows(ours & ~on_bound.any(axis=1) & (distances > 0.9))
+        self.samples += found.rows(ours & ~on_bound.any(axis=1) & (distances > _INFORMATIVE))
         walk = walk.rows(ours)
         return curve.merged(walk.values, walk.rises, walk.slopes, walk.x)
 
@@ -143,7 +150,7 @@ def _rising(curve: Curve, side: int) -> Array:
     tilt = _TILT * np.arcsinh(at)
     level = np.maximum(heights - tilt, 0.0)
     level = (np.maximum.accumulate(level) + np.minimum.accumulate(level[::-1])[::-1]) / 2
-    slopes = np.where(np.abs(level + tilt - heights) < 1e-9, slopes, 0.0)
+    slopes = np.where(np.abs(level + tilt - heights) < _UNCHANGED, slopes, 0.0)
     return np.array([at, level + tilt, np.maximum(slopes, _TILT / np.hypot(1, at))])[:, 1:]
 
 
@@ -156,5 +163,5 @@ def _spline(curve: Curve) -> Spline:
     apart = np.concatenate([[True], (np.diff(knots) > 0) & (np.diff(heights) > 0)])
     knots, heights, slopes = knots[apart], heights[apart], slopes[apart] / curve.scale
     means = np.concatenate([[np.inf], np.diff(heights) / np.diff(knots), [np.inf]])
-    steepest = 0.95 * STEEPEST_END * np.minimum(means[:-1], means[1:])
+    steepest = _SAFETY * STEEPEST_END * np.minimum(means[:-1], means[1:])
     return Spline(knots, heights, np.minimum(slopes, steepest))

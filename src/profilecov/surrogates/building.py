@@ -22,7 +22,14 @@ from profilecov.surrogates.triangular import Term
 
 # In σ. Well inside what is promised, since few points decide it.
 _GOOD_ENOUGH, _ADEQUATE = 0.5 * PROMISED_ACCURACY, 0.8 * PROMISED_ACCURACY
+# With more parameters, fitting the terms takes longer than the exact points do.
 _FEW = 12
+# Fresh points in a stage, for one parameter. With 20 or more, 95% of them means something.
+_POINTS_ALONE = 24
+# The same for several, whose errors vary with the direction. Each is a fit.
+_POINTS_FOR_EACH, _LEAST_POINTS, _MOST_POINTS = 20, 80, 200
+# The score is that of a few points in the tail, so a smaller gain may be chance.
+_CLEAR_GAIN = 0.85
 
 
 @with_model_options
@@ -39,6 +46,14 @@ def surrogate(source: Any, pois: Any = None, **options: Any) -> Surrogate:
         A workspace, a model or a `Minuit`, as for `crosscheck`, or a `Profile`.
     pois, **options
         As for `from_pyhf`.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> data = [62, *model.config.auxdata]
+    >>> surrogate = pc.surrogate(model, data=data)
+    >>> np.round(surrogate.interval("mu"), 2)
+    array([0.28, 2.15])
     """
     return surrogate_of(profiler_of(source, pois, **options))
 
@@ -83,7 +98,11 @@ def _around_best_fit(profile: Profiler) -> Surrogate:
 def _grown(profile: Profiler, gaussian: Covariance) -> tuple[Straightening, Samples]:
     """The best map, and exact points that it was not fitted to."""
     rng, size = np.random.default_rng(0), len(profile)
-    count = 24 if size == 1 else min(max(20 * size, 80), 200)
+    count = (
+        _POINTS_ALONE
+        if size == 1
+        else min(max(_POINTS_FOR_EACH * size, _LEAST_POINTS), _MOST_POINTS)
+    )
     splines, known = own_profiles(profile, gaussian)
     frame = Frame(profile.values, profile.bounds, gaussian, splines)
     # The splines can do harm, as where a narrow valley magnifies a kink in one profile.
@@ -108,7 +127,7 @@ def _grown(profile: Profiler, gaussian: Covariance) -> tuple[Straightening, Samp
         known += fresh
         maps = _improved(maps, stage, frame, known, rng)
         # Short of the promise a small gain is worth more fits. Within it, only a clear one is.
-        worthwhile = 0.85 if _score(fresh, best) < _ADEQUATE else 1.0
+        worthwhile = _CLEAR_GAIN if _score(fresh, best) < _ADEQUATE else 1.0
         if stage >= 2 and _score(known, maps[0]) > worthwhile * _score(known, best):
             break
     if size == 1 and _score(fresh, best) > _GOOD_ENOUGH:

@@ -1,4 +1,8 @@
-"""Fitting the triangular map's terms to exact rises and gradients."""
+"""Fitting the triangular map's terms to exact rises and gradients, by robust least squares.
+
+The loss is the pseudo-Huber one, Σ δ (√(δ² + r²) − δ) over the residuals r, with a ridge penalty.
+Iteratively reweighted least squares gives its Gauss-Newton Hessian.
+"""
 
 from dataclasses import replace
 from itertools import combinations_with_replacement, islice
@@ -22,13 +26,27 @@ _OWN_POWERS = (1, 2, 3, 3)
 _RIDGE, _LEVER = 0.01, 0.3
 # A misfit beyond this many σ counts only linearly, so that one kink cannot spoil the whole.
 _OUTLIER, _NEGLIGIBLE = 0.1, 5e-4
+# At 6σ a point has lost almost all its weight, and would only cost time.
 _HIGHEST_RISE = 36.0
 # In σ: the misfit that a part of size 1 far out is worth.
 _FAR_RIDGE = 0.3
+# Over the 6σ within reach, each step is then about as wide as a kink can be placed.
 _STEPS_PER_INPUT = 10
+# Each slope is one more residual for every point, and so many random ones stand in for more. The
+# step of their differences is in the map's inputs, which are of order 1.
 _MOST_DIRECTIONS, _DIFFERENCE = 8, 1e-6
 # The fit ends after two steps that each keep this share of the loss: more terms then gain more.
 _MOST_STEPS, _SLOW = 26, 0.95
+# Of one degree. The time of a step grows with the square of their number.
+_MOST_TERMS = 200
+# The steps span these quantiles of the points, so that no lone point gets one of its own.
+_TAILS = 0.02, 0.98
+# Points on a bound coincide in one input, which must not give a step of no width.
+_NARROWEST = 0.01
+# Inputs with steps in all outputs together, which keeps the terms to some five hundred.
+_STEPPED_INPUTS = 12
+# These estimate the size of a part far out to 10%, which is enough for a penalty.
+_FAR_POINTS = 256
 
 
 def terms_of_degree(degree: int, couplings: Array) -> list[Term]:
@@ -45,7 +63,7 @@ def terms_of_degree(degree: int, couplings: Array) -> list[Term]:
         return sum(comb(max(m + n - 1, 0), n) for m in choices for n in lengths.values())
 
     most = 1
-    while most < size and count(most + 1) <= max(200, 6 * size):
+    while most < size and count(most + 1) <= max(_MOST_TERMS, 6 * size):
         most += 1
     return [
         Term(output, part, factors)
@@ -64,12 +82,12 @@ def steps(straightening: Straightening, samples: Samples, couplings: Array) -> l
     """
     inputs = straightening.splines(samples.points[samples.rises < REACH**2]) @ straightening.inner.T
     size = len(couplings)
-    edges = np.quantile(inputs, np.linspace(0.02, 0.98, _STEPS_PER_INPUT + 1), axis=0).T
-    centres, widths = (edges[:, 1:] + edges[:, :-1]) / 2, np.diff(edges).clip(0.01)
+    edges = np.quantile(inputs, np.linspace(*_TAILS, _STEPS_PER_INPUT + 1), axis=0).T
+    centres, widths = (edges[:, 1:] + edges[:, :-1]) / 2, np.diff(edges).clip(_NARROWEST)
     return [
         Term(output, part, (Factor(index, centre, width),))
         for output in range(size)
-        for index in _nearest(couplings, output, max(1, 12 // size))
+        for index in _nearest(couplings, output, max(1, _STEPPED_INPUTS // size))
         for centre, width in zip(centres[index].tolist(), widths[index].tolist(), strict=True)
         for part in range(len(PARTS))
     ]
@@ -137,7 +155,7 @@ def _restraint(triangular: Triangular, rng: np.random.Generator) -> Array:
 
     No sample lies there, and terms that cancel within reach could otherwise fold the valleys.
     """
-    far = triangular.products(rng.standard_normal((256, triangular.size)))
+    far = triangular.products(rng.standard_normal((_FAR_POINTS, triangular.size)))
     same_part = triangular.slots[:, None] == triangular.slots
     return _RIDGE**2 * np.eye(len(same_part)) + _FAR_RIDGE**2 * same_part * (far.T @ far) / len(far)
 

@@ -1,4 +1,4 @@
-"""Exact points of the profile likelihood, and how far a map is from them."""
+"""The Gaussian in given splines of B: the map before any correction, and its test at exact points."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,10 @@ REACH = 3.0
 SATURATION = 5.0
 # Points are drawn a little beyond reach, where the profile may be lower than the map.
 _MARGIN = 1.1
+# In σ. A fit that ends on a bound is this near to it.
+_TOUCHING = 1e-6
+# Clipping to the bounds can take a point this far beyond reach, where it checks nothing.
+_WELL_BEYOND = 1.2
 
 
 class LowerMinimumError(Exception):
@@ -84,7 +88,7 @@ class Frame:
     @property
     def inwards(self) -> Array:
         """+1 for a B on its lower bound, −1 on its upper one, and otherwise 0."""
-        near = np.abs(self.bounds.T - self.values) <= 1e-6 * self.gaussian.errors
+        near = np.abs(self.bounds.T - self.values) <= _TOUCHING * self.gaussian.errors
         return near[0] * 1.0 - near[1]
 
     @cached_property
@@ -136,7 +140,7 @@ class Frame:
         shares = rng.random((between.sum(), 1))
         points[between] = self.values + shares * (points[between] - self.values)
         rises = straightening.rise(points)
-        return points[np.argsort(rises > (1.2 * REACH) ** 2, kind="stable")[:count]]
+        return points[np.argsort(rises > (_WELL_BEYOND * REACH) ** 2, kind="stable")[:count]]
 
     def _directions(self, jacobian: Array, count: int, rng: np.random.Generator) -> Array:
         """Unit vectors in φ that lead into the bounds.

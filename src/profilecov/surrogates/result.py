@@ -30,6 +30,8 @@ from profilecov.surrogates.straightening import Spline, Splines, Straightening
 PROMISED_ACCURACY, PROMISED_WORST = 0.05, 0.2
 # As a share of χ², a gain that moves an end of an interval by under a millionth of a σ.
 _LEAST_GAIN = 1e-7
+# In σ. A surrogate rises without limit, however slowly, and the square of this is still a float.
+_FARTHEST = 1e100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -287,9 +289,8 @@ def interval_ends(
         return rises, slopes * steps[sides]
 
     rooms = (bounds[index] - best[index]) / steps
-    # A surrogate rises without limit, however slowly.
     found, cut = find_crossings(
-        probe, sigma**2 * ones, sigma * ones, 0 * ones, np.inf * ones, rooms, farthest=1e100
+        probe, sigma**2 * ones, sigma * ones, 0 * ones, np.inf * ones, rooms, farthest=_FARTHEST
     )
     low, high = np.where(cut, bounds[index], best[index] + found * steps).tolist()
     return low, high

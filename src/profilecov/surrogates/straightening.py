@@ -1,4 +1,8 @@
-"""A rising cubic spline for each of several quantities, all evaluated at once."""
+"""φ: the one-to-one map in whose coordinates a profile likelihood is a unit Gaussian.
+
+Such a map is called a transport map, or a normalising flow. Its first step is a monotone cubic
+Hermite spline for each quantity (Fritsch and Carlson, SIAM J. Numer. Anal. 17 (1980) 238).
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

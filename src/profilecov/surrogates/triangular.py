@@ -1,4 +1,4 @@
-"""A triangular map that is one-to-one whatever its coefficients are.
+"""A triangular (Knothe-Rosenblatt) map that is one-to-one whatever its coefficients are.
 
 Output k is y_k = exp(s) h(v_k + m), where h is the rising function with h(0) = 0 and the slope
 
@@ -18,6 +18,8 @@ import numpy as np
 from profilecov.arrays import Array
 
 PARTS = ("shift", "scale", "left", "right")
+# The inverse only chooses points, for which this accuracy is plenty. A step is at most 1, or 5σ.
+_MOST_STEPS, _CLOSE = 30, 1e-4
 
 
 class Factor(NamedTuple):
@@ -107,11 +109,11 @@ class Triangular:
     def inverse(self, y: Array) -> Array:
         """The rows of v for rows of y, to about 1e-4: Newton's method in each input at once."""
         v = y.copy()
-        for _ in range(30 if self.terms else 0):
+        for _ in range(_MOST_STEPS if self.terms else 0):
             reached, by_part = bent_with_slopes(v, self.products(v) @ self._to_parts)
             step = (y - reached) / by_part[..., : self.size]
             v += np.clip(step, -1.0, 1.0)
-            if np.abs(step).max() < 1e-4:
+            if np.abs(step).max() < _CLOSE:
                 break
         return v
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyhf
 
-from profilecov.arrays import Array
+from profilecov.arrays import EPSILON, Array
 from profilecov.errors import InputError
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
@@ -35,6 +35,13 @@ from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES, read_channe
 from profilecov.workspaces.pyhf_json.schema import validated
 
 _EDITED = "This model was changed after it was built: its logpdf does not follow from its spec"
+# The relative rounding of a 32-bit backend.
+_EPSILON_32 = 1e-7
+# The relative error of −ln L from code 4's coefficients, which both programs get by an inversion;
+# and how many roundings each of its terms is allowed.
+_INTERPOLATED, _ROUNDINGS = 1e-9, 50
+# A yield is the product of up to some hundred factors, each rounded, in 64 or in 32 bits.
+_SAME_YIELD, _SAME_YIELD_32 = 1e-10, 1e-4
 
 
 class Compilation(NamedTuple):
@@ -56,8 +63,10 @@ def pyhf_nll(model: Any, x: Array, data: Array) -> float:
 
 def pyhf_rounding(counts: Array, nll: float) -> float:
     """How far pyhf's value may be off through rounding: it subtracts terms of size n ln n."""
-    epsilon = 2e-16 if pyhf.tensorlib.precision == "64b" else 1e-7
-    return 1e-9 * abs(nll) + 50 * epsilon * float(abs(nll) + np.sum(counts * np.log(counts + np.e)))
+    epsilon = EPSILON if pyhf.tensorlib.precision == "64b" else _EPSILON_32
+    return _INTERPOLATED * abs(nll) + _ROUNDINGS * epsilon * float(
+        abs(nll) + np.sum(counts * np.log(counts + np.e))
+    )
 
 
 def settings_of(model: Any) -> Settings:
@@ -195,7 +204,7 @@ def _agrees(compiled: Model, model: Any) -> bool:
     rng = np.random.default_rng(0)
     signs = rng.choice([-1.0, 1.0], count)
     outer, inner = signs * rng.uniform(1.05, 2.5, count), signs * rng.uniform(0.2, 0.9, count)
-    tolerance = 1e-10 if pyhf.tensorlib.precision == "64b" else 1e-4
+    tolerance = _SAME_YIELD if pyhf.tensorlib.precision == "64b" else _SAME_YIELD_32
     sizes = compiled.rate_sizes[: compiled.bin_count, 0]
     for alphas in (outer, -outer, inner, -inner) if is_alpha.any() else (inner,):
         x = np.where(is_alpha, alphas, rng.uniform(0.8, 1.2, count))

@@ -16,6 +16,9 @@ from profilecov.histfactory.formulas.graph import in_order
 from profilecov.histfactory.formulas.parser import Formula, parse
 from profilecov.workspaces.source import Source
 
+# Names as alike as this differ by about one letter in five.
+_TYPO = 0.8
+
 
 def defined(source: Source, define: Mapping[str, Any], declared: Collection[str] = ()) -> Source:
     """The source with these formulas. A new name in `declared` is not taken for a typo."""
@@ -112,7 +115,7 @@ def _nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is probably meant to be. `mu` beside `mu1` and `mu2` is none."""
     series = re.compile(re.escape(name) + r"_?\[?\d+\]?")
     by_lower_case = {other.lower(): other for other in known if not series.fullmatch(other)}
-    near = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.8)
+    near = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=_TYPO)
     swapped = (name[:i] + name[i + 1] + name[i] + name[i + 2 :] for i in range(len(name) - 1))
     near += [other.lower() for other in swapped if other.lower() in by_lower_case]
     return by_lower_case[near[0]] if near else None

@@ -16,6 +16,7 @@ _CODES = {"histosys": ("code0", "code2", "code4p"), "normsys": ("code1", "code4"
 # What `logpdf` does not read, or reads only through arrays that are derived from it.
 _NOT_STATE = {"spec", "config", "parsets", "allpar_viewer", "selected_viewer", "stitched"}
 _PYHF_FOLDER = os.path.dirname(pyhf.__file__) + os.sep
+# Unequal weights make a checksum notice swapped entries. So many suit a BLAS product.
 _ROW_WEIGHTS = np.random.default_rng(0).uniform(1, 2, 512)
 
 

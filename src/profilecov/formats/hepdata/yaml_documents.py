@@ -8,7 +8,9 @@ import yaml
 from profilecov.errors import InputError
 from profilecov.files import MOST_DEPTH, TOO_DEEP
 
+# A real table repeats a bin once for each other bin, while a YAML bomb grows exponentially.
 MOST_ALIAS_GROWTH = 100
+# So many nodes do no harm, however few lines they come from.
 FREE_ALIAS_NODES = 1_000_000
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)

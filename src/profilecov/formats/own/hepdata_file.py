@@ -17,6 +17,8 @@ INDEX, STATE_FILE, SURROGATE_FILE = "submission.yaml", "profilecov.json", "surro
 
 _STATE_KEY = re.compile(rf"^{FORMAT}:", re.MULTILINE)
 _NEXT_DOCUMENT = re.compile(r"\n---\r?\n")
+# In characters. Version 1 wrote its comment first, so a large file need not be searched.
+_HEAD = 200
 
 
 def file_name(table: str) -> str:
@@ -47,7 +49,7 @@ def from_single_file(text: str) -> dict[str, Any] | None:
     """The document of a submission in one file; None if it is not ours."""
     if "dependent_variables" not in text:
         return None
-    if version_1.COMMENT in text[:200]:
+    if version_1.COMMENT in text[:_HEAD]:
         return version_1.from_hepdata({table.get("name"): table for table in _parsed(text)})
     if not _STATE_KEY.search(text):
         return None
@@ -65,7 +67,7 @@ def from_files(files: Mapping[str, Callable[[], bytes]]) -> dict[str, Any] | Non
         return None
     if STATE_FILE not in files:
         index = files[INDEX]()
-        if version_1.COMMENT.encode() not in index[:200]:
+        if version_1.COMMENT.encode() not in index[:_HEAD]:
             return None
         tables: dict[Any, Any] = {}
         for table in _parsed(decode(index)):

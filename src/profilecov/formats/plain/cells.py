@@ -14,6 +14,7 @@ import numpy as np
 from profilecov.arrays import Array
 from profilecov.errors import InputError
 
+# Enough to get past a title and a header when guessing the delimiter.
 _SAMPLE_LINES = 60
 _SPELLINGS = str.maketrans("−–dD", "--ee")
 _EXPONENT = r"(?:[eEdD][+\-−]?\d+)?"
@@ -27,6 +28,8 @@ _FAILED = re.compile(
 )
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #DIV/0!
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
+# In characters: some hundred cells, which tell as much as the row of a large matrix does.
+_SAMPLE_WIDTH = 2000
 
 
 def to_number(cell: str) -> float:
@@ -135,7 +138,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 
 def _delimiter(lines: Sequence[str], delimiters: str) -> str:
     content = (line for line in lines if line.strip() and not _COMMENT.match(line))
-    sample = [line[:2000] for line in islice(content, _SAMPLE_LINES)]
+    sample = [line[:_SAMPLE_WIDTH] for line in islice(content, _SAMPLE_LINES)]
 
     def numbers_found(delimiter: str) -> int:
         # In "a;1,5" the comma belongs to a number, even if that number is mistyped.

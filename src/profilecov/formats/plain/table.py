@@ -17,6 +17,8 @@ from profilecov.formats.tables.table import Axis, Bin, Column, DataTable, Quoted
 _EDGE = re.compile(r"(.*[ _]|[xy])?(low|high|min|max)(\s*[(\[].*[)\]])?", re.IGNORECASE)
 _DIFFERENCE = re.compile(r"(d|delta|δ|Δ)[\W_]*(stat|sys|[a-z]$)", re.IGNORECASE)
 _SUM = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+# A total that was printed to four digits agrees with its parts to this.
+_SUMS_UP = 1e-3
 
 
 def _is_label(head: str) -> bool:
@@ -165,5 +167,5 @@ def _check_is_table(names: list[str], labels: list[str], columns: list[list[str]
         )
     if len(names) > 2 and _SUM.fullmatch(names[-1]):
         found = np.array([list(map(to_number, cells)) for cells in columns])
-        if np.allclose(found[:, :-1].sum(axis=1), found[:, -1], rtol=1e-3, atol=0):
+        if np.allclose(found[:, :-1].sum(axis=1), found[:, -1], rtol=_SUMS_UP, atol=0):
             raise InputError(f"the row '{names[-1]}' only adds up the others. Remove it.")

@@ -25,6 +25,8 @@ from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.table import Axis, Column, DataTable, chosen_column
 
 _MATRIX = re.compile(r"covariance|correlation (matri|coef)|^\W*correlation\W*$", re.IGNORECASE)
+# Correlations with two decimals cannot differ across the diagonal by more through rounding.
+_ASYMMETRIC = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,6 +230,6 @@ def _placed(piece: Entries, parts: Sequence[Measurement], one: int, other: int) 
             found[np.ix_(rows, columns)] = numbers
             # A part's own matrix is symmetric, which one between two parts hardly is.
             scale = np.nanmax(np.abs(found), initial=0)
-            if one != other or not np.any(np.abs(found - found.T) > 0.01 * scale):
+            if one != other or not np.any(np.abs(found - found.T) > _ASYMMETRIC * scale):
                 return found
     return None

@@ -27,6 +27,8 @@ from profilecov.formats.tables.table import Axis, Column, DataTable, chosen_colu
 
 _RELATIVE = re.compile(r"(?<![a-z])rel(ative)?(?![a-z])", re.IGNORECASE)
 SAME_ERROR = 0.05  # Errors are often quoted to two digits.
+# No measurement has errors of 1000% in every bin, so such numbers are in another unit.
+_DWARFING = 10
 
 
 def mismatch(quoted: Array, own: Array) -> Array:
@@ -230,7 +232,9 @@ def _with_bins(
 
 def _ask_percent(found: Measurement, unmarked: list[str], text: str, header: str) -> None:
     sizes = found.quadrature(unmarked)
-    dwarfed = len(sizes) > 1 and found.values.all() and np.all(sizes > 10 * np.abs(found.values))
+    dwarfed = (
+        len(sizes) > 1 and found.values.all() and np.all(sizes > _DWARFING * np.abs(found.values))
+    )
     is_mentioned = unmarked and PERCENT_MARK.search(f"{text} {without_units(header)}")
     # Beside values in percent, "stat (%)" may only give the unit.
     is_unit = "%" in header and any(map(PERCENT_MARK.search, found.errors))

@@ -1,4 +1,7 @@
-"""Named formulas as the `Functions` of a model."""
+"""Named formulas as the `Functions` of a model, by reverse-mode automatic differentiation.
+
+See Griewank and Walther, Evaluating Derivatives.
+"""
 
 from collections.abc import Mapping
 from typing import Any

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from profilecov.errors import InputError, suggestion
 
+# Each level takes a few frames of Python's stack, which has a thousand.
 MAX_NESTING = 100
 
 _TOKEN = re.compile(

@@ -18,7 +18,7 @@ from profilecov.fitting.objective import Minimum
 from profilecov.fitting.preconditioner import Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import PlainObjective, remembering
-from profilecov.likelihoods.blackbox.differences import FLAT, whitening
+from profilecov.likelihoods.blackbox.differences import ABOVE_NOISE, FLAT, whitening
 
 # The squared distance to the minimum in σ, which is twice what −ln L has yet to fall. Forward
 # differences can tell no less.
@@ -71,7 +71,9 @@ class Guide:
             tolerance = max(_CONVERGED, 4 * noise * free.sum())
             end = descend_alone(objective, replace(settings, inits=x), guess, tolerance)
             beside = self._beside(end.x, settings, _PROBE) if probe and end.converged else ()
-            lower = next((point for point in beside if nll(point) < end.value - 10 * noise), None)
+            lower = next(
+                (point for point in beside if nll(point) < end.value - ABOVE_NOISE * noise), None
+            )
             if lower is None:
                 return end
             x = lower
@@ -93,7 +95,7 @@ class Guide:
         x, hessian, slopes = end.x, self.hessian, np.zeros(len(held))
         noise = max(self._noise, EPSILON * abs(end.value))
         size, below, above = (
-            np.clip(np.cbrt(10 * noise), *_CENTRAL_STEPS),
+            np.clip(np.cbrt(ABOVE_NOISE * noise), *_CENTRAL_STEPS),
             x - within.lower,
             within.upper - x,
         )

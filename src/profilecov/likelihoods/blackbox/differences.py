@@ -1,22 +1,45 @@
-"""Gradient and Hessian of a black box by finite differences, never stepping beyond its limits.
+"""Central differences with Richardson extrapolation, never stepping beyond a function's limits.
+
+Estimates D(h) and D(h/2) with errors in h² give (4 D(h/2) − D(h)) / 3, and so on to higher orders
+(Press et al., Numerical Recipes, section 5.7).
 
 Steps along the parameters' own axes fail when errors are strongly correlated, as HESSE's do: the
 small curvature along the valley drowns in the rounding of the large one across it. So the steps
 go along directions in which the Hessian is close to the unit matrix.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import EPSILON, NOT_ZERO, Array
+from profilecov.fitting.newton import MOST_HALVINGS
 from profilecov.fitting.surface import Surface
 
 # The least eigenvalue of a Hessian with a unit diagonal that differences can tell from zero.
 FLAT = 1e-11
+# Each level halves the step, and so quadruples the share of the noise.
 _MOST_LEVELS = 5
+# The relative error of a Hessian at which errors have two more digits than anyone quotes.
 _GOOD_ENOUGH = 1e-4
+# A change this many times the scatter of the values is real.
+ABOVE_NOISE = 10
+# As a share of a value or of a σ: small enough to see a parabola, and far above rounding.
+SMALL_STEP = 1e-2
+# A step grows by at most this factor each time, lest it leave the domain. So many cover any unit.
+_MOST_RESCALINGS, _MOST_GROWTH = 40, 30
+# A step with a rise between these is within a factor of 2.2 of one σ, which is enough for a scale.
+_LEAST_RISE, _MOST_RISE = 0.1, 2.5
+# Stands in where the function has no value, so that the step shrinks as fast as it may.
+_UNDEFINED_RISE = 1e4
+# In σ, a step over which a smooth function has no fourth difference, and how many are taken.
+_NOISE_STEP, _NOISE_POINTS = 1e-5, 12
+# A stencil goes two steps out. The excess, of which it must have nearly all, is against rounding.
+_STENCIL_REACH, _NEARLY = 2.05, 0.99
+# The square of the first step over the noise, which leaves five digits after the halvings.
+_NOISE_RATIO = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +56,17 @@ def axis_scales(surface: Surface, x: Array, free: Array) -> Array:
     centre, scales = surface.value(x), np.zeros(len(x))
     for index in np.flatnonzero(free):
         room = max(surface.upper[index] - x[index], x[index] - surface.lower[index])
-        step = min(1e-2 * (abs(x[index]) or 1.0), room)
-        for _ in range(40):
+        step = min(SMALL_STEP * (abs(x[index]) or 1.0), room)
+        for _ in range(_MOST_RESCALINGS):
             sides = np.array([x, x])
             sides[:, index] += (step, -step)
             changes = [surface.value(s) - centre for s in sides.clip(surface.lower, surface.upper)]
-            rise = np.max(np.nan_to_num(np.abs(changes), nan=1e4))
-            if 0.1 < rise < 2.5 or (rise <= 0.1 and step >= room):
+            rise = np.max(np.nan_to_num(np.abs(changes), nan=_UNDEFINED_RISE))
+            if _LEAST_RISE < rise < _MOST_RISE or (rise <= _LEAST_RISE and step >= room):
                 break
-            step = min(step * np.clip(np.sqrt(0.5 / (rise + 1e-300)), 1e-2, 30), room)
+            step = min(
+                step * np.clip(np.sqrt(0.5 / (rise + NOT_ZERO)), SMALL_STEP, _MOST_GROWTH), room
+            )
         scales[index] = step if rise > 0 else 0.0
     return scales
 
@@ -49,10 +74,10 @@ def axis_scales(surface: Surface, x: Array, free: Array) -> Array:
 def rounding_noise(surface: Surface, x: Array, scales: Array) -> float:
     """The scatter of the function's values, from fourth differences over a tiny stretch."""
     inward = np.where(surface.upper - x > x - surface.lower, scales, -scales)
-    step = 1e-5 * inward * np.random.default_rng(0).uniform(0.5, 1.0, len(x))
-    values = np.array([surface.value(x + index * step) for index in range(12)])
-    scatter = np.sqrt(np.mean(np.diff(values, 4) ** 2) / 70)
-    return float(max(scatter, 2e-16 * abs(values[0]), 1e-15))
+    step = _NOISE_STEP * inward * np.random.default_rng(0).uniform(0.5, 1.0, len(x))
+    values = np.array([surface.value(x + index * step) for index in range(_NOISE_POINTS)])
+    scatter = np.sqrt(np.mean(np.diff(values, 4) ** 2) / math.comb(8, 4))
+    return float(max(scatter, EPSILON * abs(values[0]), 5 * EPSILON))
 
 
 def whitening(hessian: Array, floor: float) -> Array:
@@ -63,15 +88,15 @@ def whitening(hessian: Array, floor: float) -> Array:
 
 def clearance(surface: Surface, x: Array, basis: Array, step: float) -> tuple[Array, float]:
     """An offset d and a step h, such that x + h·basis·(d ± e_i ± e_j) is within the limits."""
-    reach = 2.05 * np.abs(basis).max(axis=1, initial=0.0)
+    reach = _STENCIL_REACH * np.abs(basis).max(axis=1, initial=0.0)
     below, above = x - surface.lower, surface.upper - x
-    for _ in range(60):
+    for _ in range(MOST_HALVINGS):
         near = np.minimum(below, above) < step * reach
         inward = np.where(below < above, reach, -reach)[near]
         # The shortest offset in these coordinates follows the valley.
         offset = np.linalg.lstsq(basis[near] / reach[near, None], np.sign(inward), rcond=None)[0]
         moved = step * (basis @ offset)
-        if np.all(np.minimum(below + moved, above - moved) >= 0.99 * step * reach):
+        if np.all(np.minimum(below + moved, above - moved) >= _NEARLY * step * reach):
             break
         step /= 2
     return offset, step
@@ -104,7 +129,9 @@ def _stencil(surface: Surface, x: Array, basis: Array, offset: Array, step: floa
 
 def expand(surface: Surface, x: Array, basis: Array, noise: float, *, rough: bool) -> Derivatives:
     """Difference at ever smaller steps and extrapolate, until the estimate stops improving."""
-    offset, step = clearance(surface, x, basis, float(np.clip(np.sqrt(1e7 * noise), 0.01, 0.5)))
+    offset, step = clearance(
+        surface, x, basis, float(np.clip(np.sqrt(_NOISE_RATIO * noise), SMALL_STEP, 0.5))
+    )
     levels = [_stencil(surface, x, basis, offset, step)]
     best = latest = levels[0]
     error = np.full(best.shape, np.inf)

@@ -20,13 +20,22 @@ from profilecov.fitting.threads import numerics
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.description import Asimov
 from profilecov.likelihoods.blackbox.descent import Guide
-from profilecov.likelihoods.blackbox.differences import axis_scales, rounding_noise
+from profilecov.likelihoods.blackbox.differences import SMALL_STEP, axis_scales, rounding_noise
 from profilecov.likelihoods.blackbox.polishing import Polished, polish, unmeasurable
 from profilecov.likelihoods.expansion import Expansion, describe_priors, record_fit
 from profilecov.likelihoods.fittable import Fittable, require_used
 from profilecov.provenance.record import Provenance
 
+# The relative error of a variance beyond which its second digit is in doubt, so that it is refused.
 _WORST_ERROR = 0.01
+# A relative step that changes the digits of any function, and stays where it is defined.
+_NEAR_START = 1e-3
+# A step of a hundredth of a σ changes a smooth minimum by less than this.
+_LOWER_NEARBY = 1e-4
+# A hundredth of Minuit's default, which ends near enough for Newton's steps to converge at once.
+_TOLERANCE = 1e-3
+# Many times Minuit's own limit, which a narrow valley can use up. It is there so that the fit ends.
+_MOST_CALLS_FOR_EACH = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,8 +235,8 @@ def function_id(
     names: tuple[str, ...], settings: Settings, nll: Callable[[Array], float]
 ) -> frozenset[str]:
     """An identifier for the data inside a function: a digest of its values near the start."""
-    x, steps = settings.inits, np.random.default_rng(0).normal(0, 1e-3, (3, len(names)))
-    points = settings.pinned().clip(x + steps * np.where(x == 0, 1e-3, x))
+    x, steps = settings.inits, np.random.default_rng(0).normal(0, _NEAR_START, (3, len(names)))
+    points = settings.pinned().clip(x + steps * np.where(x == 0, _NEAR_START, x))
     with numerics():
         # A function that raises at its start is at fault, and the user should see how.
         found = np.array([nll(x), *map(_Counted(nll), points)])
@@ -267,9 +276,9 @@ def _conditional(
 
 def _is_lowest_nearby(surface: Surface, x: Array, free: Array) -> bool:
     """Whether no small step along an axis leads down: all that can be asked at a kink."""
-    steps = 1e-2 * np.diag(axis_scales(surface, x, free))[free]
+    steps = SMALL_STEP * np.diag(axis_scales(surface, x, free))[free]
     points = (x + np.vstack([steps, -steps])).clip(surface.lower, surface.upper)
-    floor = surface.value(x) - 1e-4
+    floor = surface.value(x) - _LOWER_NEARBY
     return not any(surface.value(point) < floor for point in points)
 
 
@@ -290,6 +299,6 @@ def _migrad(surface: Surface, start: Array, free: Array) -> tuple[Array, bool]:
 
     minuit = InnerMinuit(lambda part: finite(surface.value(whole(part))), start[moving])
     minuit.limits = minuit_limits(bounds, start[moving], scales[moving])
-    minuit.errordef, minuit.errors, minuit.strategy, minuit.tol = 0.5, scales[moving], 0, 1e-3
-    minuit.migrad(ncall=2000 * (10 + moving.sum()), iterate=1)
+    minuit.errordef, minuit.errors, minuit.strategy, minuit.tol = 0.5, scales[moving], 0, _TOLERANCE
+    minuit.migrad(ncall=_MOST_CALLS_FOR_EACH * (10 + moving.sum()), iterate=1)
     return whole(minuit.values), minuit.valid

@@ -29,6 +29,8 @@ _REMEDY = (
     "Merge the measurements with combine, and use the result as one term. If they are different "
     "things, list them in separate."
 )
+# Widths that a user has typed to four digits may exceed the cost's own by this.
+_ROUNDED_WIDTHS = 1e-3
 
 
 class _Normal(NamedTuple):
@@ -185,7 +187,7 @@ def require_consistent(box: BlackBox, expansion: Expansion) -> None:
     # In units where the Hessian is 1, this is the priors' share of it.
     share = constrained.T @ (priors.precision() @ constrained)
     ratios, directions = np.linalg.eigh(share)
-    rounding = 1e-3 + 3 * (expansion.fit.hessian_error or 0.0)
+    rounding = _ROUNDED_WIDTHS + 3 * (expansion.fit.hessian_error or 0.0)
     if ratios[-1] < 1 + rounding:
         return
     step, surface = root @ directions[:, -1], box.surface()

@@ -1,24 +1,47 @@
-"""From near a black box's minimum to the minimum itself, with its Hessian and that one's error."""
+"""The numeric Hessian of a black box at its minimum, with an estimate of that Hessian's error.
+
+MIGRAD ends only near the minimum, and the best axes to difference along are not known until the
+Hessian is. So it is measured again after each Newton step x → x − H⁻¹g, until it stays the same.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from profilecov.arrays import Array
+from profilecov.arrays import NOT_ZERO, Array
 from profilecov.errors import FitError
 from profilecov.fitting.curvature import direction_names
 from profilecov.fitting.surface import Surface
 from profilecov.likelihoods.blackbox.differences import (
+    ABOVE_NOISE,
+    FLAT,
+    SMALL_STEP,
     axis_scales,
     expand,
     rounding_noise,
     whitening,
 )
 
+# A few passes find the axes, and a few more converge. A Hessian that needs more has no limit.
 _MOST_PASSES = 12
+# An eigenvalue at unit diagonal that is only ten times the error of the entries.
 _NEARLY_SINGULAR = 1e-3
-# The rise of −ln L at one standard deviation, where a parabola has ½.
+# The rise of −ln L at one standard deviation that is ten times a parabola's.
 _TOO_STEEP = 5.0
+# In σ: far enough from a bound for what it hides to show.
+_OFF_BOUND = 0.3
+# The squared distance to the minimum in σ at which the Hessian no longer changes, unless that is
+# less than so many times the noise.
+_SETTLED, _NOISY = 1e-9, 100
+# Extrapolating pays only once the axes are within a factor of 100 of a σ, and the squared distance
+# to the minimum is small.
+_WELL_SCALED, _NEAR = 1e4, 1e-3
+# The least curvature that rescales an axis, which so grows at most 300-fold in one pass.
+_MOST_STRETCH = 1e-5
+# In σ, how short of a bound MIGRAD stops; and the pull on it that counts.
+_BY_BOUND = 0.02
+# A step goes this share too far, so that clipping puts it exactly on the bound.
+_PAST_BOUND = 1e-12
 
 
 class Polished(NamedTuple):
@@ -49,7 +72,9 @@ def polish(
     slopes[pois] = 0.0
     # A parameter that matters only once another has left its bound has no scale here yet.
     idle = free & (scales == 0)
-    inward = np.where(surface.upper - x > x - surface.lower, 0.3, -0.3) * (slopes == 0)
+    inward = np.where(surface.upper - x > x - surface.lower, _OFF_BOUND, -_OFF_BOUND) * (
+        slopes == 0
+    )
     scales += axis_scales(surface, x + inward * scales, idle)
     moving = (scales > 0) & (slopes == 0)
 
@@ -70,7 +95,7 @@ def polish(
         hessian[block] = to_local.T @ local.hessian @ to_local
         step = _newton_step(surface, x, gradient, hessian, scales * moving)
         decrement = abs(gradient @ step)
-        settled = not rough and decrement < max(1e-9, 100 * noise)
+        settled = not rough and decrement < max(_SETTLED, _NOISY * noise)
         if settled:
             error[block] = to_local.T @ local.error @ to_local
         # Beside a curved valley of equal likelihood, the little gradient that is left passes for
@@ -87,15 +112,17 @@ def polish(
             raise unmeasurable(step / np.where(moving, scales, 1.0), names)
         x = _downhill(surface, x, step, noise)
         sizes = np.abs(np.linalg.eigvalsh(local.hessian))
-        rough = attempt < 3 and bool(sizes.min() < 1e-4 or sizes.max() > 1e4 or decrement > 1e-3)
+        rough = attempt < 3 and bool(
+            sizes.min() < 1 / _WELL_SCALED or sizes.max() > _WELL_SCALED or decrement > _NEAR
+        )
         if attempt < 4:
-            basis = basis @ whitening(local.hessian, floor=1e-5)
+            basis = basis @ whitening(local.hessian, floor=_MOST_STRETCH)
     return Polished(x, gradient, (hessian + hessian.T) / 2, [error], noise)
 
 
 def _is_suspect(surface: Surface, x: Array, hessian: Array, moving: Array) -> bool:
     """Whether the Hessian is nearly singular, or far too small for how the function rises."""
-    roots = np.sqrt(np.abs(np.diag(hessian)[moving])).clip(1e-150)
+    roots = np.sqrt(np.abs(np.diag(hessian)[moving])).clip(NOT_ZERO**0.5)
     eigenvalues, vectors = np.linalg.eigh(hessian[np.ix_(moving, moving)] / np.outer(roots, roots))
     if not eigenvalues[0] > _NEARLY_SINGULAR:
         return True
@@ -112,13 +139,13 @@ def _settle_on_bounds(surface: Surface, x: Array, scales: Array) -> tuple[Array,
     """MIGRAD stops just short of a bound. Go there, and find the slopes that press against it."""
     x, slopes = x.copy(), np.zeros(len(x))
     for bounds, inward in ((surface.lower, 1.0), (surface.upper, -1.0)):
-        for index in np.flatnonzero(np.abs(x - bounds) < 0.02 * scales):
+        for index in np.flatnonzero(np.abs(x - bounds) < _BY_BOUND * scales):
             points = np.array([x, x, x])
-            step = inward * 1e-2 * scales[index]
+            step = inward * SMALL_STEP * scales[index]
             points[:, index] = bounds[index] + step * np.arange(3)
             values = np.array([surface.value(point) for point in points])
             slope = values @ (-1.5, 2.0, -0.5) / step
-            if inward * slope * scales[index] > 0.02:
+            if inward * slope * scales[index] > _BY_BOUND:
                 x[index], slopes[index] = bounds[index], slope
     return x, slopes
 
@@ -130,17 +157,17 @@ def _newton_step(
     blocked = np.where(gradient > 0, x <= surface.lower, x >= surface.upper)
     moving, step = (scales > 0) & ~blocked, np.zeros(len(x))
     units = scales[moving]
-    root = whitening(hessian[np.ix_(moving, moving)] * np.outer(units, units), floor=1e-11)
+    root = whitening(hessian[np.ix_(moving, moving)] * np.outer(units, units), floor=FLAT)
     step[moving] = -units * (root @ (root.T @ (units * gradient[moving])))
     return step
 
 
 def _downhill(surface: Surface, x: Array, step: Array, noise: float) -> Array:
-    ceiling = surface.value(x) + 10 * noise
+    ceiling = surface.value(x) + ABOVE_NOISE * noise
     with_room = np.where(step > 0, surface.upper - x, surface.lower - x) / np.where(
         step, step, np.nan
     )
-    first_bound = np.fmin.reduce(with_room, initial=1.0) * (1 + 1e-12)
+    first_bound = np.fmin.reduce(with_room, initial=1.0) * (1 + _PAST_BOUND)
     for length in (1.0, *(first_bound * 0.5 ** np.arange(12))):
         if surface.value(trial := (x + length * step).clip(surface.lower, surface.upper)) < ceiling:
             return trial

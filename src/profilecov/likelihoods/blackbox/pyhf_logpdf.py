@@ -21,6 +21,9 @@ from profilecov.workspaces.built_model import constraints_of, pyhf_nll, settings
 from profilecov.workspaces.pyhf_internals import as_array
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 
+# Above the rounding of a 32-bit backend, while a term that counts twice is off by all of itself.
+_SAME_CHANGE = 1e-3
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PyhfBlackBox(BlackBox):
@@ -120,4 +123,6 @@ def _constraints(model: Any, data: Array) -> Constraints | None:
         as_array(model.constraint_logpdf(tensor(each[count:]), tensor(x))).item()
         for each in (data, moved)
     )
-    return None if abs(whole - (after - before)) > 1e-3 * (1 + abs(after - before)) else terms
+    return (
+        None if abs(whole - (after - before)) > _SAME_CHANGE * (1 + abs(after - before)) else terms
+    )

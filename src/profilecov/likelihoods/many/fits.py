@@ -59,6 +59,12 @@ def fit_many(
     ------
     Interrupted
         After Ctrl-C. Its `finished` is the table of the fits that were done.
+
+    Examples
+    --------
+    >>> toys = pc.fit_many("examples/workspace.json", "mu_bin*", toys=10, seed=1)
+    >>> toys.values.shape
+    (10, 6)
     """
     pois = pois if pois is None or isinstance(pois, str) else list(pois)
     if toys is not None:

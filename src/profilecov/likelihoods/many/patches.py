@@ -20,6 +20,7 @@ from profilecov.workspaces.source import read_source
 Adjust: TypeAlias = Callable[[Likelihood], Likelihood]
 Outcome = TypeVar("Outcome")
 
+# Each chunk carries the whole background, so it has a few patches. But workers must share evenly.
 _FEWEST_CHUNKS, _MOST_IN_CHUNK = 16, 4
 
 

@@ -14,7 +14,9 @@ from profilecov.display import MOST_ROWS, Table, rounded
 from profilecov.files import PathLike
 from profilecov.results import Result, save_figures
 
+# More values with their errors do not fit the terminal.
 _MOST_COLUMNS = 2
+# Each takes several lines, and most repeat one cause.
 _MOST_PROBLEMS = 5
 
 

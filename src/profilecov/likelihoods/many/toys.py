@@ -13,7 +13,9 @@ from profilecov.likelihoods.compiled import CompiledLikelihood
 
 # So many toys share a random stream. Changing it changes every seeded result.
 _STREAM = 256
+# Fewer toys do not pay for a call, and more would hold up Ctrl-C and the progress bar.
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 64, 8192
+# Parameters and data of all its toys, so that a chunk takes about as long for any model.
 _NUMBERS_IN_CHUNK = 20_000
 
 

@@ -38,11 +38,14 @@ _SCHEMES: dict[str, dict[tuple[str, str, str | None], Any]] = {
     },
     "histosys": {("add", "poly1", None): "code0", ("add", "poly6", "poly1"): "code4p"},
 }
+# ROOT's start and range for each kind of parameter that a file leaves out.
 _NORMFACTOR = Default(1.0, -3.0, 5.0)
 _ALPHA = Default(0.0, -5.0, 5.0)
 _SHAPEFACTOR = Default(1.0, 0.0, 1000.0)
 _IDLE_GAMMA = Default(1.0, 0.0, 10.0, fixed=True)
 _EPSILON = float(np.finfo(float).eps)
+# Widths that were computed from errors with five digits agree to this.
+_SAME_CONSTRAINT = 1e-4
 
 
 @cache
@@ -338,7 +341,7 @@ class ChannelReader:
             _, first = self._constraints.implied.setdefault(f"{name}_constraint", (name, term))
             # ROOT rounds the errors that it exports.
             if first is not term and not (
-                type(first) is type(term) and np.allclose(first, term, 1e-4)
+                type(first) is type(term) and np.allclose(first, term, _SAME_CONSTRAINT)
             ):
                 raise InputError(
                     f"'{name}' is shared by modifiers that constrain it differently. "

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from profilecov.arrays import ASYMMETRY
 from profilecov.errors import InputError, naming
 from profilecov.files import Json
 from profilecov.histfactory.description import (
@@ -116,7 +117,7 @@ class ConstraintReader:
             )
         matrix = np.array(rows, dtype=float)
         errors = np.sqrt(np.abs(matrix.diagonal()))
-        if (np.abs(matrix - matrix.T) > 1e-6 * np.outer(errors, errors)).any():
+        if (np.abs(matrix - matrix.T) > ASYMMETRY / 10 * np.outer(errors, errors)).any():
             raise InputError("Its covariances are not symmetric. Correct them.")
         try:
             cholesky = np.linalg.cholesky((matrix + matrix.T) / 2)
