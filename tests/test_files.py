@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from profilecov import InputError, load
 from profilecov import files as text
 from profilecov.files import read_bytes, read_json, to_json, write_atomically
-from profilecov.formats.hepdata.yaml_documents import parse_yaml
+from profilecov.formats.yaml_documents import parse_yaml
 
 
 @pytest.mark.parametrize(

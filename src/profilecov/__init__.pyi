@@ -28,9 +28,9 @@ from .intervals import Piece as Piece
 from .likelihoods.bin_yields import from_pyhf_bins as from_pyhf_bins
 from .likelihoods.covariances import from_minuit as from_minuit
 from .likelihoods.covariances import from_pyhf as from_pyhf
+from .likelihoods.many.fits import FitTable as FitTable
 from .likelihoods.many.fits import fit_many as fit_many
 from .likelihoods.many.jobs import Interrupted as Interrupted
-from .likelihoods.many.table import FitTable as FitTable
 from .likelihoods.public import Likelihood as Likelihood
 from .limits.patchsets import LimitTable as LimitTable
 from .limits.patchsets import upper_limits as upper_limits

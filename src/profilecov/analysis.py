@@ -19,7 +19,7 @@ from profilecov.profiles.profiler import Profiler
 from profilecov.results import Result
 from profilecov.surrogates import building
 from profilecov.surrogates.result import Surrogate
-from profilecov.workspaces.documents import is_path
+from profilecov.workspaces.source import is_path
 
 # In σ. A surrogate that is further off than a Gaussian may be is not recommended in its place.
 _USABLE = 0.1

@@ -9,7 +9,7 @@ from models import built, case, factor, normsys, per_bin, pyhf_minuit, rich, sam
 
 import profilecov as pc
 from profilecov.checks import judge
-from profilecov.checks.migrad import Migrad
+from profilecov.checks.judge import Migrad
 from profilecov.histfactory.nll import NllPoint as Point
 from profilecov.likelihoods.building import as_compiled
 from profilecov.profiles.minima import KnownMinima

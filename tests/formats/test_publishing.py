@@ -14,8 +14,8 @@ from locations import CASES
 
 import profilecov as pc
 from profilecov import Interval, Presentation
-from profilecov.analysis import Analysis
-from profilecov.formats.hepdata import export_yaml
+from profilecov import Analysis
+from profilecov.formats.hepdata import export_tables as export_yaml
 from profilecov.provenance.verdict import CheckSummary
 
 # The validator leaves files open.

@@ -30,7 +30,7 @@ from profilecov import (
     load_values,
     save,
 )
-from profilecov.analysis import Analysis
+from profilecov import Analysis
 from profilecov.covariances.square_root import SquareRoot
 from profilecov.provenance.priors import Priors
 from profilecov.provenance.record import Provenance

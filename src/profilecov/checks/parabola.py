@@ -2,15 +2,11 @@
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.optimize import nnls
 
 from profilecov.arrays import Array
-from profilecov.covariances.bounds import NNLS_STEPS
+from profilecov.covariances.bounds import bounded_minimum, holding
 from profilecov.covariances.covariance import Covariance
 from profilecov.profiles.crossings import find_crossings, room_within
-
-# In σ. A point on a bound may be computed this far beyond it.
-_BEYOND_BOUND = 1e-12
 
 
 class Parabola:
@@ -23,6 +19,7 @@ class Parabola:
         self.values, self.bounds = covariance._require_values("a cross-check"), covariance.bounds
         self.root, self.errors = np.linalg.cholesky(covariance.matrix), covariance.errors
         self.whitening = solve_triangular(self.root, np.eye(len(covariance)), lower=True)
+        self._matrix = covariance.matrix
         self.pull = self.whitening @ (self.values - covariance.centre)
 
     def whitened(self, points: Array) -> Array:
@@ -51,24 +48,15 @@ class Parabola:
         """Rises and slopes with one B held in each row, and the others fitted within bounds."""
         axes = self.root[columns] / self.errors[columns, None]
         lengths = (values - self.values[columns]) / self.errors[columns] + axes @ self.pull
-        z = axes * lengths[:, None] - self.pull
-        points = self.values + z @ self.root.T
-        beyond = np.hstack([self.bounds[:, 0] - points, points - self.bounds[:, 1]])
-        beyond = (beyond / np.tile(self.errors, 2)).reshape(len(z), 2, -1)
-        beyond[np.arange(len(z)), :, columns] = -np.inf
-        for row in np.flatnonzero((beyond > _BEYOND_BOUND).any(axis=(1, 2))):
-            z[row] += self._way_back(axes[row], beyond[row].ravel())
+        points = self.values + (axes * lengths[:, None] - self.pull) @ self.root.T
+        is_outside = points != points.clip(*self.bounds.T)
+        is_outside[np.arange(len(points)), columns] = False
+        for row in np.flatnonzero(is_outside.any(axis=1)):
+            others = np.delete(np.arange(len(self.values)), columns[row])
+            held = holding(self._matrix, [columns[row]])[np.ix_(others, others)]
+            points[row, others] = bounded_minimum(held, points[row, others], self.bounds[others])[0]
+        z = self.whitened(points)
         return self.rises(z), 2 * ((z + self.pull) * self.whitening.T[columns]).sum(axis=1)
-
-    def _way_back(self, axis: Array, beyond: Array) -> Array:
-        """The shortest step across `axis` that undoes every excess, by Lawson and Hanson's LDP."""
-        finite, inward = np.isfinite(beyond), self.root / self.errors[:, None]
-        normals = np.vstack([inward, -inward])[finite]
-        normals -= np.outer(normals @ axis, axis)
-        system = np.vstack([normals.T, beyond[finite] / beyond.max()])
-        target = np.eye(1, len(system), len(axis))[0]
-        residual = system @ nnls(system, target, maxiter=NNLS_STEPS * len(system))[0] - target
-        return -residual[:-1] / residual[-1] * beyond.max()
 
     def intervals(self, sigma: float) -> Array:
         """A row (lower, upper) for each B: where `profile` reaches sigma², or the bound."""

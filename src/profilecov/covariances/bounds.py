@@ -20,7 +20,7 @@ Pairs: TypeAlias = list[tuple[float | None, float | None]]
 # centre by a millionth of a σ.
 NO_SLOPE = 1e-6
 # For each constraint. SciPy allows 3, which nearly parallel constraints can use up.
-NNLS_STEPS = 50
+_NNLS_STEPS = 50
 
 
 def unbounded(count: int) -> Array:
@@ -106,7 +106,8 @@ def bounded_minimum(matrix: Array, centre: Array, bounds: Array) -> tuple[Array,
     system = np.vstack([normals.T, excess / scale])
     target = np.append(np.zeros(len(centre)), 1.0)
     active = (
-        nnls(system / np.linalg.norm(system, axis=0), target, maxiter=NNLS_STEPS * len(rows))[0] > 0
+        nnls(system / np.linalg.norm(system, axis=0), target, maxiter=_NNLS_STEPS * len(rows))[0]
+        > 0
     )
     rows, ends = rows[active], bounds[rows, sides][active]
     slope = np.zeros(len(centre))

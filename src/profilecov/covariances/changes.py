@@ -290,7 +290,7 @@ def _as_vector(outcome: Any) -> Array:
 def _jacobian(
     function: Callable[[Array], Any], values: Array, errors: Array, derived: Array
 ) -> Array:
-    """Richardson's extrapolation of central differences at h and h/2; h shrinks until they agree."""
+    """Richardson's extrapolation of central differences at h and h/2, shrunk until those agree."""
 
     def slope(index: int, step: float) -> Array:
         up, down = values.copy(), values.copy()

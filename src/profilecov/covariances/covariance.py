@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,11 +35,6 @@ from profilecov.errors import InputError, listing, require_memory
 from profilecov.names import Blocks, labels, matching, positions
 from profilecov.provenance.priors import NO_PRIORS, Priors
 from profilecov.provenance.record import Provenance, new_ids
-
-if TYPE_CHECKING:
-    pass
-
-    pass
 
 # A sum of matrices is good to 1e-16, so a variance that differs by this share has been changed.
 _CHANGED = 1e-10
@@ -682,8 +677,8 @@ class JointCovariance(Changeable):
         """With further θ that are independent of all else, and have these shifts and errors."""
         if taken := sorted(self.origin.hidden.union(self.nuisance_names).intersection(names)):
             raise InputError(
-                f"The measurement already contains {listing(taken)}. To add to that uncertainty, give "
-                "the new source another name."
+                f"The measurement already contains {listing(taken)}. To add to that uncertainty, "
+                "give the new source another name."
             )
         moved = [name for name, row in zip(self.names, shifts, strict=True) if row.any()]
         # A prior on a quantity that is now shifted is one on what the quantity was before.
@@ -709,7 +704,7 @@ class JointCovariance(Changeable):
         )
 
     def _keeping(self, names: Iterable[str]) -> Provenance:
-        """The record with only these B. The priors stay, so that a breakdown can tell their share."""
+        """The record with only these B. The priors stay, for a breakdown to tell their share."""
         origin = self.origin
         kept = origin.constrained.union(names, self.nuisance_names, origin.from_inputs)
         check = origin.check and origin.check.restricted({name: name for name in names})

@@ -279,8 +279,8 @@ class Gaussian(Recorded):
         rows = positions(self.pressing, self.names)
         return [
             f"'{self.names[row]}' is best fitted on its bound, {values[row]:.4g}. As a "
-            f"constraint, the Gaussian is centred at {centre[row]:.4g} and limited by that bound, so "
-            "that it follows the likelihood on the allowed side."
+            f"constraint, the Gaussian is centred at {centre[row]:.4g} and limited by that bound, "
+            "so that it follows the likelihood on the allowed side."
             for row in rows
         ] or [f"A bound keeps {listing(compress(self.names, self.slope))} from the centre."]
 

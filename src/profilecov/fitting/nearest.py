@@ -136,7 +136,7 @@ def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
 
     Newton's method cannot follow such a kink, but a quasi-Newton method learns it as a steep
     curvature (Lewis and Overton, Math. Program. 141, 135). SciPy's SLSQP is one that keeps bounds.
-    Our batched BFGS will not do: it gives up where a step must be cut short, as on a kink each must.
+    Our batched BFGS will not do: it gives up on a step that must be cut short, as all must here.
     """
     from scipy.optimize import Bounds, minimize
 

@@ -1,7 +1,7 @@
 """The inverse Hessian C of a known minimum, as the preconditioner of each fit near it.
 
-It is the first H⁻¹ of BFGS (Nocedal and Wright, Numerical Optimization, section 6.1). It also predicts
-how the other parameters follow a move d of those in a set A: by C_·A (C_AA)⁻¹ d.
+It is the first H⁻¹ of BFGS (Nocedal and Wright, Numerical Optimization, section 6.1). It also
+predicts how the other parameters follow a move d of those in a set A: by C_·A (C_AA)⁻¹ d.
 """
 
 from collections.abc import Iterator

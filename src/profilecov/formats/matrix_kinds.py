@@ -10,10 +10,10 @@ from profilecov.arrays import Array
 from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
-from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.matrix import Matrix
 from profilecov.formats.tables.measurement import SAME_ERROR, Measurement, mismatch
 from profilecov.formats.tables.shifts import chosen
+from profilecov.formats.tables.table import Side
 from profilecov.formats.uncertainties import (
     STAT_AND_SYS,
     is_statistical,

@@ -82,7 +82,7 @@ class Presentation:
         if given is None or isinstance(given, Presentation):
             return given or cls()
         if isinstance(given, str | os.PathLike):
-            from profilecov.formats.hepdata.yaml_documents import parse_yaml
+            from profilecov.formats.yaml_documents import parse_yaml
 
             with naming(label(given)):
                 documents = [found for found in parse_yaml(decode(read_bytes(given))) if found]

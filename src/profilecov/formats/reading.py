@@ -22,7 +22,6 @@ from profilecov.formats.own import opening
 from profilecov.formats.plain.matrix import find_matrix
 from profilecov.formats.plain.sheet import VALUE, Sheet
 from profilecov.formats.plain.table import table_of_errors, table_of_values
-from profilecov.formats.tables.bins import Side
 from profilecov.formats.tables.error_sources import with_sources
 from profilecov.formats.tables.matrix import (
     Entries,
@@ -35,7 +34,7 @@ from profilecov.formats.tables.matrix import (
 )
 from profilecov.formats.tables.measurement import Measurement, measurements, stacked
 from profilecov.formats.tables.shifts import chosen
-from profilecov.formats.tables.table import DataTable
+from profilecov.formats.tables.table import DataTable, Side
 from profilecov.formats.uncertainties import NO_ERRORS, check_totals, is_statistical, with_errors
 from profilecov.names import labels
 from profilecov.provenance.record import digest, identified

@@ -123,8 +123,8 @@ class Derived:
 class Ties(NamedTuple):
     """The terms k (y − t + s)²/2 of the augmented Lagrangian that tie parameters t to formulas y.
 
-    They have the stiffness k and the Lagrange multiplier k s. The fields are the positions of each y
-    and t, the rough error of y, and by tie and fit its k and s.
+    They have the stiffness k and the Lagrange multiplier k s. The fields are the positions of each
+    y and t, the rough error of y, and by tie and fit its k and s.
     """
 
     quantities: Array

@@ -12,7 +12,7 @@ from profilecov.errors import InputError, UnsupportedModelError, checking_option
 from profilecov.fitting.threads import numerics
 from profilecov.histfactory.description import Asimov, Parameter
 from profilecov.likelihoods.compiled import CompiledLikelihood, in_range
-from profilecov.workspaces import documents
+from profilecov.workspaces import source as documents
 from profilecov.workspaces.combining import combined
 from profilecov.workspaces.defining import defined
 from profilecov.workspaces.masking import masked

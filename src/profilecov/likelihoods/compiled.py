@@ -130,7 +130,7 @@ class CompiledLikelihood(Fittable):
         )
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.model.names
 
     @cached_property
@@ -138,15 +138,15 @@ class CompiledLikelihood(Fittable):
         """−ln L on the data."""
         return self.objective_on(self.data)
 
-    @cached_property
+    @property
     def formulas(self) -> Link | None:
         return self.model.formulas
 
-    @cached_property
+    @property
     def may_turn(self) -> bool:
         return self.objective.has_formula_minima
 
-    @cached_property
+    @property
     def holds_beyond_bounds(self) -> bool:
         return len(self.model.quantities) == len(self.names)
 
@@ -173,7 +173,7 @@ class CompiledLikelihood(Fittable):
         }
 
     @cached_property
-    def origin(self) -> Provenance:
+    def origin(self) -> Provenance:  # type: ignore[override]
         own = Provenance(frozenset(self.channel_ids.values()), self.asimov is not None)
         if self.constraints_origin == Provenance():
             return own

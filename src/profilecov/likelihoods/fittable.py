@@ -53,12 +53,6 @@ class Fittable:
         Where its data are expected, if they are Asimov data.
     minuit
         The user's `Minuit`, if it came from one.
-    formulas, coefficients
-        Its formulas, and the scales of the parameters in them, if it is known to have any.
-    may_turn
-        Whether what it predicts may come back as a parameter goes on, as a formula's can.
-    holds_beyond_bounds
-        Whether it is known to make sense beyond the bounds, for as long as yields are positive.
     seeks_rivals
         Whether its own fits try the far minima that the model allows.
     has_sign_conventions
@@ -75,10 +69,6 @@ class Fittable:
     origin: Provenance
     asimov: Asimov | None
     minuit: Any = None
-    formulas: Link | None = None
-    coefficients: Coefficients | None = None
-    may_turn = True
-    holds_beyond_bounds = False
     seeks_rivals = False
     has_sign_conventions = False
     is_slow = True
@@ -127,6 +117,26 @@ class Fittable:
         return replace(self, settings=settings)  # type: ignore[type-var]
 
     # What formulas change.
+
+    @property
+    def formulas(self) -> Link | None:
+        """Its formulas, if it is known to have any."""
+        return None
+
+    @property
+    def coefficients(self) -> Coefficients | None:
+        """The scales of the parameters in those."""
+        return None
+
+    @property
+    def may_turn(self) -> bool:
+        """Whether what it predicts may come back as a parameter goes on, as a formula's can."""
+        return True
+
+    @property
+    def holds_beyond_bounds(self) -> bool:
+        """Whether it is known to make sense beyond the bounds, while the yields are positive."""
+        return False
 
     @property
     def untied(self) -> "Fittable":

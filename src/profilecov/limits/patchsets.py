@@ -15,8 +15,8 @@ from profilecov.errors import InputError
 from profilecov.intervals import Interval
 from profilecov.likelihoods.building import with_model_options
 from profilecov.likelihoods.compiled import CompiledLikelihood
+from profilecov.likelihoods.many.fits import problem_tables
 from profilecov.likelihoods.many.patches import Adjust, PatchedLikelihoods, run_patches
-from profilecov.likelihoods.many.table import problem_tables
 from profilecov.limits import testing
 from profilecov.limits.results import EXPECTED, Toys, confidence, figure, is_simple, method, worded
 from profilecov.limits.signal import Signal

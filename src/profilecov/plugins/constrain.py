@@ -15,19 +15,24 @@ from profilecov.likelihoods.building import as_compiled
 from profilecov.likelihoods.compiled import CompiledLikelihood
 from profilecov.likelihoods.public import Likelihood, transformed
 from profilecov.names import labels, positions
-from profilecov.plugins.constrained_model import constrained, outline
+from profilecov.plugins.constrained_model import constrained
 from profilecov.plugins.constraint_terms import (
     Attachment,
     Straightened,
     constraints_by_name,
     measured_names,
 )
-from profilecov.provenance.merging import UNNAMED_REMEDY, with_constraints
-from profilecov.provenance.namesakes import ask_about_labels, declared
+from profilecov.provenance.merging import (
+    UNNAMED_REMEDY,
+    ask_about_labels,
+    declared,
+    with_constraints,
+)
 from profilecov.provenance.priors import Prior
 from profilecov.provenance.record import Provenance
 from profilecov.provenance.verdict import warn_if_failed
 from profilecov.surrogates.result import Surrogate
+from profilecov.workspaces.built_model import outline
 
 _SEPARATE = "separate (--separate)"
 

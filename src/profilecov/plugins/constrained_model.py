@@ -20,17 +20,9 @@ from profilecov.errors import InputError
 from profilecov.histfactory.constraints import Multivariate, compile_constraints
 from profilecov.histfactory.description import Description, Parameter
 from profilecov.plugins.constraint_terms import Straightened, constraints_by_name
-from profilecov.workspaces.built_model import describe_parameters
 from profilecov.workspaces.pyhf_internals import with_own_config
 
 _NAMESPACES = {"numpy": "numpy", "jax": "jax.numpy"}
-
-
-def outline(model: Any) -> Description:
-    """The parameters and constraints of a pyhf model, constrained or not, without its channels."""
-    pois = (model.config.poi_name,) * bool(model.config.poi_name)
-    description = Description([], describe_parameters(model), pois)
-    return model.describe(description) if isinstance(model, ConstrainedModel) else description
 
 
 def constrained(model: Any, outline: Description) -> "ConstrainedModel":

@@ -22,8 +22,7 @@ from profilecov.plugins import visualize
 from profilecov.plugins.multiplicative import ScaledCovariance
 from profilecov.profiles.profile import profiler_of
 from profilecov.profiles.profiler import Profiler
-from profilecov.provenance.merging import Part, merged
-from profilecov.provenance.namesakes import declared
+from profilecov.provenance.merging import Part, declared, merged
 from profilecov.provenance.record import Provenance
 from profilecov.provenance.verdict import warn_if_failed
 from profilecov.surrogates.result import Surrogate

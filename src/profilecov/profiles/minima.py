@@ -131,7 +131,7 @@ class KnownMinima:
             return True
         value = self.fittable.surface().value
         with numerics():
-            # Beyond a pole the likelihood is the same again, so the point nearest zero is tried too.
+            # Beyond a pole the likelihood is the same again, so try the point nearest zero too.
             flips = x * other < 0
             shares = [OFF_MIDDLE, *(x / (x - other))[flips][:1]]
             ridge = max(np.fmin(value(x + share * (other - x)), np.inf) for share in shares)

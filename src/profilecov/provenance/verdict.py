@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from profilecov.display import Table, rounded
@@ -37,18 +36,20 @@ def as_text(parts: Iterable[str | QuotedValue]) -> str:
 
 def place_wording(values: Mapping[str, float]) -> Wording:
     """Parameters with their values."""
-    each = [(", ", f"{name} = ", QuotedValue(name, x, f"{x:.4g}")) for name, x in values.items()]
-    return tuple(chain.from_iterable(each))[1:]
+    parts: Wording = ()
+    for name, x in values.items():
+        parts += (", " * bool(parts) + f"{name} = ", QuotedValue(name, x, f"{x:.4g}"))
+    return parts
 
 
 def pieces_wording(name: str, pieces: Iterable[Interval], error: float) -> Wording:
     """The stretches of an interval, as `Interval.text` writes each."""
-    each = [
-        (word, QuotedValue(name, end, rounded(end, error)), "*" * bool(bound))
-        for piece in pieces
-        for word, end, bound in zip((" and ", " to "), piece[:2], piece[2:], strict=True)
-    ]
-    return tuple(chain.from_iterable(each))[1:]
+    parts: Wording = ()
+    for piece in pieces:
+        lower, upper = (QuotedValue(name, end, rounded(end, error)) for end in piece[:2])
+        low_star, high_star = ("*" * bool(bound) for bound in piece[2:])
+        parts += (" and " * bool(parts), lower, f"{low_star} to ", upper, high_star)
+    return parts
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The Gaussian in given splines of B: the map before any correction, and its test at exact points."""
+"""The Gaussian in given splines of B: the map before any correction, and where to test it."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -31,8 +31,8 @@ from profilecov.workspaces.pyhf_internals import (
     with_own_config,
 )
 from profilecov.workspaces.pyhf_json.describing import describe_channels
+from profilecov.workspaces.pyhf_json.document import validated
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES, read_channels
-from profilecov.workspaces.pyhf_json.schema import validated
 
 _EDITED = "This model was changed after it was built: its logpdf does not follow from its spec"
 # The relative rounding of a 32-bit backend.
@@ -122,9 +122,11 @@ def describe_parameters(model: Any) -> list[Parameter]:
     return [Parameter(*row, constraints.get(row[0]), row[0] in per_bin) for row in rows]  # type: ignore[call-arg]
 
 
-def _without_channels(model: Any) -> Description:
+def outline(model: Any) -> Description:
+    """The parameters and constraints of a pyhf model, constrained or not, without its channels."""
     poi = model.config.poi_name
-    return Description([], describe_parameters(model), (poi,) * bool(poi))
+    description = Description([], describe_parameters(model), (poi,) * bool(poi))
+    return model.describe(description) if _is_constrained(model) else description
 
 
 def _is_constrained(model: Any) -> bool:
@@ -134,9 +136,7 @@ def _is_constrained(model: Any) -> bool:
 
 def constraints_of(model: Any) -> Constraints:
     """The constraint terms that the model's `logpdf` uses."""
-    description = _without_channels(model)
-    if _is_constrained(model):
-        description = model.describe(description)
+    description = outline(model)
     names = [*model.config.par_names, *(name for f in description.functions for name in f.names)]
     return compile_constraints(description, {name: i for i, name in enumerate(names)})[0]
 
@@ -153,13 +153,12 @@ def describe_built(model: Any) -> Description:
     channels = describe_channels(
         read_channels(listed), sets, build.histosys_code, build.normsys_code
     )
-    description = replace(
-        _without_channels(model),
+    return replace(
+        outline(model),
         channels=channels,
         sample_floor=build.sample_floor,
         bin_floor=build.bin_floor,
     )
-    return model.describe(description) if _is_constrained(model) else description
 
 
 def compilation_of(model: Any) -> Compilation:

@@ -22,7 +22,7 @@ from profilecov.histfactory.description import (
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.parser import Formula
 from profilecov.provenance.merging import Part, merged
-from profilecov.workspaces.pyhf_json.patching import Specification
+from profilecov.workspaces.pyhf_json.document import Specification
 from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 from profilecov.workspaces.source import Conflict, Source
 

@@ -9,7 +9,7 @@ from profilecov.histfactory.description import Channel, Description, Functions
 from profilecov.histfactory.formulas.functions import Formulas
 from profilecov.histfactory.formulas.graph import in_order
 from profilecov.names import matching
-from profilecov.workspaces.pyhf_json.patching import Specification
+from profilecov.workspaces.pyhf_json.document import Specification
 from profilecov.workspaces.source import Source
 
 

@@ -13,8 +13,7 @@ from profilecov.covariances.breakdown import Groups
 from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError
 from profilecov.files import to_json
-from profilecov.formats.hepdata.export_tables import Publication
-from profilecov.formats.hepdata.export_yaml import ExportedTable, lines
+from profilecov.formats.hepdata.export_tables import ExportedTable, Publication, lines
 from profilecov.formats.own import hepdata_file
 from profilecov.formats.own.documents import FORMAT, covariance_document, whole_document
 from profilecov.formats.own.hepdata_file import INDEX, STATE_FILE, SURROGATE_FILE

@@ -1,9 +1,13 @@
-"""The tables that a measurement is published as."""
+"""The tables that a measurement is published as.
+
+Their YAML is written as text: an emitter would take a minute over a large matrix.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +16,78 @@ from profilecov.covariances.covariance import Covariance
 from profilecov.covariances.spectrum import correlation_of
 from profilecov.errors import naming
 from profilecov.files import protected
-from profilecov.formats.hepdata import export_yaml
-from profilecov.formats.hepdata.export_yaml import ExportedTable, Variable, flow, number
 from profilecov.formats.own.csv_file import title
 from profilecov.formats.presentation import Presentation
 from profilecov.intervals import SIGMA_68, SIGMA_95, Interval
 from profilecov.names import labels
 from profilecov.provenance.verdict import CheckSummary
 
+# HEPData refuses a data file above 10,485,760 bytes. It lays the tables of a single-file submission
+# out again before it measures them, which adds less than a fifth.
+MOST_BYTES = 8_600_000
 _LONGEST_NUMBER = len("  - {value: -1.2345678901234567e-100}\n")
 # Above this, the second triangle only doubles the minutes that validating takes.
 _MOST_IN_FULL = 100
 _ALWAYS_SHOWN = ("stat", "total", "regularisation")
+
+
+def flow(item: Any) -> str:
+    """One line of ASCII YAML, in which text stays text and every float keeps its digits."""
+    if isinstance(item, str):
+        return '"' + item.encode("unicode_escape").decode().replace('"', r"\"") + '"'
+    if isinstance(item, Mapping):
+        return "{" + ", ".join(f"{key}: {flow(inner)}" for key, inner in item.items()) + "}"
+    if isinstance(item, list | tuple):
+        return "[" + ", ".join(map(flow, item)) + "]"
+    return number(float(item))
+
+
+def number(value: float) -> str:
+    """A float as YAML 1.1 spells it, to which 1e-05 and inf are text."""
+    text = repr(value)
+    if "." in text:
+        return text
+    return text.replace("inf", ".inf") if math.isinf(value) else text.replace("e", ".0e")
+
+
+def lines(mapping: Mapping[str, Any]) -> str:
+    """A mapping with a line for each key."""
+    return "".join(f"{key}: {flow(item)}\n" for key, item in mapping.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A column of a table. Each of its cells is YAML already."""
+
+    name: str
+    units: str
+    cells: Sequence[str]
+    qualifiers: Mapping[str, str] = field(default_factory=dict)
+
+    def text(self) -> str:
+        """The column as an item of a list."""
+        header = {"name": self.name} | ({"units": self.units} if self.units else {})
+        listed = [{"name": name, "value": value} for name, value in self.qualifiers.items()]
+        qualifiers = f"  qualifiers: {flow(listed)}\n" if listed else ""
+        cells = "\n  - ".join(self.cells)
+        return f"- header: {flow(header)}\n{qualifiers}  values:\n  - {cells}\n"
+
+
+@dataclass(frozen=True, eq=False)
+class ExportedTable:
+    """A table to be written. `numbers` are those of its first dependent variable."""
+
+    name: str
+    description: str
+    axes: Sequence[Variable]
+    columns: Sequence[Variable]
+    numbers: Sequence[float]
+
+    @cached_property
+    def data(self) -> str:
+        """The content of its data file."""
+        axes, columns = ("".join(map(Variable.text, part)) for part in (self.axes, self.columns))
+        return f"independent_variables:\n{axes}dependent_variables:\n{columns}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +168,7 @@ class Publication:
         """The errors, with the smallest summed in quadrature if the table would be too large."""
         errors, totals = self.errors, self.covariance.errors
         bins = sum(len(cell) + 6 for axis in self._axes for cell in axis.cells)
-        room = (export_yaml.MOST_BYTES - bins) / len(totals) - 4 * _LONGEST_NUMBER
+        room = (MOST_BYTES - bins) / len(totals) - 4 * _LONGEST_NUMBER
         scale = np.where(totals > 0, totals, 1.0)
         order = sorted(errors, key=lambda n: (n not in _ALWAYS_SHOWN, -np.max(errors[n] / scale)))
         sizes = np.cumsum([_LONGEST_NUMBER + 14 + len(flow(self.shown.label(n))) for n in order])
@@ -196,7 +260,7 @@ class Publication:
         """The entries that a table has room for: all, one triangle or none."""
         size = len(self.covariance)
         label = np.mean([len(f"  - {cell}\n") for cell in self._axes[-1].cells])
-        most = export_yaml.MOST_BYTES / (2 * label + _LONGEST_NUMBER)
+        most = MOST_BYTES / (2 * label + _LONGEST_NUMBER)
         if size <= _MOST_IN_FULL and size**2 <= most:
             return tuple(np.indices((size, size)).reshape(2, -1))
         return np.tril_indices(size) if size * (size + 1) / 2 <= most else None

@@ -132,7 +132,7 @@ def _members(content: bytes) -> Files:
 
 def yaml_documents(text: str) -> list[Any]:
     """The documents that are not empty. Other files do without importing YAML."""
-    from profilecov.formats.hepdata.yaml_documents import parse_yaml
+    from profilecov.formats.yaml_documents import parse_yaml
 
     return [document for document in parse_yaml(text) if document]
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from profilecov.errors import InputError, naming
+from profilecov.formats.cells import Row, is_blank, is_figure, split_rows
 from profilecov.formats.fields import entry
-from profilecov.formats.plain.cells import Row, is_blank, is_figure, split_rows
 from profilecov.formats.tables.shifts import GENERIC
 from profilecov.formats.tables.table import Axis, Bin, Column, DataTable, Quoted, without_units
 

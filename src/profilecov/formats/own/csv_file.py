@@ -16,9 +16,9 @@ import numpy as np
 from profilecov.covariances.covariance import Covariance
 from profilecov.errors import InputError, naming
 from profilecov.files import parse_json, protected, to_csv, unprotected
+from profilecov.formats.cells import number_at
 from profilecov.formats.own import version_1
 from profilecov.formats.own.documents import EXTRA_KEYS, FORMAT, VERSION, covariance_document
-from profilecov.formats.plain.cells import number_at
 from profilecov.results import ASIMOV
 
 _LIST, _TABLE = "[]", "[][]"

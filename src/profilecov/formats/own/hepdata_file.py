@@ -40,7 +40,7 @@ def _of_numbers(numbers: Iterable[float]) -> int:
 
 
 def _parsed(text: str) -> list[Any]:
-    from profilecov.formats.hepdata.yaml_documents import parse_yaml
+    from profilecov.formats.yaml_documents import parse_yaml
 
     return [document for document in parse_yaml(text) if isinstance(document, dict)]
 

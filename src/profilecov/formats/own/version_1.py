@@ -13,9 +13,9 @@ from profilecov.covariances.bounds import slope_of, unbounded
 from profilecov.covariances.covariance import Covariance, JointCovariance
 from profilecov.errors import InputError, naming
 from profilecov.files import converted, parse_json, unprotected
+from profilecov.formats.cells import number_at
 from profilecov.formats.fields import entry
 from profilecov.formats.own.documents import FORMAT
-from profilecov.formats.plain.cells import number_at
 from profilecov.provenance.record import identified
 from profilecov.provenance.verdict import CheckSummary
 

@@ -11,14 +11,13 @@ import numpy as np
 from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
 from profilecov.files import unprotected
+from profilecov.formats.cells import Row, is_figure, number_at
 from profilecov.formats.options import LoadOptions, Question
-from profilecov.formats.plain.cells import Row, is_figure, number_at
 from profilecov.formats.plain.sheet import ERROR, TITLE, VALUE, Sheet
 from profilecov.formats.plain.table import table_of_values
-from profilecov.formats.tables.bins import Side, counted, name_keys
 from profilecov.formats.tables.matrix import Matrix, mirrored, to_matrix
 from profilecov.formats.tables.measurement import measurements
-from profilecov.formats.tables.table import Axis, Bin, Column, DataTable
+from profilecov.formats.tables.table import Axis, Bin, Column, DataTable, Side, counted, name_keys
 
 _COVARIANCE = re.compile(r"covarian|\bcov\b")
 _OPEN = (None, "correlation")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from profilecov.errors import InputError
 from profilecov.files import unprotected
-from profilecov.formats.plain.cells import Row, is_figure, split_rows
-from profilecov.formats.tables.bins import NUMBERING, counted, is_numeric, name_keys
+from profilecov.formats.cells import Row, is_figure, split_rows
+from profilecov.formats.tables.table import NUMBERING, counted, is_numeric, name_keys
 
 VALUE = re.compile(r"(values?|central([ _]values?)?|measure(d|ment))(\s*[(\[].*[)\]])?", re.I)
 ERROR = re.compile(r"\W*(total )?(stat|sys|unc|err|lumi|cor(r|related)?(?![a-z]))", re.I)

@@ -7,12 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from profilecov.errors import InputError, listing
+from profilecov.formats.cells import is_figure, number_at, to_number
 from profilecov.formats.options import BLANK, LoadOptions, Question
-from profilecov.formats.plain.cells import is_figure, number_at, to_number
 from profilecov.formats.plain.sheet import ERROR, NAME, VALUE, Sheet
-from profilecov.formats.tables.bins import NAME_AXIS, NUMBERING
 from profilecov.formats.tables.shifts import up_and_down
-from profilecov.formats.tables.table import Axis, Bin, Column, DataTable, Quoted, chosen_column
+from profilecov.formats.tables.table import (
+    NAME_AXIS,
+    NUMBERING,
+    Axis,
+    Bin,
+    Column,
+    DataTable,
+    Quoted,
+    chosen_column,
+)
 
 _EDGE = re.compile(r"(.*[ _]|[xy])?(low|high|min|max)(\s*[(\[].*[)\]])?", re.IGNORECASE)
 _DIFFERENCE = re.compile(r"(d|delta|δ|Δ)[\W_]*(stat|sys|[a-z]$)", re.IGNORECASE)

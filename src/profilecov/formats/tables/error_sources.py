@@ -6,11 +6,10 @@ import numpy as np
 
 from profilecov.errors import InputError, listing
 from profilecov.formats.options import LoadOptions, Question
-from profilecov.formats.tables import bins
-from profilecov.formats.tables.bins import Side
+from profilecov.formats.tables import table as bins
 from profilecov.formats.tables.measurement import Measurement
 from profilecov.formats.tables.shifts import ERRORS_IN_PERCENT, PERCENT_MARK, labelled, up_and_down
-from profilecov.formats.tables.table import DataTable, Quoted, without_units
+from profilecov.formats.tables.table import DataTable, Quoted, Side, without_units
 
 _WHAT = "the table of sources"
 

@@ -10,19 +10,22 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
+from profilecov.formats.cells import is_blank, number_at
 from profilecov.formats.options import LoadOptions, Question
-from profilecov.formats.plain.cells import is_blank, number_at
-from profilecov.formats.tables.bins import (
+from profilecov.formats.tables.measurement import Measurement
+from profilecov.formats.tables.table import (
+    Axis,
+    Column,
+    DataTable,
     Key,
     Side,
     bin_keys,
     bin_name,
+    chosen_column,
     counted,
     name_keys,
     undecorated,
 )
-from profilecov.formats.tables.measurement import Measurement
-from profilecov.formats.tables.table import Axis, Column, DataTable, chosen_column
 
 _MATRIX = re.compile(r"covariance|correlation (matri|coef)|^\W*correlation\W*$", re.IGNORECASE)
 # Correlations with two decimals cannot differ across the diagonal by more through rounding.

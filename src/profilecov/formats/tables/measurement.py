@@ -11,10 +11,9 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import InputError, listing
+from profilecov.formats.cells import is_blank, number_at
 from profilecov.formats.options import LoadOptions, Question
-from profilecov.formats.plain.cells import is_blank, number_at
-from profilecov.formats.tables import bins
-from profilecov.formats.tables.bins import Key, Side
+from profilecov.formats.tables import table as bins
 from profilecov.formats.tables.shifts import (
     ERRORS_IN_PERCENT,
     PERCENT_MARK,
@@ -23,7 +22,15 @@ from profilecov.formats.tables.shifts import (
     labelled,
     to_shifts,
 )
-from profilecov.formats.tables.table import Axis, Column, DataTable, chosen_column, without_units
+from profilecov.formats.tables.table import (
+    Axis,
+    Column,
+    DataTable,
+    Key,
+    Side,
+    chosen_column,
+    without_units,
+)
 
 _RELATIVE = re.compile(r"(?<![a-z])rel(ative)?(?![a-z])", re.IGNORECASE)
 SAME_ERROR = 0.05  # Errors are often quoted to two digits.

@@ -10,7 +10,7 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.errors import InputError, require_memory
-from profilecov.formats.plain.cells import is_blank, number_at
+from profilecov.formats.cells import is_blank, number_at
 from profilecov.formats.tables.table import Quoted
 from profilecov.names import matching
 

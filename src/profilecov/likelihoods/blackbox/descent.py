@@ -129,7 +129,7 @@ class Guide:
         return units * (root @ (root.T @ (units * vector[among])))
 
     def _beside(self, x: Array, settings: Settings, size: float) -> Array:
-        """Points `size` standard deviations from x and within the bounds, one for each free axis."""
+        """Points `size` σ from x and within the bounds, one for each free axis."""
         units, below, above = np.diag(self.hessian) ** -0.5, x - settings.lower, settings.upper - x
         inward, inside = np.where(above > below, 1.0, -1.0), ~settings.fixed
         steps = np.diag(inward * np.minimum(size * units, (below + above) / 2))

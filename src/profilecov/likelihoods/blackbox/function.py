@@ -20,8 +20,14 @@ from profilecov.fitting.threads import numerics
 from profilecov.histfactory.constraints import Constraints
 from profilecov.histfactory.description import Asimov
 from profilecov.likelihoods.blackbox.descent import Guide
-from profilecov.likelihoods.blackbox.differences import SMALL_STEP, axis_scales, rounding_noise
-from profilecov.likelihoods.blackbox.polishing import Polished, polish, unmeasurable
+from profilecov.likelihoods.blackbox.differences import (
+    SMALL_STEP,
+    Polished,
+    axis_scales,
+    polish,
+    rounding_noise,
+    unmeasurable,
+)
 from profilecov.likelihoods.expansion import Expansion, describe_priors, record_fit
 from profilecov.likelihoods.fittable import Fittable, require_used
 from profilecov.provenance.record import Provenance

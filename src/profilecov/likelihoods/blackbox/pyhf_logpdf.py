@@ -17,9 +17,13 @@ from profilecov.likelihoods.blackbox.function import BlackBox, function_id
 from profilecov.likelihoods.fittable import asimov_point
 from profilecov.provenance.merging import with_constraints
 from profilecov.provenance.record import Provenance, channel_id
-from profilecov.workspaces.built_model import constraints_of, pyhf_nll, settings_of
+from profilecov.workspaces.built_model import (
+    constraints_of,
+    describe_parameters,
+    pyhf_nll,
+    settings_of,
+)
 from profilecov.workspaces.pyhf_internals import as_array
-from profilecov.workspaces.pyhf_json.samples import BIN_ERROR_TYPES
 
 # Above the rounding of a 32-bit backend, while a term that counts twice is off by all of itself.
 _SAME_CHANGE = 1e-3
@@ -82,10 +86,7 @@ def pyhf_black_box(model: Any, data: Any) -> PyhfBlackBox:
 
     constraints = None
     if isinstance(model, pyhf.Model) and (terms := _constraints(model, data)) is not None:
-        per_bin = np.zeros(config.npars, dtype=bool)
-        for name, kind in config.modifiers:
-            if kind in BIN_ERROR_TYPES:
-                per_bin[config.par_slice(name)] = True
+        per_bin = np.array([parameter.per_bin for parameter in describe_parameters(model)])
         constraints = (terms, data[config.nmaindata :], per_bin)
     names, pois = tuple(config.par_names), (config.poi_name,) * bool(config.poi_name)
     is_binned = isinstance(model, pyhf.Model)

@@ -12,8 +12,8 @@ from profilecov.likelihoods.building import Adjustments, as_compiled
 from profilecov.likelihoods.compiled import CompiledLikelihood, in_range
 from profilecov.likelihoods.many.jobs import Lost, run_chunks
 from profilecov.likelihoods.public import Likelihood, public
-from profilecov.workspaces import documents
-from profilecov.workspaces.pyhf_json.patching import specify
+from profilecov.workspaces import source as documents
+from profilecov.workspaces.pyhf_json.document import specify
 from profilecov.workspaces.pyhf_json.samples import Background
 from profilecov.workspaces.source import read_source
 

@@ -9,7 +9,7 @@ from profilecov.workspaces.hs3.channels import ChannelReader
 from profilecov.workspaces.hs3.constraints import ConstraintReader
 from profilecov.workspaces.hs3.document import Document
 from profilecov.workspaces.hs3.quantities import Quantities
-from profilecov.workspaces.pyhf_json.patching import refuse_repeats
+from profilecov.workspaces.pyhf_json.document import refuse_repeats
 
 
 def describe_hs3(content: Any, measurement: str | None) -> Description:

@@ -15,8 +15,8 @@ from profilecov.histfactory.description import Channel, Normal, Poisson, Sample,
 from profilecov.histfactory.formulas.parser import Formula, parse
 from profilecov.histfactory.interpolation import code4_coefficients
 from profilecov.workspaces.hs3.constraints import ConstraintReader
+from profilecov.workspaces.hs3.document import KINDS
 from profilecov.workspaces.hs3.quantities import Default, Quantities
-from profilecov.workspaces.hs3.schema import KINDS
 
 ADDITIVE_CODES = (0, 2)
 

@@ -5,8 +5,8 @@ from operator import itemgetter
 
 from profilecov.errors import InputError, suggestion
 from profilecov.histfactory import description as neutral
+from profilecov.workspaces.pyhf_json.document import Specification
 from profilecov.workspaces.pyhf_json.parameters import collect_parameters
-from profilecov.workspaces.pyhf_json.patching import Specification
 from profilecov.workspaces.pyhf_json.samples import (
     PER_BIN_TYPES,
     Background,

@@ -10,7 +10,7 @@ import numpy as np
 from profilecov.errors import InputError, listing
 from profilecov.files import Json
 from profilecov.histfactory.description import Constraint, Normal, Parameter, Poisson
-from profilecov.workspaces.pyhf_json.patching import by_name
+from profilecov.workspaces.pyhf_json.document import by_name
 from profilecov.workspaces.pyhf_json.samples import (
     BIN_ERROR_TYPES,
     MODIFIER_TYPES,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from profilecov.errors import InputError
 from profilecov.files import Json
-from profilecov.workspaces.pyhf_json.patching import by_name, refuse_repeats
+from profilecov.workspaces.pyhf_json.document import by_name, refuse_repeats
 
 # In the order of pyhf's parameters.
 MODIFIER_TYPES = (
