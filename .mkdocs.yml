@@ -18,12 +18,8 @@ plugins:
           paths: [src]
           options:
             docstring_style: numpy
-            # Besides private members, those that only other parts of the package call.
-            filters:
-              - "!^(_|require_)"
-              - "!^with_(check|joint|matrix|origin)$"
-              - "!^(at_lowest|ends|expansion|fittable|minimum|of_fit|survey|surveyed)$"
-              - "!^(covers|doubt|joined|restricted|sentence|table)$"
+            filters: ["!^_"]
+            inherited_members: true
             heading_level: 3
             members_order: source
             merge_init_into_class: true

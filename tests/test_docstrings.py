@@ -26,6 +26,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name.rpartition(".")[2])
 def test_an_example(example, tmp_path, monkeypatch, use_optimizer):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -119,6 +119,7 @@ def test_a_failed_write_leaves_what_was_there(tmp_path, monkeypatch):
         write_atomically(tmp_path / "absent" / "out", "new")
 
 
+@pytest.mark.slow
 def test_yaml_is_imported_only_when_needed():
     code = "import sys, profilecov.formats.loading; print('yaml' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

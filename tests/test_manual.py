@@ -37,6 +37,7 @@ def succeed(arguments, folder):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_code_blocks_run_in_order(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -56,6 +57,7 @@ def test_code_blocks_run_in_order(page, tmp_path):
         assert words(shown) in words(printed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda e: e.name)
 def test_examples_run(example, tmp_path):
     printed = succeed([sys.executable, example], tmp_path)
@@ -80,6 +82,7 @@ def headings(site, page, level):
     return re.findall(rf'<h{level} id="([^"]+)"(.*?)(?=<h[1-{level}] |\Z)', html, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_reference_is_complete(site):
     sections = dict(headings(site, "reference", 3))
     assert sorted(sections) == sorted(f"profilecov.{name}" for name in pc.__all__)
@@ -89,6 +92,7 @@ def test_the_reference_is_complete(site):
         assert listed == {f"{module.__name__}.{name}" for name in module.__all__}
 
 
+@pytest.mark.slow
 def test_the_command_reference_is_complete(site):
     sections = dict(headings(site, "commands", 3))
     assert sorted(sections) == sorted(f"profilecov-{name}" for name in main.commands)

@@ -1,9 +1,11 @@
 """What importing and installing the package promise."""
 
+import pickle
 import subprocess
 import sys
 from importlib.resources import files
 
+import numpy as np
 import pytest
 from models import rich
 
@@ -83,6 +85,7 @@ assert not {"jax", "torch", "tensorflow", "matplotlib", "cabinetry"} & set(sys.m
 """
 
 
+@pytest.mark.slow
 def test_importing_prints_nothing_and_changes_nothing():
     result = subprocess.run([sys.executable, "-c", QUIET_IMPORT], capture_output=True, timeout=120)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
@@ -106,3 +109,42 @@ def test_a_missing_extra_is_named(monkeypatch, modules, use, extra):
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(pc.ProfileCovError, match=f"its '{extra}' extra"):
         use(pc.from_pyhf(rich()))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "wrong", "right"),
+    [
+        *((name, 1, "poi", "pois") for name in ("run", "from_pyhf", "crosscheck", "impacts")),
+        *(
+            (name, 1, "poi", "pois")
+            for name in ("Profile", "ProfiledCost", "surrogate", "fit_many")
+        ),
+        *((name, 1, "pois", "poi") for name in ("hypotest", "upper_limit", "significance")),
+        ("upper_limits", 2, "pois", "poi"),
+        ("from_pyhf_bins", 1, "channel", "channels"),
+        ("from_minuit", 2, "prior", "priors"),
+        ("from_pyhf", 1, "bound", "bounds"),
+        ("Likelihood", 1, "patch", "patches"),
+        ("Constraint", 1, "seperate", "separate"),
+        ("constrain", 2, "renames", "rename"),
+        ("combine", 1, "share", "shared"),
+        ("load", 1, "tables", "table"),
+        ("save", 2, "group", "groups"),
+    ],
+)
+def test_a_mistyped_option_names_the_function_and_the_right_one(name, arguments, wrong, right):
+    with pytest.raises(pc.InputError) as refusal:
+        getattr(pc, name)(*[rich()] * arguments, **{wrong: "mu"})
+    assert str(refusal.value) == f"{name}() has no option '{wrong}'. Did you mean '{right}'?"
+    assert isinstance(refusal.value, TypeError)
+
+
+def test_results_stay_read_only_after_pickling():
+    joint = pc.from_pyhf(rich())
+    for result in (joint, joint.profiled, joint.ranking(), joint.fit, pc.impacts(rich())):
+        for each in (result, pickle.loads(pickle.dumps(result))):
+            public = [getattr(each, name) for name in vars(each) if name[0] != "_"]
+            arrays = [value for value in public if isinstance(value, np.ndarray)]
+            assert arrays
+            assert not any(array.flags.writeable for array in arrays)
+            assert str(each) == str(result)

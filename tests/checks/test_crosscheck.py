@@ -15,6 +15,7 @@ from profilecov.likelihoods.building import as_compiled
 from profilecov.profiles.minima import KnownMinima
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["compiled", "pyhf"])
 def test_intervals_match_minos_and_curvatures_agree(engine):
     check = pc.crosscheck(rich(), ["mu", "nu"], engine=engine, tolerance=0.5)
@@ -160,6 +161,7 @@ def test_hesse_is_called_out_when_it_is_off():
     assert "HESSE agrees" in pc.crosscheck(case("fixed-nuisance"), hesse=True)._repr_html_()
 
 
+@pytest.mark.slow
 def test_profiles_keep_yields_non_negative():
     spec = case("negative-total-yield")
     spec["channels"][0]["samples"][0]["data"] = [6.0, 30.0]

@@ -93,6 +93,7 @@ def test_an_empty_bin_at_a_bound():
     assert check.numeric.errors == pytest.approx([1.106], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_parabola_with_a_nuisance_parameter_on_its_bound():
     check = pc.crosscheck(shared("other/atlas_ttz_3l.json"), verify=False)
     assert check.verdict == "gaussian"
@@ -115,6 +116,7 @@ def low_counts(rng):
     return workspace({"a": (rng.poisson(background + signal * rng.integers(3)).tolist(), samples)})
 
 
+@pytest.mark.slow
 def test_no_false_alarm_on_low_counts(rng):
     checked = 0
     for _ in range(25):

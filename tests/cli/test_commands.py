@@ -36,6 +36,7 @@ def as_json(*arguments, **options):
     return json.loads(command(*arguments, "--json", **options).stdout)
 
 
+@pytest.mark.slow
 def test_the_main_job():
     printed = command(
         "run", EXAMPLE, "--poi", "mu_bin*", "-o", "r.json", "--report", "r.html"
@@ -101,6 +102,7 @@ def test_constraints_from_files():
     assert twice["errors"][0] < pc.from_pyhf(rich()).profiled.errors[0] * 0.9
 
 
+@pytest.mark.slow
 def test_a_constraint_applies_to_every_patch():
     background, signals = patchset()
     write("b.json", background)
@@ -184,6 +186,7 @@ def test_bad_input_gets_one_message(arguments, message):
     assert (result.stdout, json.loads(Path("w.json").read_text())) == ("", rich())
 
 
+@pytest.mark.slow
 def test_summaries_stay_short_narrow_and_literal():
     odd = ["[bold]$x$</b>", "=1+1", "a\x1b[2Jb", "long_" * 30]
     signals = [

@@ -50,6 +50,7 @@ def test_the_commands_agree_with_python(line, options):
     assert Path("r.csv").stat().st_size
 
 
+@pytest.mark.slow
 def test_a_patchset_gives_a_table():
     invoke("upper-limit -o limits.csv --patchset", PATCHSET, BACKGROUND)
     rows = list(csv.DictReader(Path("limits.csv").read_text("utf-8").splitlines()))
@@ -59,6 +60,7 @@ def test_a_patchset_gives_a_table():
     assert [float(row["CLs expected median"]) for row in rows] == table.expected_cls[:, 2].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -103,6 +105,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_signal_stops_the_workers_and_keeps_the_rows(name):

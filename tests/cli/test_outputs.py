@@ -78,6 +78,7 @@ def test_a_command_publishes_what_python_does():
     assert pc.load("command.yaml").values.tolist() == [2.5, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize(
     ("kind", "options"), [("full", []), ("pipe", []), ("pipe", ["--json"]), ("closed", [])]

@@ -19,7 +19,7 @@ def minimum(matrix, centre, bounds):
 
 
 def minimum_of(covariance):
-    return minimum(covariance.matrix, covariance._require_constraint(), covariance.bounds)
+    return minimum(covariance.matrix, covariance.centre, covariance.bounds)
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_bound_across_quantities_gives_a_chi2_but_no_constraint(joint):
     rotated = joint.propagate(rotation)
     assert rotated.chi2(rotation @ [1, 2, 3]) == pytest.approx(joint.chi2([1, 2, 3]))
     with pytest.raises(pc.InputError, match="no limit on any one"):
-        rotated.profiled._require_constraint()
+        pc.Constraint(rotated)
 
 
 def test_compare_at_the_best_fit_leaves_the_pulls(joint):

@@ -141,6 +141,7 @@ def through_file(folder):
     return passed
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(groupings(4))
 @pytest.mark.parametrize(
@@ -167,6 +168,7 @@ def mixed():
     return [*fits[:2], pc.combine([fits[2], deficit]), table]
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(groupings(4))
 @pytest.mark.parametrize("options", [{}, {"shared": "shape"}])

@@ -173,6 +173,7 @@ def test_correlations_are_shown_only_when_few(pair):
     assert [table.title for table in Covariance(np.eye(9)).tables()] == ["Covariance"]
 
 
+@pytest.mark.slow
 def test_importing_leaves_the_slow_parts_of_scipy_alone():
     code = "import sys, profilecov.stability; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -281,6 +281,7 @@ def test_a_report_of_another_matrix_is_refused(unstable):
         Covariance(unstable.matrix, regularization=unstable.regularize().regularization)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pairs",
     [[0.99, 0.95, 0.938, 0.937], [0.99] * 12, [1.0, 1.0, 0.97], [1.02, 0.97], [0.9375, 0.99]],
@@ -301,6 +302,7 @@ def test_few_modes_of_a_large_matrix_need_no_full_decomposition(rng, monkeypatch
     assert_array_equal(result.matrix, result.matrix.T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [3.3, 3.5, 3.6, 2])
 def test_a_large_matrix_with_no_gap_at_the_floor(rng, threshold):
     root = rng.standard_normal((700, 1400))

@@ -238,6 +238,7 @@ def test_a_fit_that_cannot_finish_says_so(monkeypatch):
         pc.Likelihood(rich()).fit()
 
 
+@pytest.mark.slow
 @given(workspaces())
 def test_no_local_optimizer_improves_on_the_fit(spec):
     for observation in spec["observations"]:
@@ -263,6 +264,7 @@ def test_many_bins_form_no_matrix_over_all_parameters(monkeypatch):
         _ = joint.full
 
 
+@pytest.mark.slow
 def test_spread_over_toys_matches_the_profiled_covariance():
     joint = pc.from_pyhf(rich(400), ["mu", "nu"])
     toys = pc.fit_many(rich(400), ["mu", "nu"], toys=1200, seed=4).values

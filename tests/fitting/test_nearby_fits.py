@@ -69,6 +69,7 @@ def test_a_fit_that_nothing_can_explain_is_infinite():
     assert "channel 'a', bin 0" in minima.problems[0]
 
 
+@pytest.mark.slow
 def test_a_factor_at_zero_hides_no_lower_minimum(rng):
     """In this patch a shapesys of 0.06 events scales a sample with huge systematics."""
     patch = {"patchset": shared("patchset/patchset.json"), "patch_name": "ERJR_300p0_150p0"}

@@ -123,6 +123,7 @@ def damaged(path, random):
     return (with_damaged_bytes if is_binary else with_damaged_tokens)(content, random)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*TEXTS, *SAVED])
 @settings(max_examples=EXAMPLES)
 @given(random=st.randoms(use_true_random=True))
@@ -156,6 +157,7 @@ def test_only_our_errors_come_out_of_a_table_of_sources(tmp_path, random):
         assert np.isfinite(load(tmp_path / "values", **options).shifts).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=5 * EXAMPLES)
 @given(random=st.randoms(use_true_random=True))
 def test_a_spoiled_cell_never_gives_another_matrix(tmp_path, random):

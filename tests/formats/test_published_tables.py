@@ -55,6 +55,7 @@ def test_a_prediction():
     assert (len(found), found["bin1"], found["bin34"]) == (34, 581940.521, 22207.8602)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [

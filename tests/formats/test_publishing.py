@@ -13,8 +13,7 @@ from hepdata_validator.full_submission_validator import FullSubmissionValidator
 from locations import CASES
 
 import profilecov as pc
-from profilecov import Interval, Presentation
-from profilecov import Analysis
+from profilecov import Analysis, Interval, Presentation
 from profilecov.formats.hepdata import export_tables as export_yaml
 from profilecov.provenance.verdict import CheckSummary
 
@@ -175,6 +174,7 @@ def test_odd_results_are_valid(path):
     assert axis[:2] == [{"value": "central"}, {"value": "x1"}]
 
 
+@pytest.mark.slow
 @both_forms
 @pytest.mark.parametrize(("size", "entries"), [(8, 64), (11, 66), (16, None)])
 def test_no_table_outgrows_the_limit(monkeypatch, rng, path, size, entries):

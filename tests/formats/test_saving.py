@@ -19,6 +19,7 @@ from locations import CASES
 from scipy import sparse
 
 from profilecov import (
+    Analysis,
     Covariance,
     Fit,
     InputError,
@@ -30,7 +31,6 @@ from profilecov import (
     load_values,
     save,
 )
-from profilecov import Analysis
 from profilecov.covariances.square_root import SquareRoot
 from profilecov.provenance.priors import Priors
 from profilecov.provenance.record import Provenance
@@ -138,6 +138,7 @@ def test_the_mark_of_regularisation_survives(tmp_path, joint, suffix):
             load(tmp_path / f"c{suffix}", joint=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", LABELLED)
 @given(
     names=st.lists(

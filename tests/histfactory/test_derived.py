@@ -68,6 +68,7 @@ def test_the_yields_are_as_described():
     assert entangled().expected_data(x)[:2] == pytest.approx((first + second) * (g, h), rel=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measured", [["k"], ["f"], ["f", "t"]])
 @pytest.mark.parametrize("step", [-0.05, 0.1])
 @pytest.mark.parametrize("is_local", [True, False])

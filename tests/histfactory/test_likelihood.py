@@ -46,6 +46,7 @@ def assert_derivatives(likelihood, x):
     np.testing.assert_array_equal(hessian, hessian.T)
 
 
+@pytest.mark.slow
 @given(workspaces())
 def test_generated_workspaces_agree_with_pyhf(spec):
     rng, likelihood = np.random.default_rng(1), pc.Likelihood(spec)
@@ -53,6 +54,7 @@ def test_generated_workspaces_agree_with_pyhf(spec):
     assert_derivatives(likelihood, random_point(likelihood, rng))
 
 
+@pytest.mark.slow
 @given(
     workspaces(),
     st.sampled_from(["code0", "code2", "code4p"]),
@@ -70,6 +72,7 @@ def test_models_are_honoured_as_built(spec, histosys_code, normsys_code, per_sam
     assert_derivatives(likelihood, random_point(likelihood, rng))
 
 
+@pytest.mark.slow
 @given(workspaces(), st.sampled_from([0.0, -0.4]))
 def test_derivatives_hold_at_zero_and_negative_factors(spec, value):
     likelihood = pc.Likelihood(spec)

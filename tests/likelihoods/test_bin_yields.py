@@ -16,6 +16,7 @@ import profilecov as pc
 from profilecov.cli import main
 
 
+@pytest.mark.slow
 def test_prefit_covariance_matches_sampling(rng):
     likelihood = pc.Likelihood(rich(100))
     joint = pc.from_pyhf_bins(likelihood, counting_noise=True, fixed={"k": None, "nu": None})

@@ -41,6 +41,7 @@ def test_from_minuit_agrees_with_the_analytic_result(name, minimised):
     assert list(minuit.values) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errordef", [0.5, 1.0, 4.0])
 @pytest.mark.parametrize("units", [(1, 1, 1), (1e-6, 1, 1e6)])
 def test_a_gaussian_in_any_units(errordef, units):
@@ -109,6 +110,7 @@ def test_a_breakdown_needs_to_know_the_priors(tmp_path):
     assert (errors["stat"][0], errors["t"][0]) == pytest.approx((1, 4))
 
 
+@pytest.mark.slow
 def test_custom_modifiers():
     model, data = custom_model()
     with pytest.raises(pc.InputError, match=r"custom modifier type 'normfactor'"):
@@ -263,3 +265,8 @@ def test_the_same_events_are_recognised_in_a_custom_model():
     model, data = custom_model()
     with pytest.raises(pc.InputError, match="same data"):
         pc.combine([pc.from_pyhf(model, data=data), pc.from_pyhf(rich())])
+
+
+def test_a_minuit_has_no_limit():
+    with pytest.raises(pc.InputError, match="does not say what data to expect"):
+        pc.upper_limit(Minuit(lambda mu: (mu - 1) ** 2, mu=0), poi="mu")

@@ -56,6 +56,7 @@ def square_or_die(folder, deaths, number):
     return number**2
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("deaths", [1, 2])
 @pytest.mark.parametrize("pool", [Workers, ProcessPoolExecutor])

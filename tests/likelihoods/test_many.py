@@ -56,6 +56,7 @@ def test_a_toy_with_no_covariance_keeps_its_values():
     assert len(table.problems) == 2
 
 
+@pytest.mark.slow
 def test_pools_give_the_serial_result():
     before = threadpoolctl.threadpool_info()
     with (
@@ -67,6 +68,7 @@ def test_pools_give_the_serial_result():
     assert threadpoolctl.threadpool_info() == before
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::distributed", "ignore::ResourceWarning")
 def test_a_dask_cluster_gives_the_serial_result():
     distributed = pytest.importorskip("distributed")
@@ -112,6 +114,7 @@ def test_toys_of_a_counting_experiment():
     assert "No events were observed" in next(iter(table.problems.values()))
 
 
+@pytest.mark.slow
 def test_memory_grows_only_by_the_table():
     def peak(toys):
         tracemalloc.start()

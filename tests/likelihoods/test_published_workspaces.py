@@ -31,6 +31,7 @@ def published(request):
     return [json.loads(shared(f"{folder}/{request.param}.json").read_text()) for folder in folders]
 
 
+@pytest.mark.slow
 def test_the_likelihood_is_pyhfs(published, rng):
     (model, data), likelihood = built(published[0]), pc.Likelihood(published[0])
     assert list(likelihood.names) == model.config.par_names
@@ -45,6 +46,7 @@ def test_the_likelihood_is_pyhfs(published, rng):
     assert pc.Likelihood(model, data=counts).nll(x) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_the_covariance_is_the_reference_and_migrad_agrees(published):
     spec, reference = published
     check = pc.crosscheck(spec, reference["pois"], verify=False)
@@ -64,6 +66,7 @@ def test_the_covariance_is_the_reference_and_migrad_agrees(published):
     np.testing.assert_allclose(total, joint.profiled, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_every_patch_fits_and_gives_pyhfs_cls(use_optimizer):
     background, signals = shared("patchset/BkgOnly.json"), shared("patchset/patchset.json")
     table = pc.fit_many(background, patchset=signals)

@@ -45,6 +45,7 @@ def test_a_close_second_minimum_is_pointed_out():
     assert "has a second minimum" in " ".join(pc.hypotest(spec, 1.02).notes)
 
 
+@pytest.mark.slow
 def test_a_limit_whose_fits_end_where_a_sample_is_clipped():
     model = pc.Likelihood(shared("hs3/hs3jl_rf515.hs3.json"))
     limit = pc.upper_limit(model)

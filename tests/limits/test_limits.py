@@ -31,6 +31,7 @@ def pyhf_cls(value, model, data, **options):
     return np.array([cls, *band])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observed", [(55, 22), (40, 12), (70, 45)])
 @pytest.mark.parametrize(("test_stat", "lower"), [("qtilde", 0), ("q", -1.5)])
 def test_cls_and_limits_are_pyhfs(observed, test_stat, lower, tight_pyhf):
@@ -198,6 +199,7 @@ def test_the_curve_is_cls_and_passes_through_the_limits():
     assert [curve.observed[9], *curve.expected[9]] == pytest.approx([test.cls, *test.expected])
 
 
+@pytest.mark.slow
 def test_limits_import_neither_pyhf_nor_scipy_stats():
     code = (
         "import sys, profilecov as pc\n"
@@ -267,6 +269,7 @@ def test_the_contour_separates_the_excluded_patches():
     np.testing.assert_array_equal(table.expected < 1, table.sigmas[:, 1:] > table.threshold)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observed", [(40, 12), (70, 45)])
 def test_a_model_with_custom_modifiers_is_tested_like_its_plain_twin(observed):
     builder, applier = pyhf.modifiers.histfactory_set["normfactor"]

@@ -150,6 +150,7 @@ def test_toys_look_past_the_turn_of_a_formula():
         assert share == pytest.approx(exact, abs=4 * math.sqrt(exact * (1 - exact) / 4000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("test_stat", "value"), [("qtilde", 8.0), ("q0", 1.0)])
 def test_toys_find_the_minimum_at_the_other_end_of_a_valley(test_stat, value):
     """The signal and a free background can stand in for each other, with other systematics."""

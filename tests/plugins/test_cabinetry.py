@@ -112,6 +112,7 @@ def test_the_other_names_are_cabinetrys_own():
     assert not hasattr(ours, "fits")
 
 
+@pytest.mark.slow
 @MODELS
 def test_fit(make):
     options = {"minos": ["mu", "jes"], "goodness_of_fit": True, "strategy": 2, **TIGHT}
@@ -181,6 +182,7 @@ def test_no_goodness_of_fit_without_freedom():
     assert np.isnan(ours.fit(model, data, goodness_of_fit=True).goodness_of_fit)
 
 
+@pytest.mark.slow
 @MODELS
 def test_ranking(make):
     assert_alike(ours.ranking(*make()), theirs.ranking(*make(), **TIGHT), 1e-3)
@@ -338,6 +340,7 @@ def test_a_missing_cabinetry_is_named(monkeypatch, name):
         getattr(ours, name)(*small(), *["mu"] * (name == "scan"))
 
 
+@pytest.mark.slow
 def test_importing_imports_no_extra():
     code = "import sys, profilecov.cabinetry; print({'cabinetry', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=120).strip() == b"set()"

@@ -77,6 +77,7 @@ def test_asimov_data_and_toys_move_the_centre(rng):
         np.testing.assert_allclose(np.cov(toys[:, columns].T), prior(), rtol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["scipy_optimizer", "minuit_optimizer"])
 def test_pyhfs_own_optimizers_agree_with_ours(use_optimizer, optimizer):
     model, data = constrained()
@@ -346,6 +347,7 @@ def test_optimizers_agree_on_a_surrogate(curved, use_optimizer):
     assert pyhf.infer.hypotest(1.5, data, model) == pytest.approx(ours, abs=5e-4)
 
 
+@pytest.mark.slow
 def test_jax_differentiates_a_surrogate(use_optimizer):
     jax = pytest.importorskip("jax")
     surrogate = pc.surrogate(unfolding(2, events=4.0), "mu*")

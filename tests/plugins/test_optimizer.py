@@ -51,6 +51,7 @@ def test_pyhfs_documented_examples():
         assert limit == pytest.approx(1.01156939, abs=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", ["qtilde", "q0"])
 def test_hypotest_agrees_with_a_tight_pyhf_fit(use_optimizer, statistic):
     model, data = built(rich(), poi_name="mu")

@@ -27,12 +27,14 @@ def ends(pieces):
     return [end for piece in pieces for end in (piece.lower, piece.upper)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", FAULTS)
 @pytest.mark.parametrize("seed", [0, 1, 2, 28, 134, 279, 456, 1425])
 def test_random_quadratic_models_agree_with_a_grid(job, seed):
     assert FAULTS[job](Quadratic.random(seed)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", UNITS)
 def test_no_result_depends_on_the_unit(unit):
     c = f"(c/{unit})"
@@ -61,6 +63,7 @@ def test_the_unit_may_be_in_the_yields(unit):
     assert pc.upper_limit(spec, **options).observed / unit == pytest.approx(5.1032, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("formula", ["(g/{})**2", "abs(g/{})"])
 @pytest.mark.parametrize("observed", [(75, 40), (40, 12)])
@@ -84,6 +87,7 @@ def test_the_lowest_minimum_of_two_coefficients():
     )
 
 
+@pytest.mark.slow
 def test_twenty_coefficients_find_the_truth():
     model = Quadratic.random(3, 20, 42)
     fit = model.own(model.likelihood.fit().values)
@@ -113,6 +117,7 @@ def test_a_bound_keeps_one_solution_unless_it_would_cut_the_limit():
     assert limit(0.1, 0, 5).observed == pytest.approx(5.1235, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_toys_find_each_range_too():
     model = pc.Likelihood(case("formula-high-range"), define={"mu": "1 - 0.5*c + 0.1*c**2"})
     limit = pc.upper_limit(model, poi="c", toys=400, seed=1)
@@ -129,6 +134,7 @@ def test_no_piece_of_an_interval_is_missed():
     assert pieces[-1][:2] == pytest.approx((6.52, 6.85), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_defined_quantity_takes_the_lowest_solution():
     model = with_formulas("formula-defined-branch")
     values, least = np.linspace(0.8561, 1.2, 12), model.fit().twice_nll
@@ -152,6 +158,7 @@ def test_a_defined_quantity_whose_input_meets_its_bound():
         assert profile(total) == pytest.approx(min(found.fun, plain([0, total])), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
 @pytest.mark.parametrize(("power", "low", "end"), [(2, 0.01, 0.8907), (4, None, 0.9437)])
 def test_a_mass_scale_after_a_deficit(unit, power, low, end):
@@ -188,6 +195,7 @@ def test_a_mass_scale_in_a_function_that_can_only_be_called():
     assert interval == pytest.approx((0.8907, math.inf), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [(0, 10), (None, None)])
 def test_a_root_whose_argument_is_best_fitted_at_zero(bounds):
     model = pc.Likelihood(case("formula-root"), define={"root": "sqrt(mu)"}, bounds={"mu": bounds})
@@ -215,6 +223,7 @@ def test_a_minimum_like_that_of_a_fourth_power_has_no_covariance():
     assert pc.Profile(model, "g").interval("g") == pytest.approx((-end, end), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["abs(c - 2)", "abs(c - k)"])
 def test_a_kink_anywhere(formula):
     samples = [sample("s", [10, 0], factor("mu")), sample("b", [100, 0], normsys("n", 1.05, 0.95))]
@@ -228,6 +237,7 @@ def test_a_kink_anywhere(formula):
         pc.from_pyhf(model, "c")
 
 
+@pytest.mark.slow
 def test_the_mirror_image_of_a_nuisance_parameter_is_no_rival():
     def peak(x, area, mean, width, level):
         return area / width * np.exp(-(((x - mean) / width) ** 2) / 2) + level
@@ -243,6 +253,7 @@ def test_the_mirror_image_of_a_nuisance_parameter_is_no_rival():
     assert len(pc.Profile(squared, "s").rivals) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["1/L**2", "1/L**4", "exp(L)", "L**4"])
 def test_a_defined_quantity_has_its_profile_where_its_formula_is_flat(formula):
     spec, values = search((40, 12)), np.geomspace(1e-5, 0.1, 5)
@@ -283,6 +294,7 @@ def test_a_pickled_result_has_its_notes_and_not_its_model():
     assert pickle.loads(saved).notes == found.notes != ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "inverse"),
     [
@@ -307,6 +319,7 @@ def test_a_test_says_if_zero_is_not_where_the_signal_vanishes():
     assert "against t = 0" in found.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-9, 1, 3e7])
 def test_the_root_of_a_polynomial_bounds_its_parameter(unit):
     spec = search((40, 12))

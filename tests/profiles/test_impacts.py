@@ -18,6 +18,14 @@ def scaled(bounds=(-5, 5)):
     return workspace({"a": ([200], samples)}, [{"name": "eff", "bounds": [list(bounds)]}])
 
 
+def test_refits_and_the_linear_ranking_have_one_layout():
+    found, linear = (f(rich(1e4), ["mu", "nu"]) for f in (pc.impacts, pc.from_pyhf))
+    for key in ("up", "down"):
+        moves = getattr(linear.ranking(), key)
+        assert moves.shape == (len(found.names), 2)
+        assert moves == pytest.approx(getattr(found, key), abs=0.1 * found.errors.max())
+
+
 def test_impacts_are_those_of_migrad():
     found, (model, data) = pc.impacts(rich(), ["mu", "nu"]), built(rich())
     assert found.up.shape == (len(found.names), 2)

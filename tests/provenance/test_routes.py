@@ -92,6 +92,7 @@ def outcome(seed, folder):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 120, 40))
 def test_every_route_matches_the_joint_fit_or_refuses(first, tmp_path):
     done = [outcome(seed, tmp_path) for seed in range(first, first + 40)]

@@ -3,18 +3,25 @@
 import base64
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
 from locations import ROOT
 
 import profilecov as pc
-from profilecov import Analysis
-from profilecov.report.page import report_html, write_report
+from profilecov import Analysis, write_report
 
 WORKSPACE = ROOT / "examples" / "workspace.json"
+
+
+def report_html(analysis, source=None):
+    with tempfile.TemporaryDirectory() as folder:
+        write_report(analysis, path := Path(folder, "report.html"), source)
+        return path.read_text(encoding="utf-8")
 
 
 class Page(HTMLParser):
@@ -46,6 +53,7 @@ def single():
     return pc.run(WORKSPACE, verify=False)
 
 
+@pytest.mark.slow
 def test_page_stands_alone_with_the_verdict_first(tmp_path):
     analysis = pc.run(WORKSPACE, ["mu_bin1", "mu_bin2"], verify=False)
     write_report(analysis, tmp_path / "out.html", WORKSPACE)
@@ -83,6 +91,7 @@ def test_failed_migrad_is_reported(single):
     assert not page.pictures("correlated pair")
 
 
+@pytest.mark.slow
 def test_rivals_and_bounds_are_named():
     cases = ROOT / "tests" / "data" / "cases"
     html = report_html(pc.run(cases / "two-branches.json", surrogate=False))
@@ -101,6 +110,7 @@ def test_stable_matrix_without_nuisances_check_or_usable_source(tmp_path):
     assert len(page.images) == 3
 
 
+@pytest.mark.slow
 def test_names_stay_text():
     names = ['<script>"$\\x{$', "=_[<i>&amp;"]
     stat = pc.Covariance(0.01 * np.eye(2), names=names)
@@ -112,6 +122,7 @@ def test_names_stay_text():
     assert page.pictures(names[0])
 
 
+@pytest.mark.slow
 def test_large_result_stays_small(rng):
     analysis = unchecked(np.eye(50), 0.01 * rng.normal(size=(50, 20_000)) + 0.1)
     html = report_html(analysis)
@@ -120,6 +131,7 @@ def test_large_result_stays_small(rng):
     assert not {"full", "nuisance"} & set(vars(analysis.joint))
 
 
+@pytest.mark.slow
 def test_many_profiles_are_cut_to_the_least_parabolic(single):
     names, scan = [f"x{row}" for row in range(8)], single.check.profiles["mu_bin1"]
     analysis = unchecked(pc.Covariance(np.eye(8), np.zeros(8), names), np.zeros((8, 0)))
@@ -136,16 +148,17 @@ def test_many_profiles_are_cut_to_the_least_parabolic(single):
     assert [image["alt"][-3:-1] for image in page.pictures("The profile of")] == names[:1:-1]
 
 
-def test_matplotlib_is_left_as_it_was():
+@pytest.mark.slow
+def test_matplotlib_is_left_as_it_was(tmp_path):
     script = """
 import sys, matplotlib, profilecov as pc
-from profilecov.report.page import report_html
 before = list(dict.items(matplotlib.rcParams))  # Ordinary access would pick a backend.
-assert "<img" in report_html(pc.run(sys.argv[1], check=False))
+pc.write_report(pc.run(sys.argv[1], check=False), sys.argv[2])
 assert list(dict.items(matplotlib.rcParams)) == before
 assert "matplotlib.pyplot" not in sys.modules
 """
-    done = subprocess.run([sys.executable, "-c", script, WORKSPACE], capture_output=True, text=True)
+    command = [sys.executable, "-c", script, WORKSPACE, tmp_path / "report.html"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -15,7 +15,6 @@ from scipy import stats
 
 import profilecov as pc
 from profilecov import plot
-from profilecov.errors import MissingExtraError
 from profilecov.report.labels import short_names
 
 AWKWARD = ["$\\broken{$", "_<b>[0]", "=1+$x$"]
@@ -101,6 +100,7 @@ def test_correlation_shows_each_coefficient():
     assert texts(ax.get_yticklabels()) == ["a", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inches", [None, (6, 5)])
 @pytest.mark.parametrize(("count", "stem"), [(1, "x"), (12, "x"), (40, "Long_" * 12), (359, "x")])
 def test_matrix_labels_fit_and_name_their_rows(count, stem, inches):
@@ -265,6 +265,7 @@ def test_ranking_of_the_example_is_tidy_and_marks_free_parameters():
     assert texts(ax.get_yticklabels())[note.get_position()[1]] == "background_norm"
 
 
+@pytest.mark.slow
 def test_spectrum_shows_roots_of_eigenvalues():
     cov = pc.Covariance([[4, 1.98], [1.98, 1]])
     ax = plot.spectrum(cov)
@@ -285,6 +286,7 @@ def test_threshold_scan_shows_changes_and_chi2():
     np.testing.assert_allclose(line(ax.figure.axes[1], "χ²/N (right)")[:, 1], [100, 25, 4])
 
 
+@pytest.mark.slow
 def test_names_stay_text(joint):
     named = pc.JointCovariance.from_shifts(
         pc.Covariance(joint.stat.matrix, joint.values, AWKWARD),
@@ -416,6 +418,7 @@ def test_patches_on_a_line_give_limits_and_larger_grids_ask_for_a_plane(table):
     assert plot.exclusion(mixed, where={"kind": "a"}).get_xlim()[1] < 700
 
 
+@pytest.mark.slow
 def test_plots_follow_the_style(joint, counted, table):
     mplhep = pytest.importorskip("mplhep")
     with plt.style.context(mplhep.style.ATLAS):
@@ -484,5 +487,5 @@ def test_bad_input_is_named_and_opens_no_figure(joint, counted):
 
 def test_missing_matplotlib_names_the_extra(joint, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(MissingExtraError, match="'plot' extra"):
+    with pytest.raises(ImportError, match="'plot' extra"):
         plot.correlation(joint)

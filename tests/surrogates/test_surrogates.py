@@ -80,6 +80,7 @@ def assert_one_minimum(surrogate, rng):
     assert (np.diff(lengths, axis=0) > 0).all()
 
 
+@pytest.mark.slow
 def test_it_follows_the_profile_and_says_how_well(built):
     assert_follows(*built, 200)
 
@@ -248,6 +249,7 @@ PUBLISHED = (
 )  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_workspaces(name, rng):
     pois = json.loads(shared(f"reference/{name}.json").read_text())["pois"]

@@ -21,6 +21,7 @@ def expected_at(spec, **values):
     return model.expected_data([values.get(name, start) for name, start in starts])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "values"),
     [
@@ -86,6 +87,7 @@ def test_bad_values(asimov, words):
         pc.Likelihood(search(), asimov=asimov)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asimov", [True, False])
 def test_everything_says_what_the_data_are(asimov, tmp_path):
     model, pois = pc.Likelihood(rich(), asimov=asimov), ["mu", "nu"]

@@ -64,12 +64,12 @@ PARTS = {
 @pytest.mark.parametrize("method", PARTS)
 def test_a_replaced_method(method, owner, monkeypatch):
     model, _ = built(rich())
-    compile_built(model)
+    pc.Likelihood(model, asimov=True)
     target = owner(PARTS[method](model))
     original = getattr(target, method)
     monkeypatch.setattr(target, method, functools.wraps(original)(lambda *a: original(*a)))
     with pytest.raises(UnsupportedModelError, match=f"'{method}' of .* has been replaced"):
-        compile_built(model)
+        pc.Likelihood(model, asimov=True)
 
 
 def test_a_part_of_another_class():
@@ -77,7 +77,7 @@ def test_a_part_of_another_class():
     applier = model.main_model.modifiers_appliers["histosys"]
     applier.interpolator.__class__ = type("code4p", (type(applier.interpolator),), {})
     with pytest.raises(UnsupportedModelError, match="part of its own"):
-        compile_built(model)
+        pc.Likelihood(model, asimov=True)
 
 
 def arrays(part, seen):
@@ -93,6 +93,7 @@ def arrays(part, seen):
                 yield from arrays(child, seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codes", [("code4p", "code4"), ("code0", "code1"), ("code2", "code4")])
 def test_no_edit_to_any_array_goes_unnoticed(codes, rng, mutable_tensors):
     settings = {"histosys": {"interpcode": codes[0]}, "normsys": {"interpcode": codes[1]}}
@@ -105,7 +106,7 @@ def test_no_edit_to_any_array_goes_unnoticed(codes, rng, mutable_tensors):
     edited = model if codes[0] == "code4p" else [appliers[kind].interpolator for kind in settings]
     refused = 0
     for array in {id(a): a for a in arrays(edited, set()) if a.flags.writeable}.values():
-        compile_built(model)
+        pc.Likelihood(model, asimov=True)
         original = array.copy()
         array[...] = original * 1.001 if array.dtype == float else np.roll(original, 1)
         try:
@@ -139,7 +140,7 @@ def test_edits_that_can_be_followed_are(mutable_tensors):
     assert pc.Likelihood(model, data=data).nll(x) == pytest.approx(-float(model.logpdf(x, data)[0]))
     model.main_model._factor_mods.remove("normsys")
     with pytest.raises(UnsupportedModelError, match="changed after it was built"):
-        compile_built(model)
+        pc.Likelihood(model, asimov=True)
 
 
 @pytest.mark.parametrize("other_version", [False, True])

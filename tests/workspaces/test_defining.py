@@ -33,6 +33,7 @@ def test_the_likelihood_is_pyhfs_at_the_formulas_values(rng):
         likelihood.to_pyhf()
 
 
+@pytest.mark.slow
 def test_a_change_of_variables_keeps_the_measurement():
     plain = pc.from_pyhf(rich(), ["mu", "nu"]).profiled
     options = {"define": {"mu": "total*f", "nu": "total*(1 - f)"}, "inits": {"total": 2, "f": 0.5}}
@@ -97,6 +98,7 @@ def test_bad_definitions(options, words):
         pc.Likelihood(rich(), **options)
 
 
+@pytest.mark.slow
 def test_a_quadratic_coupling_in_the_ttz_unfolding():
     path = shared("workspaces/atlas_ttz_unfolding.json")
     bins = json.loads(shared("reference/atlas_ttz_unfolding.json").read_text())["pois"]

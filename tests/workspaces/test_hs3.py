@@ -357,6 +357,7 @@ SEEDS = [
 ODD = [None, True, 0, -1, 2.0, 1e300, 1e-300, 10**400, float("nan"), "", "mu", "\ud800", [], {}]
 
 
+@pytest.mark.slow
 @given(st.sampled_from(range(len(SEEDS))), st.randoms(use_true_random=True))
 def test_damaged_files_raise_only_our_errors(seed, random):
     document = copy.deepcopy(SEEDS[seed])

@@ -20,7 +20,6 @@ from models import (
 )
 
 import profilecov as pc
-from profilecov.likelihoods.covariances import as_fittable
 
 OPTIONS = {
     "bounds": {"?u": (-1, 20), "k": (0.5, None)},
@@ -99,8 +98,8 @@ def test_a_model_that_is_not_compiled_takes_settings():
     assert pc.from_pyhf(model, asimov=True, inits={"mu": 2}).values == pytest.approx([2], abs=1e-4)
     with pytest.raises(pc.InputError, match=r"'mask' cannot be applied.*custom modifier"):
         pc.from_pyhf(model, data=data, mask="cr")
-    box = as_fittable(Minuit(lambda a, b: a**2 + b**2, a=1, b=1), fixed={"b": 3})
-    assert box.settings.inits.tolist() == [1, 3]
+    joint = pc.from_minuit(Minuit(lambda a, b: (a - b) ** 2, a=1, b=1), "a", fixed={"b": 3})
+    assert joint.fit.values == pytest.approx([3, 3], abs=1e-4)
 
 
 @pytest.mark.parametrize("channel", ["sr", "cr"])

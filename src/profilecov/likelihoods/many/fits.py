@@ -80,7 +80,7 @@ class FitTable(Result):
     asimov: bool = False
 
     @classmethod
-    def _from_rows(cls, rows: Sequence[FitRow]) -> "FitTable":
+    def from_rows(cls, rows: Sequence[FitRow]) -> "FitTable":
         """The table of fits that may each have other parameters."""
         names = tuple(dict.fromkeys(name for row in rows for name in row.values))
         return cls(
@@ -248,7 +248,7 @@ def _fit_patch(pois: Patterns | None, with_errors: bool, likelihood: CompiledLik
 
 
 def _table_of_patches(asimov: bool, outcomes: dict[str, Any]) -> FitTable:
-    table = FitTable._from_rows(
+    table = FitTable.from_rows(
         [
             FitRow(name, problem=row) if isinstance(row, str) else replace(row, label=name)
             for name, row in outcomes.items()
@@ -326,7 +326,7 @@ class _ToyFitter:
         rows = [
             FitRow(label, values=unknown, problem=lost.problem) for label in _toy_labels(numbers)
         ]
-        return FitTable._from_rows(rows)
+        return FitTable.from_rows(rows)
 
 
 def _toy_labels(numbers: range) -> tuple[str, ...]:
