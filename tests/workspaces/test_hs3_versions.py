@@ -27,6 +27,12 @@ def test_an_analysis_has_its_own_domain(key):
     assert pc.Likelihood(document).bounds[-1].tolist() == [0, np.inf]
 
 
+def test_a_listed_domain_that_the_file_lacks_changes_nothing():
+    document = case("hs3-baseline")
+    document["analyses"][0]["domains"] = ["nuisance_parameters"]
+    assert_same(document, case("hs3-baseline"))
+
+
 def with_modifier(modifier, *distributions, **channel):
     document = case("hs3-baseline")
     document["distributions"][0]["samples"][1]["modifiers"].append(modifier)

@@ -47,7 +47,8 @@ class Quantities:
             self._apply_point(name)
         # ROOT lists domains to say what is a nuisance parameter, so those only fill gaps.
         for name in analysis.get("domains", ()):
-            self._apply_domain(name, fills_gaps=True)
+            if document.sections["domain"].get(name, {}).get("type") == "product_domain":
+                self._apply_domain(name, fills_gaps=True)
         own = analysis.get("domain", ())
         defaults = filter(_DEFAULT_DOMAIN.__eq__, document.sections["domain"])
         for name in [*defaults, *([own] if isinstance(own, str) else own)]:
