@@ -103,6 +103,7 @@ def test_a_scaled_export_quotes_scaled_places(example, tmp_path):
     np.testing.assert_allclose(after, 20 * before, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_scaled_export_quotes_scaled_pieces(tmp_path):
     run = pc.run(
         ROOT / "examples" / "workspace.json",

@@ -37,5 +37,6 @@ def test_an_example(example, tmp_path, monkeypatch, use_optimizer):
 def test_the_main_names_have_one():
     main = {name for name in pc.__all__ if name.islower() and callable(getattr(pc, name))}
     main |= {"Covariance", "JointCovariance", "Likelihood", "Profile", "Constraint", "Optimizer"}
+    main |= {"Analysis", "Surrogate"}
     shown = {example.name.rpartition(".")[2] for example in EXAMPLES}
-    assert main - shown == {"load_values", "to_cabinetry", "write_report"}
+    assert main <= shown

@@ -1,5 +1,6 @@
 """What importing and installing the package promise."""
 
+import inspect
 import pickle
 import subprocess
 import sys
@@ -137,6 +138,35 @@ def test_a_mistyped_option_names_the_function_and_the_right_one(name, arguments,
         getattr(pc, name)(*[rich()] * arguments, **{wrong: "mu"})
     assert str(refusal.value) == f"{name}() has no option '{wrong}'. Did you mean '{right}'?"
     assert isinstance(refusal.value, TypeError)
+
+
+def public_calls():
+    """Every public function, and every public method of a blank instance, by name."""
+    for module in (pc, pc.plot, pc.cabinetry, pc.stability):
+        for name in module.__all__:
+            member = getattr(module, name)
+            if inspect.isfunction(member):
+                yield name, member
+            elif inspect.isclass(member) and not issubclass(member, tuple | BaseException):
+                blank = object.__new__(member)
+                for method, _ in inspect.getmembers(member, inspect.isfunction):
+                    if method[0] != "_" and getattr(member, method).__module__.startswith("prof"):
+                        yield f"{name}.{method}", getattr(blank, method)
+
+
+def test_every_function_and_method_names_the_nearest_option():
+    for name, function in public_calls():
+        own = inspect.signature(function).parameters.values()
+        options = [each.name for each in own if each.default is not each.empty]
+        if options and name != "Optimizer.minimize":  # pyhf passes that one what it likes.
+            with pytest.raises(pc.InputError, match=rf"^{name}\(\) has no .* '{options[0]}'\?"):
+                function(**{options[0] + "q": 1})
+
+
+def test_arrays_within_a_mapping_are_read_only():
+    joint = pc.JointCovariance.from_shifts(pc.Covariance([[1.0]], [1.0]), {"lumi": [1.0]})
+    with pytest.raises(ValueError, match="read-only"):
+        joint.breakdown().variances["lumi"][0] = 99
 
 
 def test_results_stay_read_only_after_pickling():

@@ -44,6 +44,12 @@ class Analysis(Result):
     settings
         The options of the run. Where the check or the surrogate is None, they say why, under
         "unchecked" or "no_surrogate".
+
+    Examples
+    --------
+    >>> analysis = pc.run("examples/workspace.json", "mu_bin1", surrogate=False)
+    >>> analysis.covariance.names, analysis.surrogate
+    (('mu_bin1',), None)
     """
 
     joint: JointCovariance

@@ -77,13 +77,19 @@ def suggestion(name: str, known: Iterable[str], most: int = 3) -> str:
 
 def checking_options(function: _Function, passed_on: Iterable[str] = ()) -> _Function:
     """Make a function name the nearest option to a mistyped one. `passed_on` are its **options."""
-    name, own = function.__qualname__.removesuffix(".__init__"), signature(function).parameters
-    known = {key for key, each in own.items() if each.kind is not each.VAR_KEYWORD} - {"self"}
+    own = signature(function).parameters
+    known = {key for key, each in own.items() if each.kind is not each.VAR_KEYWORD} - {
+        "self",
+        "cls",
+    }
     known.update(passed_on)
 
     @wraps(function)
     def checked(*arguments: Any, **options: Any) -> Any:
         for option in sorted(options.keys() - known):
+            # A method is named after the user's class, and not after the base that defines it.
+            owner = type(arguments[0]).__name__ + "." if "self" in own else ""
+            name = (owner + function.__name__).removesuffix(".__init__")
             hint = suggestion(option, sorted(known), most=1)
             raise OptionError(f"{name}() has no option '{option}'. {hint}")
         return function(*arguments, **options)

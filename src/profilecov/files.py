@@ -13,7 +13,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Annotated, Any, TypeAlias, TypeVar
 
 import jiter
 import msgspec
@@ -22,6 +22,8 @@ from profilecov.arrays import Array, numbers
 from profilecov.errors import InputError, naming
 
 Json: TypeAlias = dict[str, Any]
+# A field of this type is refused if a file has NaN or infinity there.
+Finite: TypeAlias = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _T = TypeVar("_T")

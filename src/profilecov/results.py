@@ -49,8 +49,9 @@ class Result:
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                read_only(value)
+            for each in value.values() if isinstance(value, Mapping) else [value]:
+                if isinstance(each, np.ndarray):
+                    read_only(each)
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields, without what has been cached."""

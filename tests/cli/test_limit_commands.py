@@ -30,6 +30,7 @@ def invoke(line, *more):
     return CliRunner().invoke(main, [*line.split(), *map(str, more)], catch_exceptions=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "options"),
     [

@@ -150,6 +150,7 @@ def test_singular_is_refused_however_the_rounding_falls(rng, size):
             covariance.cholesky()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 30, 800])
 @pytest.mark.parametrize("ratio", [1e3, 1e5])
 def test_dominant_systematic_at_very_different_scales(rng, size, ratio):

@@ -20,6 +20,7 @@ def few_events():
     return workspace({"a": ([3, 1], samples)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [rich(), rich(1e4), few_events(), case("interp-kink")])
 def test_toys_end_where_the_careful_fitter_does(spec, rng):
     likelihood = as_compiled(spec)
@@ -82,6 +83,7 @@ def test_a_factor_at_zero_hides_no_lower_minimum(rng):
     assert np.max(minima.nll - careful) < 1e-7
 
 
+@pytest.mark.slow
 def test_a_flat_valley_beside_a_bound_is_followed_to_its_end():
     likelihood = as_compiled(shared("other/atlas_ttz_3l.json"))
     best, poi = likelihood.minimize(), likelihood.choose(None)

@@ -121,6 +121,7 @@ def test_csv_downloads():
     assert loaded["ggH", "qqH"] == pytest.approx(-0.33 * 130 * 48.5)
 
 
+@pytest.mark.slow
 def test_json_downloads():
     path = shared("hepdata/json/cms_monojet-covariance.json")
     loaded = load(path, values=shared("hepdata/json/cms_monojet-yields.json"), column="Background*")

@@ -205,11 +205,20 @@ def test_saving_refuses_what_it_cannot_do(tmp_path, joint):
         ('"indices": [0]', '"indices": [7]', "'indices' must hold whole numbers"),
         ('"shifts"', '"shift"', "missing required field `shifts`"),
         ('"held": ["k"]', '"held": 3', "'fit': Expected `array`.*held"),
+        (
+            '"hessian_error": 1e-06',
+            '"hessian_error": NaN',
+            "'fit': Expected `float`.*hessian_error",
+        ),
+        ('"nuisance_bounds": [', '"nuisance_bounds": [["nan", 1], ', "Expected `float`.*bounds"),
+        ('"nuisance_bounds": [', '"nuisance_bounds": [], "other": [', "a pair .* for each"),
+        ('"compatibility": null', '"compatibility": {"chi2": 1, "ndf": -1}', ">= 0.*ndf"),
     ],
 )
 def test_damaged_json_is_named(tmp_path, joint, old, new, message):
     path = tmp_path / "j.json"
     save(joint, path)
+    assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         load(path)

@@ -23,6 +23,7 @@ def minuit_on(spec):
     return minuit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["high-stat", "poi-deficit", "poi-at-bound", "fixed-nuisance", "empty-bin", "interp-kink"],
@@ -183,6 +184,7 @@ def test_wide_limits():
 
 
 # With a million events, pyhf's own value is good only to 1e-9.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "precision"), [(rich(), 1e-5), (case("poi-deficit"), 1e-5), (case("high-stat"), 2e-3)]
 )

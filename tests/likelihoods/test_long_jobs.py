@@ -31,6 +31,7 @@ class Faulty(ThreadPoolExecutor):
         return future
 
 
+@pytest.mark.slow
 def test_a_lost_chunk_is_tried_once_more():
     serial = pc.fit_many(rich(), toys=130, seed=0)
     again = pc.fit_many(rich(), toys=130, seed=0, executor=Faulty({1}, OSError("lost")))

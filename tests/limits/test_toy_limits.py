@@ -42,6 +42,7 @@ def test_the_error_is_the_spread_between_seeds():
     assert spread == pytest.approx(np.mean([test.error for test in tests]), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_limit():
     limit = pc.upper_limit(counting(1, 3.2), toys=20_000, seed=2)
     exact = [
@@ -54,6 +55,7 @@ def test_the_limit():
     assert np.abs(pulls[limit.curve.observed > 0.01]).max() < 4
 
 
+@pytest.mark.slow
 def test_no_events_and_no_background_exclude_three():
     limit = pc.upper_limit(counting(0, 0.0), toys=10_000, seed=3)
     assert limit.observed == pytest.approx(-math.log(0.05), abs=3 * limit.error)
@@ -80,6 +82,7 @@ def test_what_the_toys_cannot_resolve_is_said():
     assert "the true one is likely lower" in " ".join(limit.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test_stat", ["qtilde", "q", "q0"])
 def test_each_toys_statistic_is_that_of_two_careful_fits(test_stat):
     likelihood = as_compiled(search())

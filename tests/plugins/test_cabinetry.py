@@ -206,6 +206,7 @@ def test_ranking_stops_at_a_bound_as_impacts_does(caplog):
     assert "stops at a bound for 'jes'" in caplog.text
 
 
+@pytest.mark.slow
 @MODELS
 def test_scan(make):
     found = ours.scan(*make(), "mu", n_steps=3)
@@ -226,6 +227,7 @@ def test_the_default_scan_stays_within_the_bounds():
     assert_allclose(found.delta_nlls, expected.delta_nlls, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_limit_of_a_constrained_model_with_a_deficit():
     samples = [sample("s", [20], factor("mu")), sample("b", [50], factor("k"))]
     settings = [{"name": "mu", "bounds": [[-2, 10]]}]
@@ -247,6 +249,7 @@ def test_limit_of_a_constrained_model_with_a_deficit():
         assert_allclose(between, points, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [small, constrained, with_fixed, at_bound])
 def test_significance(make):
     assert_alike(ours.significance(*make()), theirs.significance(*make(), **TIGHT), 1e-3)
@@ -313,6 +316,7 @@ def test_bad_arguments(name, options, message):
         getattr(ours, name)(*small(), **options)
 
 
+@pytest.mark.slow
 def test_the_results_feed_cabinetrys_plots_and_log(caplog):
     (model, data), backend, show = at_bound(), pyhf.get_backend(), cabinetry.visualize
     with caplog.at_level(logging.INFO, "cabinetry"):

@@ -323,6 +323,7 @@ def test_a_surrogate_adds_its_chi2(curved, rng):
     assert twin.to_pyhf().logpdf(x, twin.data)[0] == pytest.approx(expected, rel=1e-10)
 
 
+@pytest.mark.slow
 def test_asimov_data_and_toys_of_a_surrogate(curved, rng):
     surrogate, model, data = curved
     likelihood = pc.Likelihood(model, data=data)
@@ -339,6 +340,7 @@ def test_asimov_data_and_toys_of_a_surrogate(curved, rng):
         np.testing.assert_allclose(np.cov(toys[:, columns].T), np.eye(3), atol=0.12)
 
 
+@pytest.mark.slow
 def test_optimizers_agree_on_a_surrogate(curved, use_optimizer):
     _, model, data = curved
     use_optimizer()

@@ -126,6 +126,7 @@ def test_visualize():
     pyplot.close(figure)
 
 
+@pytest.mark.slow
 def test_profiled_cost_is_the_profile_likelihood():
     profiled, (model, data) = pc.ProfiledCost(rich(), ["nu", "mu"]), built(rich())
     lowest = pyhf_minuit(model, data).fval

@@ -24,6 +24,7 @@ def simple():
     return [51, 48, *model.config.auxdata], model
 
 
+@pytest.mark.slow
 def test_pyhfs_documented_examples():
     data, model = simple()
     start = (
@@ -218,6 +219,7 @@ def test_old_fits_are_forgotten():
     assert mle.fit([40, *data[1:]], model, return_result_obj=True)[1].nfev > 0
 
 
+@pytest.mark.slow
 def test_the_cache_is_neither_stale_nor_possessive():
     data, model = simple()
     first = mle.fit(data, model)

@@ -279,6 +279,7 @@ def test_a_significance_names_an_excess_on_the_other_side():
     assert (found.observed, found.notes) == (pytest.approx(sigmas), ())
 
 
+@pytest.mark.slow
 def test_a_table_of_patches_lists_every_range():
     options = {"poi": "L", "define": {"mu": "1/L**2"}, "inits": {"L": 1}}
     table = pc.upper_limits(BACKGROUND, PATCHSET, patch_name="m600_100", **options)

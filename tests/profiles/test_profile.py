@@ -65,6 +65,7 @@ def test_intervals_of_a_counting_experiment(sigma):
     np.testing.assert_allclose(rises, poisson_rise(4 * values, 4), atol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(1.0, 1.2, 1.4), (1.4, 1.2, 1.0), (1.2, 1.0, 1.4)])
 @pytest.mark.parametrize("kind", [pc.Profile, pc.ProfiledCost])
 def test_two_branches_in_any_order(kind, order):
@@ -152,6 +153,7 @@ def test_a_fit_without_a_covariance_has_a_profile():
     assert pc.ProfiledCost(spec)(0.25) == pytest.approx(2, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rho", [-0.95, 0.5])
 @pytest.mark.parametrize("lower", [(-9, -9), (-0.4, -0.2), (0, 0)])
 def test_a_contour_encloses_the_allowed_area(rho, lower):
@@ -199,6 +201,7 @@ def test_an_empty_scan():
     assert pc.Profile(rich()).scan("mu", []).shape == (0,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["atlas_sbottom", "opendata_ttbar"])
 def test_a_published_profile_is_the_lowest_whatever_came_before(name):
     likelihood = pc.Likelihood(shared(f"workspaces/{name}.json"))

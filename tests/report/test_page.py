@@ -78,6 +78,7 @@ def test_page_stands_alone_with_the_verdict_first(tmp_path):
         assert base64.b64decode(data).startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_failed_migrad_is_reported(single):
     scan = single.check.profiles["mu_bin1"]
     failed = replace(scan, confirmed=scan.confirmed * [1, np.nan, 1])
@@ -101,6 +102,7 @@ def test_rivals_and_bounds_are_named():
     assert "* This end is set by a bound of 'mu1'" in page.text
 
 
+@pytest.mark.slow
 def test_stable_matrix_without_nuisances_check_or_usable_source(tmp_path):
     analysis = unchecked(pc.Covariance(np.eye(2), [1, 1]), np.zeros((2, 0)))
     page = Page(report_html(analysis, tmp_path / "absent.json"))

@@ -378,6 +378,7 @@ def table():
     )
 
 
+@pytest.mark.slow
 def test_exclusion_in_a_narrow_wedge_follows_a_known_plane(table):
     points = np.array([(x, x - gap * x / 400) for x in range(400, 900, 100) for gap in range(4)])
     sigmas = table.threshold + (650 - points[:, :1]) / 100 + [0.3, 1, 0.5, 0, -0.5, -1]
@@ -432,6 +433,7 @@ def test_plots_follow_the_style(joint, counted, table):
     assert drawn[0].lines[1].get_color() == first
 
 
+@pytest.mark.slow
 def test_given_axes_are_used_and_returned(joint, counted):
     for draw, subject in (
         (plot.correlation, joint),

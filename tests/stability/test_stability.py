@@ -162,6 +162,7 @@ def test_first_order_bound(rng):
     assert scaled.bound == pytest.approx(scaled.mean - 9, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [(0, 1), (0, 2), (0.13, 1.9)])
 @pytest.mark.parametrize("family", [toy, toy_covariance])
 def test_safest_correlation_of_the_toy(family, bounds):
@@ -247,6 +248,7 @@ def test_toy_example(capsys):
     assert all(figure in printed for figure in ("10.05", "153.6", "x = 1.00"))
 
 
+@pytest.mark.slow
 def test_atlas_example(capsys):
     if find_spec("nnpdf_data") is None:
         pytest.skip("nnpdf-data is not installed")

@@ -128,7 +128,7 @@ def test_the_manuals_lines_and_a_loaded_copy_evaluate_the_file(built, rng, tmp_p
 
 
 def test_any_coefficients_give_a_one_to_one_map(rng):
-    factors = [Factor(0), Factor(0, 0.2, 0.05), Factor(1), Factor(1, -0.3, 0.1)]
+    factors = [Factor(0, 0, 1), Factor(0, 0.2, 0.05), Factor(1, 0, 1), Factor(1, -0.3, 0.1)]
     terms = [
         Term(output, part, tuple(factors[i] for i in rng.choice(2 * output, count)))
         for output in (1, 2)
@@ -224,6 +224,7 @@ def test_a_damaged_document_is_refused():
     damages += [(key, wrong) for key in whole for wrong in ("text", {"a": 1}, [[None]])]
     damages += [("terms", [[0, 0, 1.0, 0]]), ("terms", [[2, 0, 1.0, 99]]), ("inner", [[1] * 3] * 3)]
     damages += [("factors", [[0, 0, 0]]), ("values", [9, 9, 9]), ("offset", [0.0])]
+    damages += [("factors", [row[:2] for row in whole["factors"]]), ("bounds", [["nan", 9]] * 3)]
     damages.remove(("origin", {"a": 1}))  # Each of its keys is optional.
     falling = copy.deepcopy(whole["splines"])
     falling[0]["slopes"][0] *= -1
@@ -270,6 +271,7 @@ def test_a_run_reuses_its_walk_and_is_as_accurate(tmp_path):
     assert_follows(pc.Profile(*source), pc.load(tmp_path / "run.json", surrogate=True), 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pois", [["x"], ["x", "y"]])
 def test_a_minimum_behind_a_high_ridge_does_not_spoil_the_best_one(pois):
     def cost(x, y):

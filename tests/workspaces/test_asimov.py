@@ -43,6 +43,7 @@ def test_a_test_has_no_signal_unless_it_is_set(options, values):
     assert found.observed == pytest.approx(pc.significance(search(), data=data).observed, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("formula", "power"), [("1/c**2", -0.5), ("sqrt(c)", 2)])
 def test_a_start_that_a_formula_demands_is_no_signal(formula, power):
     options = {"define": {"mu": formula}, "inits": {"c": 1}, "asimov": True}

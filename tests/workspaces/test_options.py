@@ -90,6 +90,7 @@ def test_asimov_data_are_made_at_the_new_start():
         assert joint.values == pytest.approx([2, 1])
 
 
+@pytest.mark.slow
 def test_a_model_that_is_not_compiled_takes_settings():
     model, data = custom_model()
     joint = pc.from_pyhf(model, data=data, fixed={"k": 1.1}, bounds={"nu": (0, 3)})

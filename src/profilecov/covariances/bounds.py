@@ -12,9 +12,10 @@ import numpy as np
 from profilecov.arrays import Array, read_only
 from profilecov.covariances.spectrum import correlation_of
 from profilecov.errors import InputError
+from profilecov.files import Finite
 from profilecov.names import positions
 
-Pairs: TypeAlias = list[tuple[float | None, float | None]]
+Pairs: TypeAlias = list[tuple[Finite | None, Finite | None]]
 
 # A slope, times the quantity's error, that is only what a fit or rounding leaves. It would move the
 # centre by a millionth of a σ.

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from profilecov.arrays import Array, numbers, symmetric, vector
 from profilecov.covariances.bounds import holding, unbounded
 from profilecov.covariances.gaussian import Gaussian
-from profilecov.errors import InputError, naming
+from profilecov.errors import InputError, checking_options, naming
 from profilecov.names import labels, matching, positions, renamed
 from profilecov.provenance.record import Recorded
 
@@ -171,6 +171,7 @@ class Changeable(Recorded):
         pairs = zip(old, renamed(old, dict(mapping)), strict=True)
         return self._after(Change(renames={name: new for name, new in pairs if name in mapping}))
 
+    @checking_options
     def propagate(self: _M, transform: Transform, names: Iterable[str] | None = None) -> _M:
         """Replace the quantities by derived ones, whose covariance is J C Jᵀ.
 

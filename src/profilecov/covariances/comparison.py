@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from scipy.special import chdtrc
 
 from profilecov.arrays import Array
 from profilecov.display import Table, rounded
+from profilecov.files import Finite
 from profilecov.results import Result
 
 
@@ -20,8 +22,8 @@ class Comparison(Result):
     its prior, when the parameters of interest are set to the prediction.
     """
 
-    chi2: float
-    ndf: int
+    chi2: Finite
+    ndf: Annotated[int, msgspec.Meta(ge=0)]
     nuisance_names: tuple[str, ...] = field(default=(), repr=False)
     pulls: Array = field(default_factory=lambda: np.zeros(0), repr=False)
     kappas: Array = field(default_factory=lambda: np.zeros(0), repr=False)

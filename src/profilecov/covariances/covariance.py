@@ -31,7 +31,7 @@ from profilecov.covariances.regularization import checked_root
 from profilecov.covariances.regularization_report import Regularization
 from profilecov.covariances.square_root import SquareRoot
 from profilecov.display import Table, rounded
-from profilecov.errors import InputError, listing, require_memory
+from profilecov.errors import InputError, checking_options, listing, require_memory
 from profilecov.names import Blocks, labels, matching, positions
 from profilecov.provenance.priors import NO_PRIORS, Priors
 from profilecov.provenance.record import Provenance, new_ids
@@ -90,6 +90,7 @@ class Covariance(Changeable, Gaussian):
 
     joint: "JointCovariance | None" = None
 
+    @checking_options
     def __init__(
         self,
         matrix: ArrayLike,
@@ -135,6 +136,7 @@ class Covariance(Changeable, Gaussian):
         self.__setstate__(state | {"origin": origin or made.origin})
 
     @classmethod
+    @checking_options
     def from_root(
         cls,
         root: ArrayLike,
@@ -300,6 +302,7 @@ class JointCovariance(Changeable):
         return excess if (np.diag(excess) > _CHANGED * np.diag(covariance.matrix)).any() else None
 
     @classmethod
+    @checking_options
     def from_shifts(
         cls,
         stat: Covariance | ArrayLike,
@@ -521,6 +524,7 @@ class JointCovariance(Changeable):
         names = (*self.names, *self.nuisance_names, *inherited)
         return columns[:, positions(parameters, names)]
 
+    @checking_options
     def breakdown(self, groups: Groups | None = None) -> Breakdown:
         """Split the profiled covariance by source, with no refit.
 
@@ -565,6 +569,7 @@ class JointCovariance(Changeable):
         variances = np.einsum("ij,ji->i", cross, self.priors.precision() @ cross.T)
         return read_only(np.sqrt(np.maximum(variances, 0.0)))
 
+    @checking_options
     def regularize(
         self,
         threshold: float | None = None,
@@ -604,6 +609,7 @@ class JointCovariance(Changeable):
             asimov=self.asimov,
         )
 
+    @checking_options
     def compare(self, prediction: ArrayLike | Mapping[str, float], fitted: int = 0) -> Comparison:
         """χ² against a prediction, and where the nuisance parameters go to accommodate it.
 

@@ -6,6 +6,7 @@ from typing import Any
 from profilecov.arrays import Array
 from profilecov.display import Table
 from profilecov.errors import listing
+from profilecov.files import Finite
 from profilecov.names import positions
 from profilecov.results import Result
 
@@ -38,7 +39,7 @@ class Fit(Result):
         Whether it is a fit to Asimov data.
     """
 
-    twice_nll: float
+    twice_nll: Finite
     names: tuple[str, ...]
     values: Array
     at_bound: tuple[str, ...] = ()
@@ -47,7 +48,7 @@ class Fit(Result):
     unused: tuple[str, ...] = ()
     zero_yields: tuple[str, ...] = ()
     hessian: str = "analytic"
-    hessian_error: float = 0.0
+    hessian_error: Finite = 0.0
     asimov: bool = False
 
     def __getitem__(self, name: str) -> float:

@@ -25,7 +25,7 @@ from profilecov.covariances.spectrum import (
     require_variances,
 )
 from profilecov.display import Table, rounded
-from profilecov.errors import InputError, listing
+from profilecov.errors import InputError, checking_options, listing
 from profilecov.names import Blocks, positions
 from profilecov.provenance.record import NO_ORIGIN, Provenance, Recorded
 
@@ -201,6 +201,7 @@ class Gaussian(Recorded):
         whitened = self.whiten(self.centre - vector(prediction, self.names, "The prediction"))
         return float(whitened @ whitened)
 
+    @checking_options
     def regularize(
         self: _Self,
         threshold: float | None = None,

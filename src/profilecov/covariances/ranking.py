@@ -13,6 +13,7 @@ from profilecov.arrays import Array, read_only
 from profilecov.covariances.bounds import bounded_minimum
 from profilecov.covariances.gaussian import Gaussian
 from profilecov.display import Table, rounded
+from profilecov.errors import checking_options
 from profilecov.names import positions
 from profilecov.results import Result
 
@@ -101,6 +102,7 @@ class Ranking(Result):
         """The impact of each nuisance parameter one prior width up; NaN if it has no prior."""
         return self.impacts / self.kappas
 
+    @checking_options
     def order(self, poi: str | None = None) -> Array:
         """Positions of the nuisance parameters by falling impact on `poi`, or on any in σ."""
         errors = self.measured.errors

@@ -21,7 +21,7 @@ from profilecov.covariances.spectrum import (
     shifted_cholesky,
     zero_level,
 )
-from profilecov.errors import InputError, listing
+from profilecov.errors import InputError, checking_options, listing
 from profilecov.names import Blocks, Rows, block_rows, labels
 
 # An eigenvalue within this fraction of the floor is on it, so Z = z counts as stable. It is far
@@ -248,6 +248,7 @@ def checked_root(root: ArrayLike) -> Array:
     return checked
 
 
+@checking_options
 def regularize_root(root: ArrayLike, threshold: float = DEFAULT_THRESHOLD) -> Array:
     """Regularise the square-root matrix A of a covariance A Aᵀ.
 

@@ -18,7 +18,7 @@ _MOST_STARTS = 10
 SMALL = 30
 # A parameter is hardly determined if its whole range is fewer errors than this.
 _LOOSE = 3.0
-# Parameters this strongly correlated share a valley, whose end is tried within so many errors.
+# Parameters this strongly anticorrelated share a valley, whose end is tried within so many errors.
 _VALLEY, _WITHIN_VALLEY = 0.8, 4.0
 # A move is hopeless where the objective rises by more than this many times its allowance.
 _HOPELESS = 6.0

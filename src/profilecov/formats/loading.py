@@ -134,6 +134,12 @@ def load_values(
 
     The file is a column of numbers, columns `x y`, a table with a column of names, or anything
     with central values that `load` reads. `table` and `column` are as for `load`.
+
+    Examples
+    --------
+    >>> _ = Path("prediction.csv").write_text("name,value\\na,10\\nb,20")
+    >>> pc.load_values("prediction.csv")
+    {'a': 10.0, 'b': 20.0}
     """
     options = LoadOptions(_words(table), _words(column))
     with _reading(path):

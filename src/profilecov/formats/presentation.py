@@ -11,7 +11,7 @@ import numpy as np
 
 from profilecov.arrays import Array, numbers, vector
 from profilecov.covariances.breakdown import Groups
-from profilecov.errors import InputError, naming, suggestion
+from profilecov.errors import InputError, checking_options, naming, suggestion
 from profilecov.files import PathLike, decode, label, read_bytes
 from profilecov.names import positions
 
@@ -123,6 +123,7 @@ class Presentation:
         """What to call a quantity or a parameter."""
         return self.labels.get(name, name)
 
+    @checking_options
     def check(self, names: Sequence[str], others: Sequence[str] = ()) -> None:
         """Refuse edges, scales and labels that are not for these quantities or `others`."""
         self.bins(names)

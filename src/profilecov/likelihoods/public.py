@@ -169,6 +169,7 @@ class Likelihood:
         """One toy at the parameters x: Poisson counts, then thrown auxiliary data."""
         return self._compiled.sample(vector(x, self.names, "The parameters"), rng, 1)[0]
 
+    @checking_options
     def fit(self, *, fixed: Mapping[str, float | None] | None = None) -> Fit:
         """The minimum, found by damped Newton steps. `fixed` holds further parameters still."""
         compiled = Adjustments(fixed=fixed).apply(self._compiled) if fixed else self._compiled

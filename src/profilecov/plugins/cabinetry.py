@@ -18,7 +18,14 @@ from scipy.special import chdtrc, ndtri
 
 from profilecov.arrays import Array, numbers
 from profilecov.covariances.covariance import JointCovariance
-from profilecov.errors import FitError, InputError, import_extra, listing, suggestion
+from profilecov.errors import (
+    FitError,
+    InputError,
+    checking_options,
+    import_extra,
+    listing,
+    suggestion,
+)
 from profilecov.fitting.objective import Minima, Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.histfactory.nll import Nll
@@ -114,6 +121,13 @@ def to_cabinetry(joint: JointCovariance) -> Any:
 
     Parameters that are in no covariance (fixed, held at a bound or unused) have zero errors and
     correlations, as cabinetry's fixed ones do.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> joint = pc.from_pyhf(model, data=[62, *model.config.auxdata])
+    >>> pc.to_cabinetry(joint).bestfit.round(2)
+    array([1.2, 1. ])
     """
     fit = getattr(joint, "fit", None)
     if fit is None or not set(joint.names) <= set(fit.names):
@@ -127,6 +141,7 @@ def to_cabinetry(joint: JointCovariance) -> Any:
     return results(fit.values.copy(), errors, list(fit.names), correlation, fit.twice_nll)
 
 
+@checking_options
 @failing_as_pyhf()
 def fit(
     model: Any,
@@ -246,6 +261,7 @@ def _fit_results(fittable: Fittable, minimum: Minimum) -> Any:
     return cabinetry_fit().FitResults(*figures, minos_uncertainty={})
 
 
+@checking_options
 @failing_as_pyhf()
 def ranking(
     model: Any,
@@ -323,6 +339,7 @@ def _refits(
     return found
 
 
+@checking_options
 @failing_as_pyhf()
 def scan(
     model: Any,
@@ -401,6 +418,7 @@ def saturated_p_value(model: Any, data: Any, minimum: Minimum) -> float:
     return p_value
 
 
+@checking_options
 @failing_as_pyhf()
 def limit(
     model: Any,
@@ -448,6 +466,7 @@ def limit(
     return cabinetry.LimitResults(float(found.observed), *arrays, confidence_level)
 
 
+@checking_options
 @failing_as_pyhf()
 def significance(
     model: Any,

@@ -13,7 +13,7 @@ import pyhf
 from scipy.optimize import OptimizeResult
 
 from profilecov.arrays import Array
-from profilecov.errors import FallbackWarning, FitError, InputError
+from profilecov.errors import FallbackWarning, FitError, InputError, checking_options
 from profilecov.fitting.objective import Minimum
 from profilecov.fitting.settings import Settings
 from profilecov.histfactory.model import Model
@@ -157,6 +157,7 @@ class Optimizer:
 
     name = "profilecov"
 
+    @checking_options
     def __init__(self, *, fallback: Any = None) -> None:
         self.fallback = fallback
         self._fits: WeakKeyDictionary[Any, EarlierFits] = WeakKeyDictionary()

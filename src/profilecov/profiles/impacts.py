@@ -11,7 +11,7 @@ import numpy as np
 
 from profilecov.arrays import Array
 from profilecov.display import Table, rounded
-from profilecov.errors import listing
+from profilecov.errors import checking_options, listing
 from profilecov.fitting.objective import Minima
 from profilecov.fitting.rivals import SMALL, scattered_starts
 from profilecov.likelihoods.building import with_model_options
@@ -72,6 +72,7 @@ class Impacts(Result):
     problems: Mapping[str, str]
     asimov: bool = False
 
+    @checking_options
     def order(self, poi: str | None = None) -> Array:
         """Positions by falling post-fit impact on `poi`, or on any, relative to its error."""
         relative = np.nan_to_num(np.fmax(np.abs(self.up), np.abs(self.down))) / self.errors

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from profilecov.arrays import Array, numbers, vector
 from profilecov.display import Table, rounded
-from profilecov.errors import FitError, InputError, listing, naming
+from profilecov.errors import FitError, InputError, checking_options, listing, naming
 from profilecov.intervals import SIGMA_68, SIGMA_95, Interval, piece_around
 from profilecov.likelihoods.building import with_model_options
 from profilecov.likelihoods.covariances import as_fittable
@@ -104,6 +104,7 @@ class Profile(Result):
     def __len__(self) -> int:
         return len(self.names)
 
+    @checking_options
     def evaluate(
         self, values: ArrayLike, held: Any = None, *, search: bool = True, strict: bool = False
     ) -> ProfilePoints:
@@ -152,6 +153,7 @@ class Profile(Result):
                 )
         return self._profiler.between(column, ends)
 
+    @checking_options
     def intervals(
         self, sigmas: Sequence[float] = (SIGMA_68, SIGMA_95)
     ) -> dict[str, list[tuple[Interval, ...]]]:
@@ -162,11 +164,13 @@ class Profile(Result):
             for column, name in enumerate(self.names)
         }
 
+    @checking_options
     def pieces(self, name: str, sigma: float = 1) -> tuple[Interval, ...]:
         """Every stretch of one parameter in which the rise is below sigma², in rising order."""
         column = self._column(name)
         return self._pieces(column, self._profiler.ends(_checked([sigma]).tolist())[0][column])
 
+    @checking_options
     def interval(self, name: str, sigma: float = 1) -> tuple[float, float]:
         """Where the rise reaches sigma² on either side of the best fit, or the bound before it.
 
@@ -175,6 +179,7 @@ class Profile(Result):
         piece = piece_around(self.pieces(name, sigma), self.best_fit[name])
         return piece.lower, piece.upper
 
+    @checking_options
     def curve(
         self, name: str, low: float | None = None, high: float | None = None
     ) -> tuple[Array, Array]:
@@ -196,6 +201,7 @@ class Profile(Result):
         ]
         return extended(walk.curves, wanted, walk.fit)[column].evenly(low, high)
 
+    @checking_options
     def contour(self, first: str, second: str, sigma: Any = 1) -> Any:
         """The closed outline on which the rise is sigma², as rows (first, second).
 

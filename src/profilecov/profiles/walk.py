@@ -24,8 +24,8 @@ Fitter: TypeAlias = Callable[[Array, Array], ProfilePoints]
 _NEAR = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 5.0])
 # Fewer, since a rival's stretches are short, and the walk divides them if it must.
 _NEAR_RIVAL = np.array([0.0, 1.0, 3.0])
-# The roots of the rises to which a profile is followed, and to which a black box is looked into.
-_FAR, _FAR_IN_BLACK_BOX = 4.0, 32.0
+# The roots of the rises to which a profile is followed, and to which an unsearched one is scouted.
+_FAR, _FAR_UNSEARCHED = 4.0, 32.0
 # In σ. Intervals need only that no crossing hides between two points.
 _ROUGHNESS = 0.5
 # Each round divides a rough stretch, or makes the walk some nine times longer.
@@ -153,7 +153,7 @@ class Walk:
 
         for distance in _SCOUTED:
             ends = [(around(curve, distance), curve.rises[[0, -1]]) for curve in curves]
-            wanted = [values[rises < _FAR_IN_BLACK_BOX**2] for values, rises in ends]
+            wanted = [values[rises < _FAR_UNSEARCHED**2] for values, rises in ends]
             curves = extended(curves, wanted, fit)
         return curves
 

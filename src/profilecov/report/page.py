@@ -20,7 +20,7 @@ from profilecov.checks.verdict import errors_table, verdict_table
 from profilecov.covariances.covariance import JointCovariance
 from profilecov.covariances.ranking import Ranking
 from profilecov.display import MOST_ROWS, Table
-from profilecov.errors import InputError, ProfileCovError, import_extra
+from profilecov.errors import InputError, ProfileCovError, checking_options, import_extra
 from profilecov.files import PathLike, write_atomically
 from profilecov.formats.presentation import Presentation
 from profilecov.profiles.impacts import Impacts
@@ -71,8 +71,17 @@ class _Picture:
 _Part = Table | _Picture | str
 
 
+@checking_options
 def write_report(analysis: Analysis, path: PathLike, source: Any = None) -> None:
-    """Write `report_html` to a file, whole or not at all."""
+    """Write `report_html` to a file, whole or not at all.
+
+    Examples
+    --------
+    >>> analysis = pc.run("examples/workspace.json", "mu_bin1")
+    >>> pc.write_report(analysis, "report.html")
+    >>> "Cross-check" in Path("report.html").read_text("utf-8")
+    True
+    """
     write_atomically(path, report_html(analysis, source))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
-from profilecov.errors import InputError, import_extra
+from profilecov.errors import InputError, checking_options, import_extra
 from profilecov.report.labels import Label
 from profilecov.results import headed, is_asimov
 
@@ -91,7 +91,7 @@ def titled(plot: Callable[_Arguments, Axes]) -> Callable[_Arguments, Axes]:
             ax.title.set_text(headed(ax.get_title(), results[0]))
         return ax
 
-    return draw
+    return checking_options(draw)
 
 
 def padded(values: Any, margin: float = 0.05) -> tuple[float, float]:

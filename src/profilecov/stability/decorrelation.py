@@ -14,7 +14,7 @@ from profilecov.arrays import Array, read_only
 from profilecov.covariances.covariance import JointCovariance
 from profilecov.covariances.regularization_report import figure
 from profilecov.display import Table
-from profilecov.errors import InputError, listing
+from profilecov.errors import InputError, checking_options, listing
 from profilecov.names import Blocks, Patterns, disjoint_rows, labels, matching
 from profilecov.provenance.priors import Priors
 from profilecov.provenance.record import Provenance
@@ -58,6 +58,7 @@ class DecorrelationRanking(Result):
         ]
 
 
+@checking_options
 def decorrelate(
     joint: JointCovariance,
     systematics: Patterns,
@@ -120,6 +121,7 @@ def decorrelate(
     )
 
 
+@checking_options
 def rank_decorrelations(
     joint: JointCovariance,
     groups: Blocks | None = None,

@@ -11,6 +11,7 @@ from profilecov.covariances.regularization import checked_threshold, leading_row
 from profilecov.covariances.regularization_report import DEFAULT_THRESHOLD, figure
 from profilecov.covariances.spectrum import Spectrum, require_variances
 from profilecov.display import Table
+from profilecov.errors import checking_options
 from profilecov.results import Result
 from profilecov.stability.arguments import (
     Prediction,
@@ -54,6 +55,7 @@ class UnstableDirections(Result):
     def __len__(self) -> int:
         return len(self.eigenvalues)
 
+    @checking_options
     def points(self, mode: int = 0, share: float = 0.9) -> dict[str, float]:
         """The coefficients of the fewest points that make up `share` of a mode, largest first."""
         vector = self.vectors[:, mode]
@@ -96,6 +98,7 @@ class UnstableDirections(Result):
         return [Table(title, columns, rows, notes)]
 
 
+@checking_options
 def unstable_directions(
     covariance: Subject,
     threshold: float = DEFAULT_THRESHOLD,

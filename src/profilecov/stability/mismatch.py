@@ -19,7 +19,7 @@ from profilecov.covariances.covariance import Covariance
 from profilecov.covariances.regularization import checked_root
 from profilecov.covariances.spectrum import square_root
 from profilecov.display import Table
-from profilecov.errors import InputError, listing, naming, require_memory
+from profilecov.errors import InputError, checking_options, listing, naming, require_memory
 from profilecov.results import Result
 from profilecov.stability.arguments import Subject, covariance_of
 
@@ -142,6 +142,7 @@ class SafestCorrelation(Result):
         return [Table("Risk of each assumption", ("assumed x", "|mean χ² - N|"), rows, [note])]
 
 
+@checking_options
 def safest_correlation(
     family: Family,
     bounds: tuple[float, float],

@@ -13,7 +13,7 @@ from profilecov.covariances.regularization import checked_threshold, regularize_
 from profilecov.covariances.regularization_report import figure
 from profilecov.covariances.spectrum import require_variances
 from profilecov.display import Table
-from profilecov.errors import InputError
+from profilecov.errors import InputError, checking_options
 from profilecov.names import Blocks, block_rows
 from profilecov.results import Result
 from profilecov.stability.arguments import (
@@ -83,6 +83,7 @@ class ThresholdScan(Result):
         return [Table("Scan over thresholds", list(columns), rows, [*notes, *self.notes])]
 
 
+@checking_options
 def scan_thresholds(
     covariance: Subject,
     thresholds: Iterable[float] = DEFAULT_THRESHOLDS,

@@ -20,7 +20,7 @@ from profilecov.surrogates.straightening import STEEPEST_END, Spline, Splines
 
 # The least rise of u for each factor e in distance, which leaves a fit no plateau to stop on.
 _TILT = 0.02
-# In σ. A rise of 1e-4 is ten times what counts as lower, and a smaller one has few digits.
+# In σ. A rise of 1e-4 is five times what counts as lower, and a smaller one has few digits.
 _NEAREST = 0.01
 # In σ. Nearer points lie on the Gaussian, which the map follows anyway.
 _INFORMATIVE = 0.9

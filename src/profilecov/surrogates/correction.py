@@ -70,7 +70,7 @@ def terms_of_degree(degree: int, couplings: Array) -> list[Term]:
         for output in range(size)
         for part, length in lengths.items()
         for factors in combinations_with_replacement(
-            map(Factor, _nearest(couplings, output, most)), length
+            (Factor(index, 0.0, 1.0) for index in _nearest(couplings, output, most)), length
         )
     ]
 

@@ -12,7 +12,7 @@ from profilecov.arrays import Array, numbers, shaped
 from profilecov.covariances.bounds import Pairs, as_pairs, checked_bounds
 from profilecov.covariances.regularization import checked_threshold
 from profilecov.errors import InputError
-from profilecov.files import Json
+from profilecov.files import Finite, Json
 from profilecov.names import labels
 from profilecov.provenance.record import Provenance
 from profilecov.surrogates.straightening import Spline, Splines, Straightening
@@ -39,8 +39,8 @@ class SavedSurrogate:
     names: tuple[str, ...]
     values: Array
     bounds: Pairs
-    accuracy: float
-    worst_error: float
+    accuracy: Finite
+    worst_error: Finite
     checked: int
     splines: list[dict[str, Array]]
     inner: Array
@@ -81,7 +81,6 @@ class SavedSurrogate:
         size, straightening = len(self.names), self._straightening()
         values = shaped(self.values, "values", size)
         _require(abs(straightening.rise(values)) < _NO_RISE, "values", "where its χ² is zero")
-        numbers([self.accuracy, self.worst_error], "'accuracy' and 'worst_error'")
         found = {
             **{key: getattr(self, key) for key in ("accuracy", "worst_error", "checked")},
             "names": labels(self.names, size),

@@ -14,7 +14,7 @@ from profilecov.covariances.covariance import Covariance
 from profilecov.covariances.regularization import regularization_of
 from profilecov.covariances.regularization_report import DEFAULT_THRESHOLD, Regularization
 from profilecov.display import MOST_ROWS, Table, rounded
-from profilecov.errors import InputError, listing, naming
+from profilecov.errors import InputError, checking_options, listing, naming
 from profilecov.files import as_document, converted
 from profilecov.fitting.newton import Newton
 from profilecov.fitting.settings import Settings
@@ -56,6 +56,13 @@ class Surrogate(Recorded):
         The errors from constraints that act on several bins, if they are known.
     threshold, original
         After `regularize`, its threshold and the covariance at the best fit before it.
+
+    Examples
+    --------
+    >>> model = pyhf.simplemodels.uncorrelated_background([10], [50], [5])
+    >>> surrogate = pc.surrogate(model, data=[62, *model.config.auxdata])
+    >>> round(surrogate.chi2({"mu": 2.15}), 1)
+    1.0
     """
 
     names: tuple[str, ...]
@@ -110,6 +117,7 @@ class Surrogate(Recorded):
             )
         return rises.reshape(held.shape)
 
+    @checking_options
     def interval(self, name: str, sigma: float = 1.0) -> tuple[float, float]:
         """The values of one parameter at which `scan` reaches sigma², or else its bounds."""
         (index,) = positions([name], self.names, "the surrogate")
@@ -134,6 +142,7 @@ class Surrogate(Recorded):
         matrix = Covariance(matrix, names=self.names).matrix
         return regularization_of(matrix, self.names, None, self.systematic_errors, threshold)
 
+    @checking_options
     def regularize(self, threshold: float | None = DEFAULT_THRESHOLD) -> "Surrogate":
         """Widen the directions that depend too much on how the systematics are correlated.
 

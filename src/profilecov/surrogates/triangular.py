@@ -25,12 +25,13 @@ _MOST_STEPS, _CLOSE = 30, 1e-4
 class Factor(NamedTuple):
     """f((v − centre) / width) − f(−centre / width) of one input v, with f(b) = b / (1 + b⁴)^¼.
 
-    By default it is v itself near zero, and levels off at ±1. A narrow one is a smooth step.
+    With centre 0 and width 1 it is v itself near zero, and levels off at ±1. A narrow one is a
+    smooth step.
     """
 
     input: int
-    centre: float = 0.0
-    width: float = 1.0
+    centre: float
+    width: float
 
 
 class Term(NamedTuple):

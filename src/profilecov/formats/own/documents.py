@@ -23,7 +23,7 @@ from profilecov.covariances.regularization import checked_threshold
 from profilecov.covariances.regularization_report import Regularization
 from profilecov.covariances.square_root import SquareRoot
 from profilecov.errors import InputError, listing, naming
-from profilecov.files import Json, as_document, converted
+from profilecov.files import Finite, Json, as_document, converted
 from profilecov.names import Rows, labels
 from profilecov.provenance.priors import NO_PRIORS, Priors
 from profilecov.provenance.record import Provenance
@@ -46,7 +46,7 @@ class SavedRegularization:
     repeat: bool = False
     blocks: tuple[Rows, ...] = ()
     selected_from: int = 0
-    earlier_threshold: float = 0.0
+    earlier_threshold: Finite = 0.0
     scales: Array | None = None
     original: Array | None
 

@@ -15,7 +15,7 @@ from profilecov.histfactory.formulas.parser import MAX_NESTING, Formula
 
 Combination: TypeAlias = dict[int, float]  # Coefficients by node.
 # Beyond this, a polynomial's zeros keep too few digits to be bounds.
-_HIGHEST_POWER = 9
+_HIGHEST_POWER = 8
 
 
 class Operation(NamedTuple):
@@ -155,7 +155,7 @@ class Graph:
                     known[node] = inputs, first * second
                 elif (power := second.coef[0]) > 0 and power % 1:
                     yield node, min(inputs), first.trim()
-                elif power in range(_HIGHEST_POWER):
+                elif power in range(_HIGHEST_POWER + 1):
                     known[node] = inputs, first ** int(power)
 
     def _matrix(self, rows: Sequence[Combination]) -> csr_array:
