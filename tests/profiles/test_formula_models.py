@@ -333,6 +333,25 @@ def test_the_root_of_a_polynomial_bounds_its_parameter(unit):
     assert found.observed == pytest.approx(rise**0.5, rel=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("formula", "least"),
+    [
+        ("abs(a - 0.3) + abs(b - 0.7)", 0),
+        ("abs(a - b - 0.3) + 0.2*abs(a + b - 1)", 0),
+        ("abs(1 + a + 2*b) + abs(0.5 + 2*a - b)", 0),
+        ("abs(a - b - 0.3) + 0.2*abs(a + b - 1) + 0.1*abs(a + b + 1)", 0.2),
+    ],
+)
+def test_the_range_of_a_formula_with_several_kinks(formula, least):
+    controls = [sample("x", [100, 0], factor("k0")), sample("y", [0, 100], factor("k1"))]
+    signal = [sample("s", [10], factor("mu")), sample("b", [50])]
+    spec = workspace({"sr": ([62], signal), "cr": ([100, 100], controls)})
+    define = {"mu": formula, "k0": "1 + 0.1*a", "k1": "1 + 0.1*b"}
+    profile = pc.Profile(spec, "mu", define=define, inits={"a": 0.05, "b": 0.05})
+    assert profile.bounds[0].tolist() == [pytest.approx(least, rel=1e-8, abs=0), math.inf]
+
+
 def test_a_refit_finds_a_minimum_beside_zero():
     samples = [
         sample("s0", [10, 0], factor("m0")),

@@ -13,7 +13,7 @@ from profilecov.errors import FitError, ZeroLikelihoodError
 from profilecov.fitting.batch import CONVERGED, descend_together
 from profilecov.fitting.hessian import Factorization
 from profilecov.fitting.newton import Newton
-from profilecov.fitting.objective import LOWER, TINY, Minima, Minimum, Objective
+from profilecov.fitting.objective import LOWER, TINY, Minima, Minimum, Objective, Point
 from profilecov.fitting.preconditioner import NUDGE, Preconditioner
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.threads import numerics
@@ -132,20 +132,35 @@ def _across_kinks(objective: Objective, settings: Settings, guide: Factorization
 
 
 def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
-    """A minimum on a kink that lies at an angle to the parameters; None if none is found.
+    """A minimum on a kink that lies at an angle to the parameters; None if none is found."""
+    point, has_settled, evaluations = slide_along_kinks(objective, settings)
+    if not has_settled:
+        return None
+    try:  # The kink may only have lain on the way.
+        return _across_kinks(objective, replace(settings, inits=point.x), None)
+    except FitError:
+        if point.outside().any():
+            return None
+    return replace(
+        as_if_minimum(objective, settings, point.x), on_kink=True, evaluations=evaluations
+    )
 
-    Newton's method cannot follow such a kink, but a quasi-Newton method learns it as a steep
-    curvature (Lewis and Overton, Math. Program. 141, 135). SciPy's SLSQP is one that keeps bounds.
-    Our batched BFGS will not do: it gives up on a step that must be cut short, as all must here.
+
+def slide_along_kinks(objective: Objective, settings: Settings) -> tuple[Point, bool, int]:
+    """The lowest point reached, whether the descent has settled there, and the evaluations.
+
+    Newton's method cannot follow a kink, but a quasi-Newton method learns it as a steep curvature
+    (Lewis and Overton, Math. Program. 141, 135). SciPy's SLSQP is one that keeps bounds. Our
+    batched BFGS will not do: it gives up on a step that must be cut short, as all must here.
     """
     from scipy.optimize import Bounds, minimize
 
     point, free, evaluations = objective.at(settings.clip(settings.inits)), ~settings.fixed, 0
     for _ in range(_MOST_RESTARTS):
         if not np.isfinite(point.value):
-            return None
+            break
         start, sizes = point, objective.sizes(point.x)
-        scales = (point.hessian(exact=False).diagonal() + sizes**-2.0)[free] ** -0.5
+        scales = (np.abs(point.hessian(exact=False).diagonal()) + sizes**-2.0)[free] ** -0.5
 
         def moved(steps: Array, x: Array = start.x, scales: Array = scales) -> Array:
             return settings.clip(x + np.bincount(np.flatnonzero(free), steps * scales, len(x)))
@@ -162,14 +177,5 @@ def _along_kinks(objective: Objective, settings: Settings) -> Minimum | None:
         point = min(start, objective.at(moved(found.x)), key=lambda each: each.value)
         evaluations += found.nfev
         if start.value - point.value < _NO_GAIN:
-            break
-    else:
-        return None
-    try:  # The kink may only have lain on the way.
-        return _across_kinks(objective, replace(settings, inits=point.x), None)
-    except FitError:
-        if point.outside().any():
-            return None
-    return replace(
-        as_if_minimum(objective, settings, point.x), on_kink=True, evaluations=evaluations
-    )
+            return point, True, evaluations
+    return point, False, evaluations

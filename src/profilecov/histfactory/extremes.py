@@ -1,10 +1,12 @@
 """The range of a formula within the bounds of its inputs, by a grid search and Newton's method."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from profilecov.arrays import Array
+from profilecov.fitting.nearest import slide_along_kinks
 from profilecov.fitting.newton import Newton
 from profilecov.fitting.settings import Settings
 from profilecov.fitting.surface import PlainObjective
@@ -28,7 +30,7 @@ def formula_ranges(
     """A row (lowest, highest) for each of `outputs`, given their errors and a point x in bounds.
 
     Each input is moved alone, and all in random directions, over many orders of magnitude. The
-    best point is then polished by Newton's method.
+    best point is then polished by Newton's method, and from there along any kinks.
     """
     x, lower, upper, units = (
         array[link.inputs, None] for array in (x, settings.lower, settings.upper, scales.units)
@@ -57,7 +59,11 @@ def formula_ranges(
             lambda c: finite(link.functions.curvature(c, weights)),
         )
         within = Settings(start, lower[:, 0], upper[:, 0], (lower == upper)[:, 0])
-        gain = max(-Newton(within).settled(objective, _LEAST_GAIN).value, 0.0)
+        settled = Newton(within).settled(objective, _LEAST_GAIN)
+        # Newton's method can stall on a kink, which SLSQP follows only if it starts off it.
+        beside = replace(within, inits=settled.x + random[:, 0] * units[:, 0])
+        slid = settled if within.fixed.all() else slide_along_kinks(objective, beside)[0]
+        gain = -np.nanmin([0.0, settled.value, slid.value])
         best, outer = best + gain * errors[row], np.nanmax(side * further[row])
         if outer > best + _UNCHANGED * errors[row] or gain > _ENDLESS:
             return side * np.inf
