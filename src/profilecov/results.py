@@ -49,7 +49,8 @@ class Result:
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
-            for each in value.values() if isinstance(value, Mapping) else [value]:
+            # Other mappings make their arrays only when they are asked for.
+            for each in value.values() if isinstance(value, dict) else [value]:
                 if isinstance(each, np.ndarray):
                     read_only(each)
 
