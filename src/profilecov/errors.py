@@ -78,11 +78,8 @@ def suggestion(name: str, known: Iterable[str], most: int = 3) -> str:
 def checking_options(function: _Function, passed_on: Iterable[str] = ()) -> _Function:
     """Make a function name the nearest option to a mistyped one. `passed_on` are its **options."""
     own = signature(function).parameters
-    known = {key for key, each in own.items() if each.kind is not each.VAR_KEYWORD} - {
-        "self",
-        "cls",
-    }
-    known.update(passed_on)
+    named = {key for key, each in own.items() if each.kind is not each.VAR_KEYWORD}
+    known = named.union(passed_on) - {"self", "cls"}
 
     @wraps(function)
     def checked(*arguments: Any, **options: Any) -> Any:

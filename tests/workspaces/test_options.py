@@ -187,3 +187,19 @@ def test_every_patch_takes_the_options():
             assert (row.values["mu"], row.twice_nll) == pytest.approx(
                 (alone["mu"], alone.twice_nll)
             )
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda spec: spec["observations"][0].update(name="other"), "Channel '{}' has no obs"),
+        (lambda spec: spec["channels"].append(spec["channels"][0]), "Channel '{}' is listed twice"),
+        (lambda spec: spec["channels"][0]["samples"][0]["data"].append(1), "Channel '{}', sample"),
+    ],
+)
+def test_a_message_starts_with_the_channel(damage, message):
+    spec = rich()
+    spec["observations"].sort(key=lambda each: each["name"] != spec["channels"][0]["name"])
+    damage(spec)
+    with pytest.raises(pc.InputError, match="^" + message.format(spec["channels"][0]["name"])):
+        pc.Likelihood(spec)

@@ -1,6 +1,6 @@
 """Whatever can be fitted: a compiled likelihood, or a function that we can only call.
 
-The layers above ask a `Fittable` for what they need, and never which of the two it is.
+Profiles, limits and checks ask a `Fittable` for what they need, and not which of the two it is.
 """
 
 from collections.abc import Sequence

@@ -287,9 +287,8 @@ class ProfiledCost(RecordedCost):
     cost's limits, and `best_fit` holds start values by name. Where no nuisance parameters can
     explain the data the cost is infinite.
 
-    `source`, `pois` and `options` are as for `Profile`, and the
-    source may be one. `separate` lists nuisance parameters that are not those of the same name in
-    other terms of a sum.
+    `source`, `pois` and `options` are as for `Profile`, and the source may be one. `separate` lists
+    nuisance parameters that are not those of the same name in other terms of a sum.
 
     Examples
     --------

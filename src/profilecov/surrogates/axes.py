@@ -125,7 +125,7 @@ def own_profiles(profile: Profiler, gaussian: Covariance) -> tuple[Splines, Samp
         curves = [axes.usable(curve, column) for column, curve in enumerate(curves)]
         if len(axes.samples.rises) == count:
             break
-    # ProfilePoints behind a peak would only spoil the near side.
+    # Points behind a peak would only spoil the near side.
     peaks = [
         np.where(curve.rises[[0, -1]] > REACH**2, curve.bounds, [-np.inf, np.inf])
         for curve in curves

@@ -62,7 +62,7 @@ class Submission:
         if self.names == [""]:
             raise InputError("holds a single table with no name. Leave out `table`.")
         for name, *_, file in self._listed.values() if pattern not in self.names else ():
-            aliases = (name, name.removeprefix("DataTable"), file, Path(file).stem)
+            aliases = (name, name.removeprefix("Table"), file, Path(file).stem)
             if pattern and _loosely(pattern) in map(_loosely, aliases):
                 return [name]
         return [self.names[index] for index in matching(pattern, self.names, "table")]
@@ -160,9 +160,7 @@ def from_documents(documents: list[Any], files: Files) -> Submission:
         keys = document.keys() if isinstance(document, dict) else set()
         is_inline = keys & {"dependent_variables", "independent_variables"}
         if is_inline or "data_file" in keys:
-            name = entry(
-                document, "name", str, "" if len(documents) == 1 else f"DataTable {number}"
-            )
+            name = entry(document, "name", str, "" if len(documents) == 1 else f"Table {number}")
             description = entry(document, "description", str, "")
             text, file = f"{name} {description}", entry(document, "data_file", str, "")
             inline = partial(table_forms.from_yaml, document, text)

@@ -101,7 +101,7 @@ def _observed(channel: neutral.Channel, counts: Mapping[str, Sequence[float]]) -
     name, size = channel.name, len(channel.samples[0].nominal)
     if name not in counts:
         raise InputError(
-            f"JsonChannel '{name}' has no observation. Add one. {suggestion(name, counts)}"
+            f"Channel '{name}' has no observation. Add one. {suggestion(name, counts)}"
         )
     if len(counts[name]) != size:
         raise InputError(

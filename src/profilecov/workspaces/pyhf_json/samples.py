@@ -57,9 +57,7 @@ class JsonChannels:
 
 def place(channel: str, sample: str, modifier: str | None = None) -> str:
     """The start of a message about a sample, or about one of its modifiers."""
-    return f"JsonChannel '{channel}', sample '{sample}'" + (
-        f", modifier '{modifier}'" * bool(modifier)
-    )
+    return f"Channel '{channel}', sample '{sample}'" + (f", modifier '{modifier}'" * bool(modifier))
 
 
 class Background:
@@ -81,7 +79,7 @@ class Background:
 def read_channels(channels: list[Json], background: Background | None = None) -> JsonChannels:
     """Sort and check the channels of a specification that meets the schema."""
     read, result, start = background.read if background else read_sample, [], 0
-    for name, channel in sorted(by_name(channels, "JsonChannel").items()):
+    for name, channel in sorted(by_name(channels, "Channel").items()):
         listed = by_name(channel["samples"], f"In channel '{name}', sample")
         samples = [read(name, sample) for _, sample in sorted(listed.items())]
         size = len(samples[0].nominal)
